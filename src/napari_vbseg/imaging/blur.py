@@ -1,0 +1,105 @@
+"""The blur operator H, on a periodic grid whose margin is never observed.
+
+The unknown image extends past the data by half a PSF, so no border rule has to be assumed and
+nothing wraps round.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from .arrays import Floats, Region, Shape, Spectrum
+from .compiled import thread_count
+
+# Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
+SEAM = 2
+
+
+def grid_shape(image_shape: Shape, psf_shape: Shape) -> Shape:
+    """The smallest fast grid whose margin is equally wide on both sides of the image."""
+
+    def length(size: int, support: int) -> int:
+        if size == support == 1:
+            return 1
+        fast = fft.next_fast_len(size + support - 1 + 2 * SEAM)
+        while (fast - size) % 2:
+            fast = fft.next_fast_len(fast + 1)
+        return int(fast)
+
+    return tuple(map(length, image_shape, psf_shape))
+
+
+class Blur:
+    """Convolution with an odd-sized (Z, Y, X) ``psf`` on the grid round an image."""
+
+    def __init__(self, psf: Floats, image_shape: Shape, shape: Shape | None = None) -> None:
+        self.psf = psf
+        self.shape = shape or grid_shape(image_shape, psf.shape)
+        margins = [(full - size) // 2 for full, size in zip(self.shape, image_shape, strict=True)]
+        self.interior: Region = tuple(
+            slice(margin, margin + size) for margin, size in zip(margins, image_shape, strict=True)
+        )
+        self._padding = [(margin, margin) for margin in margins]
+        self._axes = (0, 1, 2) if self.shape[0] > 1 else (1, 2)
+        self._workers = thread_count(math.prod(self.shape))
+
+    def pad(self, image: NDArray[Any]) -> Floats:
+        """An image on the grid, with zeros in the margin."""
+        return np.pad(image.astype(np.float32, copy=False), self._padding)
+
+    def extend(self, image: Floats) -> Floats:
+        """An image on the grid, with its border values carried into the margin."""
+        return np.pad(image.astype(np.float32, copy=False), self._padding, "edge")
+
+    def to_spectrum(self, field: Floats) -> Spectrum:
+        return fft.rfftn(field, axes=self._axes, workers=self._workers)
+
+    def to_field(self, spectrum: Spectrum) -> Floats:
+        """Invert ``to_spectrum``, using up ``spectrum``."""
+        *leading, last = self._axes
+        # irfftn would copy the spectrum before transforming the leading axes.
+        spectrum = fft.ifftn(spectrum, axes=leading, workers=self._workers, overwrite_x=True)
+        return fft.irfft(spectrum, self.shape[last], workers=self._workers)
+
+    def transfer_of(self, taps: Floats) -> Spectrum:
+        """The spectrum of an odd-sized filter centred on the origin."""
+        field = np.zeros(self.shape, np.float32)
+        field[np.ix_(*(np.arange(size) - size // 2 for size in taps.shape))] = taps
+        return self.to_spectrum(field)
+
+    @cached_property
+    def transfer(self) -> Spectrum:
+        return self.transfer_of(self.psf)
+
+    @cached_property
+    def conjugate(self) -> Spectrum:
+        return self.transfer.conj()
+
+    @cached_property
+    def power(self) -> Floats:
+        return np.abs(self.transfer) ** 2
+
+    def forward(self, field: Floats) -> Floats:
+        return self._filter(field, self.transfer)
+
+    def adjoint(self, field: Floats) -> Floats:
+        return self._filter(field, self.conjugate)
+
+    def gram(self, field: Floats) -> Floats:
+        """HᵀH field."""
+        return self._filter(field, self.power)
+
+    def gram_diagonal(self, weight: Floats) -> Floats:
+        """The diagonal of HᵀWH: how much the data say about each pixel alone."""
+        return np.maximum(self._filter(weight, self.transfer_of(self.psf**2).conj()), 0)
+
+    def _filter(self, field: Floats, transfer: NDArray[Any]) -> Floats:
+        if self.psf.size == 1:
+            return field.copy()
+        spectrum = self.to_spectrum(field)
+        spectrum *= transfer
+        return self.to_field(spectrum)

@@ -1,0 +1,63 @@
+"""The arguments that every solver takes, checked and prepared in one place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Floats
+from .blur import grid_shape
+from .measured import prepared
+from .observation import Observation, observe
+from .psf import Widths, compact
+from .validation import check_image_shape, check_memory, checked_psf, checked_spacing
+
+NO_BLUR = np.ones((1, 1, 1))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """An image, its compact (Z, Y, X) PSF, and sentences on what was done to them."""
+
+    observation: Observation
+    psf: Floats
+    notes: tuple[str, ...]
+
+    @property
+    def shaped_psf(self) -> Floats:
+        """The PSF with as many axes as the user's image."""
+        return self.psf.reshape(self.psf.shape[-len(self.observation.shape) :]).astype(np.float32)
+
+
+def read_inputs(
+    image: ArrayLike,
+    psf: ArrayLike | None,
+    bytes_per_pixel: float,
+    *,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    psf_spacing: Widths | None = None,
+    by_plane: bool = False,
+) -> Inputs:
+    """Refuse what cannot be processed, before the image is loaded; then prepare the rest."""
+    shape = np.shape(image)
+    check_image_shape(shape)
+    volume = (1, *shape)[-3:]
+    kernel, notes = NO_BLUR, list[str]()
+    if psf is not None:
+        kernel, ndim = checked_psf(psf, shape, by_plane), np.ndim(psf)
+        by_plane = by_plane or ndim == 2
+        zoom = np.ones(3)
+        if psf_spacing is not None:
+            voxel = np.concatenate([[1.0], checked_spacing(spacing, len(shape))])[-ndim:]
+            zoom[-ndim:] = checked_spacing(psf_spacing, ndim) / voxel
+        kernel, notes = prepared(kernel, zoom)
+        kernel = compact(kernel, volume)
+    check_memory(grid_shape(volume, kernel.shape), bytes_per_pixel)
+
+    known = None if psf is None else kernel
+    observation = observe(image, known, spacing=spacing, mask=mask, by_plane=by_plane)
+    ignored = np.count_nonzero(observation.inside & ~observation.observed)
+    if ignored:
+        notes.append(f"{ignored:,} missing, hot, saturated or blank pixels were not used.")
+    return Inputs(observation, kernel, tuple(notes))

@@ -1,0 +1,40 @@
+"""The noise level, read from an image's finest detail."""
+
+import numpy as np
+
+from .arrays import Booleans, Floats
+
+# Differences beyond this many standard deviations are edges or outliers, not noise.
+CLIP = 3.0
+# The standard deviation of a unit normal variable that is cut there.
+CLIPPED_SD = 0.98658
+# More samples than this change the estimate by under 0.2%.
+MOST_SAMPLES = 500_000
+
+
+def finest_detail(values: Floats) -> Floats:
+    """Second differences along both axes of each plane, with the variance of white noise kept."""
+    for axis in (1, 2):
+        if values.shape[axis] >= 3:
+            values = np.diff(values, 2, axis) / np.float32(np.sqrt(6))
+    return values
+
+
+def clipped_sd(samples: Floats) -> float:
+    """The standard deviation of the normal core of zero-mean ``samples``; 0 without any.
+
+    A median would do for real numbers, but it moves in coarse steps on 8-bit data.
+    """
+    sizes = np.abs(samples[np.isfinite(samples)], dtype=np.float64)
+    sizes = sizes[:: 1 + sizes.size // MOST_SAMPLES]
+    if sizes.size == 0:
+        return 0.0
+    sd = float(np.quantile(sizes, 0.6827))
+    for _ in range(5):
+        sd = float(np.sqrt(np.mean(sizes[sizes <= CLIP * sd] ** 2))) / CLIPPED_SD
+    return sd
+
+
+def white_noise_sd(values: Floats, usable: Booleans) -> float:
+    """The standard deviation of white noise among the ``usable`` pixels."""
+    return clipped_sd(finest_detail(np.where(usable, values, np.float32(np.nan))))

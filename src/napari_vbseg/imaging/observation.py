@@ -1,0 +1,158 @@
+"""An image as the solvers see it: checked, in units of its own range, with its gaps marked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from . import defects
+from .arrays import Booleans, Floats, Shape
+from .noise import MOST_SAMPLES, white_noise_sd
+from .validation import InputError, checked_image, checked_mask, checked_spacing
+
+# No image is trusted to better than this share of its range; it keeps noiseless input finite.
+NOISE_FLOOR = 1e-4
+# Flat areas at an extreme value are padding or saturation, unless they are most of the image:
+# then they are its background.
+MOST_BLANK = 0.5
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A (Z, Y, X) image, normalised so that no solver depends on its units.
+
+    Attributes
+    ----------
+    values
+        ``(image - offset) / scale``, with every pixel that is not observed filled from the nearest
+        one that is.
+    source
+        The image in its own units.
+    inside
+        The user's mask.
+    blank
+        Padding and saturated patches. They are not observed, and results keep their values.
+    observed
+        The pixels that enter the likelihood.
+    noisy
+        Those of them that are not in an exactly flat area, and so tell the noise level.
+    coupling
+        How strongly a prior links neighbours along each axis: 1 along the finest, less where
+        voxels are longer, and 0 where the planes are to be treated one by one.
+    shape
+        The shape that the user gave.
+    """
+
+    values: Floats
+    source: Floats
+    inside: Booleans
+    blank: Booleans
+    observed: Booleans
+    noisy: Booleans
+    offset: float
+    scale: float
+    noise_sd: float
+    coupling: Floats
+    shape: Shape
+
+    def restored(self, values: Floats) -> Floats:
+        """A solver's image in the user's units and shape; what it did not see stays as it was."""
+        image = values.astype(np.float64) * self.scale + self.offset
+        kept = (self.blank | ~self.inside) & np.isfinite(self.source)
+        return self.shaped(np.where(kept, self.source, image).astype(np.float32))
+
+    def variance(self, values: Floats) -> Floats:
+        """A solver's variance in the user's units and shape."""
+        variance = (values.astype(np.float64) * self.scale**2).astype(np.float32)
+        return self.shaped(np.maximum(variance, np.finfo(np.float32).tiny))
+
+    def shaped(self, volume: NDArray[Any]) -> NDArray[Any]:
+        return volume.reshape(self.shape)
+
+
+def filled(values: Floats, known: Booleans) -> Floats:
+    """``values``, with each pixel that is not ``known`` copied from the nearest one that is."""
+    if known.all():
+        return values
+    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    return values[tuple(nearest)]
+
+
+def _sample(values: Floats, where: Booleans) -> Floats:
+    chosen = values[where]
+    return chosen[:: 1 + chosen.size // MOST_SAMPLES]
+
+
+def _grey_step(values: Floats) -> float:
+    """The smallest difference between values: one grey level in a quantised image."""
+    steps = np.diff(np.unique(values))
+    return float(steps.min()) if steps.size > 1 else 0.0
+
+
+def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -> Booleans:
+    if flat.any() and noise_sd > 0:
+        values = source[present]
+        blank = flat & ((source == values.min()) | (source == values.max()))
+        rest = present & ~blank
+        # In a noiseless image the other levels are flat too, and all flat areas are real.
+        if blank.sum() < MOST_BLANK * present.sum() and flat[rest].mean() < MOST_BLANK:
+            return blank
+    return np.zeros_like(flat)
+
+
+def _coupling(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:
+    sizes = np.concatenate([np.ones(3 - len(spacing)), spacing])
+    linked = np.array(shape) > 1
+    linked[0] &= not by_plane
+    linked[2] |= not linked.any()
+    return np.where(linked, sizes[linked].min() / sizes, 0.0)
+
+
+def observe(
+    image: ArrayLike,
+    psf: Floats | None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+) -> Observation:
+    """Check an image and prepare it. The ``psf``, if known, tells points from hot pixels."""
+    source, shape = checked_image(image), np.shape(image)
+    coupling = _coupling(checked_spacing(spacing, len(shape)), source.shape, by_plane)
+    inside = checked_mask(mask, shape)
+    present = inside & np.isfinite(source)
+    if not present.any():
+        where = "" if mask is None else " inside the mask"
+        raise InputError(f"The image has no finite value{where}.")
+
+    # The pedestal is removed in float64, where a large one does not yet hide the signal.
+    offset = float(np.median(_sample(source, present)))
+    centred = np.where(present, source - offset, np.nan)
+    unit = float(np.nanmax(np.abs(centred))) or abs(offset) or 1.0
+    values = (centred / unit).astype(np.float32)
+    flat = defects.flat_areas(values)
+    noise_sd = white_noise_sd(values, ~flat)
+    blank = _blank(source, present, flat, noise_sd)
+    grain = max(noise_sd, _grey_step(_sample(values, present)), NOISE_FLOOR)
+    observed = present & ~blank
+    observed &= ~defects.spikes(filled(values, present), grain, psf)
+    if not observed.any():
+        observed = present
+
+    scale = float(np.ptp(centred[observed])) or unit
+    return Observation(
+        values=filled((centred / scale).astype(np.float32), observed),
+        source=source,
+        inside=inside,
+        blank=blank,
+        observed=observed,
+        noisy=observed & ~flat,
+        offset=offset,
+        scale=scale,
+        noise_sd=max(noise_sd * unit / scale, NOISE_FLOOR),
+        coupling=coupling,
+        shape=shape,
+    )

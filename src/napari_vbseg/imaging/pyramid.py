@@ -1,0 +1,110 @@
+"""Ever coarser grids over an image, joined by linear interpolation and its transpose."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .arrays import Floats, Integers, Shape
+from .compiled import kernel
+
+
+class _Axis(NamedTuple):
+    """For each fine pixel, the two knots round it and the weight of the upper one."""
+
+    lower: Integers
+    upper: Integers
+    weight: Floats
+    knots: int
+
+    @classmethod
+    def of(cls, size: int, factor: int) -> "_Axis":
+        knots = math.ceil(size / factor)
+        # Knots sit symmetrically, so that a flipped image gives the flipped result.
+        position = np.clip((np.arange(size) - (size - 1) / 2) / factor + (knots - 1) / 2, 0, None)
+        lower = np.minimum(position.astype(np.int64), knots - 1)
+        upper = np.minimum(lower + 1, knots - 1)
+        return cls(lower, upper, (position - lower).astype(np.float32), knots)
+
+
+@kernel
+def _interpolate(coarse: Floats, lower: Integers, upper: Integers, weight: Floats) -> Floats:
+    outer, _, inner = coarse.shape
+    fine = np.empty((outer, len(weight), inner), np.float32)
+    for o in range(outer):
+        for i in range(len(weight)):
+            a, b, w = lower[i], upper[i], weight[i]
+            if inner == 1:
+                fine[o, i, 0] = coarse[o, a, 0] + w * (coarse[o, b, 0] - coarse[o, a, 0])
+            else:
+                below, above, out = coarse[o, a], coarse[o, b], fine[o, i]
+                for x in range(inner):
+                    out[x] = below[x] + w * (above[x] - below[x])
+    return fine
+
+
+@kernel
+def _collect(fine: Floats, lower: Integers, upper: Integers, weight: Floats, knots: int) -> Floats:
+    outer, _, inner = fine.shape
+    coarse = np.zeros((outer, knots, inner), np.float32)
+    for o in range(outer):
+        for i in range(len(weight)):
+            for knot, w in ((lower[i], np.float32(1) - weight[i]), (upper[i], weight[i])):
+                if inner == 1:
+                    coarse[o, knot, 0] += w * fine[o, i, 0]
+                else:
+                    out, row = coarse[o, knot], fine[o, i]
+                    for x in range(inner):
+                        out[x] += w * row[x]
+    return coarse
+
+
+class Rung:
+    """A grid with knots ``pitch`` pixels apart, and the next finer one. Fields are (N, Z, Y, X)."""
+
+    def __init__(self, fine_shape: Shape, factors: Shape, pitch: Integers) -> None:
+        self.pitch = pitch
+        self._axes = {
+            axis: _Axis.of(size, factor)
+            for axis, (size, factor) in enumerate(zip(fine_shape, factors, strict=True), start=1)
+            if size > 1 and factor > 1
+        }
+        self.shape = tuple(map(math.ceil, np.divide(fine_shape, factors)))
+
+    def refine(self, fields: Floats) -> Floats:
+        # The last axis cannot be vectorised, so it is done while the array is smallest.
+        for axis, (*taps, _) in reversed(self._axes.items()):
+            fields = self._restacked(_interpolate(self._flat(fields, axis), *taps), fields, axis)
+        return fields
+
+    def collect(self, fields: Floats) -> Floats:
+        """The transpose of `refine`."""
+        for axis, taps in self._axes.items():
+            fields = self._restacked(_collect(self._flat(fields, axis), *taps), fields, axis)
+        return fields
+
+    @staticmethod
+    def _flat(fields: Floats, axis: int) -> Floats:
+        flat = fields.reshape(math.prod(fields.shape[:axis]), fields.shape[axis], -1)
+        return np.ascontiguousarray(flat, np.float32)
+
+    @staticmethod
+    def _restacked(flat: Floats, like: Floats, axis: int) -> Floats:
+        return flat.reshape(*like.shape[:axis], -1, *like.shape[axis + 1 :])
+
+
+def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[Rung]:
+    """Rungs whose knots start ``finest`` pixels apart and double in distance, down to one knot.
+
+    Distances are physical: an axis of long voxels is coarsened only once the others catch up.
+    """
+    rungs, pitch, distance = [], np.ones(3, int), finest
+    strength = np.where(coupling > 0, coupling, 1 / max(shape))
+    while math.prod(shape) > 1:
+        factors = np.maximum(np.round(distance * strength / pitch), 1).astype(int)
+        distance *= 2
+        if any(size > 1 and factor > 1 for size, factor in zip(shape, factors, strict=True)):
+            pitch = pitch * factors
+            rungs.append(Rung(shape, tuple(factors), pitch))
+            shape = rungs[-1].shape
+    return rungs

@@ -1,0 +1,128 @@
+"""The one place where input is checked. Every refusal is a sentence that names its cause."""
+
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import ArrayLike, NDArray
+
+from .arrays import Booleans, Floats, Shape
+
+# napari's own rule for telling a colour image from a narrow stack.
+SMALLEST_COLOUR_SIDE = 31
+# Results are float32, and a variance is the square of an image's units.
+LARGEST_VALUE = 1e18
+
+
+class InputError(ValueError):
+    """The input cannot be processed, for a reason that the user can act on."""
+
+
+def check_memory(shape: Shape, bytes_per_pixel: float) -> None:
+    """Refuse work that cannot fit, before anything is loaded or allocated."""
+    needed = np.prod(shape, dtype=float) * bytes_per_pixel
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"This needs about {needed / 1e9:.1f} GB of memory and {available / 1e9:.1f} GB is "
+            "free. Crop or bin the image."
+        )
+
+
+def check_image_shape(shape: Shape) -> None:
+    if 0 in shape:
+        raise InputError(f"The image is empty: its shape is {shape}.")
+    if len(shape) not in (2, 3):
+        raise InputError(
+            f"The image must be 2-D or 3-D, but it is {len(shape)}-D with shape {shape}."
+            + (" Choose one channel and one time point." if len(shape) > 3 else "")
+        )
+    if len(shape) == 3 and shape[-1] in (3, 4) and min(shape[:2]) >= SMALLEST_COLOUR_SIDE:
+        raise InputError(
+            f"An image of shape {shape} looks like RGB or RGBA colour. Choose one channel, "
+            "or put the planes of a stack on the first axis."
+        )
+
+
+def _real_array(values: ArrayLike, name: str) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.dtype.kind not in "buif":
+        raise InputError(f"The {name} must hold real numbers, not {array.dtype.name} values.")
+    return array
+
+
+def checked_image(image: ArrayLike) -> Floats:
+    """A float64 (Z, Y, X) copy of the image. The hidden values of a masked array become NaN."""
+    check_image_shape(np.shape(image))
+    values = _real_array(image, "image").astype(np.float64, order="C")
+    values[np.ma.getmask(image)] = np.nan
+    if np.max(np.abs(values), where=np.isfinite(values), initial=0) > LARGEST_VALUE:
+        raise InputError(
+            f"The image holds values beyond ±{LARGEST_VALUE:g}. If they mark missing data, "
+            "replace them by NaN."
+        )
+    return as_volume(values)
+
+
+def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
+    if mask is None:
+        return as_volume(np.ones(shape, bool))
+    inside = _real_array(mask, "mask")
+    if inside.shape != shape:
+        raise InputError(f"The mask has shape {inside.shape}, but the image has shape {shape}.")
+    inside = np.nan_to_num(inside) != 0
+    if not inside.any():
+        raise InputError("The mask is empty: it selects no pixel.")
+    return as_volume(inside)
+
+
+def checked_spacing(spacing: float | Sequence[float] | None, ndim: int) -> Floats:
+    """The voxel size along each of ``ndim`` axes."""
+    sizes = _real_array(1.0 if spacing is None else spacing, "spacing").astype(float)
+    if sizes.shape not in ((), (ndim,)):
+        raise InputError(f"The spacing needs one value for each of {ndim} axes, not {spacing}.")
+    if not np.all(np.isfinite(sizes) & (sizes > 0)):
+        raise InputError(f"The spacing must be positive and finite, not {spacing}.")
+    return np.broadcast_to(sizes, ndim).copy()
+
+
+def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> Floats:
+    """A float64 (Z, Y, X) copy of a PSF that suits the image."""
+    values = _real_array(psf, "PSF").astype(np.float64)
+    if values.ndim not in (2, 3) or values.size == 0:
+        raise InputError(f"The PSF must be a 2-D or 3-D array, but its shape is {values.shape}.")
+    if values.ndim == 3 and len(values) > 1 and (by_plane or len(image_shape) == 2):
+        raise InputError(
+            f"The PSF is 3-D, with shape {values.shape}, but the image is 2-D or taken plane by "
+            "plane. Give the PSF's plane of focus."
+        )
+    if not np.isfinite(values).all():
+        raise InputError("The PSF holds NaN or infinite values.")
+    if not values.any():
+        raise InputError("The PSF is all zero.")
+    return as_volume(values)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_whole(name: str, value: Any, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+
+
+def check_number(name: str, value: Any, *, positive: bool = False, signed: bool = False) -> None:
+    """Require a finite number: not negative, or else ``positive``, or else ``signed``."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    if not signed and (float(value) < 0 or (positive and value == 0)):
+        raise InputError(f"{name} must be {'positive' if positive else '0 or more'}, not {value}.")
+
+
+def as_volume(array: NDArray[Any]) -> NDArray[Any]:
+    """A (Z, Y, X) view of a 2-D or 3-D array."""
+    return array.reshape((1,) * (3 - array.ndim) + array.shape)

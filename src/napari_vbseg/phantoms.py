@@ -1,0 +1,111 @@
+"""Seeded scenes with known truth, shared by the samples, the tests and the benchmarks.
+
+Label maps here count from 1, as a segmentation's do.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, signal
+
+from .imaging.arrays import Floats, Integers, Shape
+from .imaging.psf import Widths, box_psf, gaussian_psf
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An observed ``image``, and the ``truth``, ``labels``, ``psf`` and noise that made it."""
+
+    image: Floats
+    truth: Floats
+    labels: Integers
+    psf: Floats
+    noise_sd: float
+
+
+def smooth_noise(shape: Shape, size: Widths, rng: np.random.Generator) -> Floats:
+    """Gaussian-filtered noise of unit variance."""
+    field = ndimage.gaussian_filter(rng.standard_normal(shape), size, mode="wrap")
+    return field / field.std()
+
+
+def blobs(shape: Shape, classes: int = 2, size: Widths = 4, seed: int = 0) -> Integers:
+    """Equal shares of one smooth field, so each class lies between its neighbours in grey."""
+    field = smooth_noise(shape, size, np.random.default_rng(seed))
+    return 1 + np.digitize(field, np.quantile(field, np.arange(1, classes) / classes))
+
+
+def mosaic(shape: Shape, classes: int = 3, size: Widths = 5, seed: int = 0) -> Integers:
+    """Smooth regions in which every class touches every other."""
+    rng = np.random.default_rng(seed)
+    return 1 + np.argmax([smooth_noise(shape, size, rng) for _ in range(classes)], axis=0)
+
+
+def pores(
+    shape: Shape,
+    porosity: float,
+    inclusions: float = 0.0,
+    radii: Sequence[float] = (1.5, 5.0),
+    seed: int = 0,
+) -> Integers:
+    """Round pores (1) and bright inclusions (3) in a material (2), up to the given shares."""
+    rng, labels = np.random.default_rng(seed), np.full(shape, 2)
+    for label, share in ((1, porosity), (3, inclusions)):
+        missing = share * labels.size
+        while missing > 0:
+            centre, radius = rng.uniform(0, shape), rng.uniform(*radii)
+            box = tuple(
+                slice(max(int(c - radius), 0), min(int(c + radius) + 1, size))
+                for c, size in zip(centre, shape, strict=True)
+            )
+            distance = sum((x - c) ** 2 for x, c in zip(np.ogrid[box], centre, strict=True))
+            ball = (distance < radius**2) & (labels[box] == 2)
+            labels[box][ball] = label
+            missing -= np.count_nonzero(ball)
+    return labels
+
+
+def rectangles(shape: Shape, seed: int = 0) -> Integers:
+    """Overlapping rectangles of two materials, half of them turned: a test of corners."""
+    rng, labels = np.random.default_rng(seed), np.ones(shape, int)
+    rows, columns = np.indices(shape)
+    for index in range(labels.size // 1000):
+        (y, x), (height, width) = rng.uniform(0, shape), rng.uniform(3, 25, 2)
+        turn = np.exp(1j * rng.uniform(0, np.pi) * (index % 2))
+        local = (rows - y + 1j * (columns - x)) * turn
+        labels[(np.abs(local.real) < height) & (np.abs(local.imag) < width)] = 2 + index // 2 % 2
+    return labels
+
+
+def photograph(truth: Floats, psf: Floats) -> tuple[Floats, tuple[slice, ...]]:
+    """Blur ``truth`` without any border rule, and say which part of it the smaller result shows."""
+    blurred = signal.fftconvolve(truth, psf, "valid")
+    starts = [support - 1 - support // 2 for support in psf.shape]
+    return blurred, tuple(slice(s, s + size) for s, size in zip(starts, blurred.shape, strict=True))
+
+
+def simulate(
+    labels: Integers, psf: Floats, noise_sd: float, *, texture: float = 0.0, seed: int = 0
+) -> Scene:
+    """Image a label map whose levels span 0 to 1. It loses half a PSF at each border."""
+    rng = np.random.default_rng([seed, 1])
+    truth = (labels - 1) / max(labels.max() - 1, 1)
+    if texture:
+        for label in np.unique(labels):
+            truth += (labels == label) * texture * smooth_noise(labels.shape, 2, rng)
+    blurred, seen = photograph(truth, psf)
+    image = blurred + noise_sd * rng.standard_normal(blurred.shape)
+    return Scene(image.astype(np.float32), truth[seen], labels[seen], psf, noise_sd)
+
+
+def box_blur_scene(side: int = 256, seed: int = 0) -> Scene:
+    """Two classes under a 7 x 7 box blur and white noise, as in the English paper's experiment."""
+    return simulate(blobs((side + 6,) * 2, size=5, seed=seed), box_psf(7), 0.1, seed=seed)
+
+
+def porous_scene(side: int = 64, seed: int = 0) -> Scene:
+    """A simulated CT volume: pores and dense inclusions in a solid."""
+    psf = gaussian_psf(1.2, ndim=3)
+    labels = pores((side + len(psf) - 1,) * 3, 0.04, 0.01, (2, 6), seed)
+    return simulate(labels, psf, 0.1, seed=seed)

@@ -1,0 +1,77 @@
+"""The one background job, which every widget uses."""
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+from napari.qt.threading import create_worker
+from qtpy.QtCore import QObject, Signal
+
+from .sources import LayerData
+from .task import Task
+
+SECONDS_BETWEEN_REPORTS = 0.1
+SECONDS_BETWEEN_PREVIEWS = 0.5
+# Previews may take at most about one part in this many of a run's time.
+PREVIEW_THRIFT = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the worker tells the widget. Only some reports carry a result and its layers."""
+
+    stage: str
+    progress: float
+    result: Any = None
+    layers: tuple[LayerData, ...] = ()
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a run ended. Errors travel in it too: a generator worker swallows RuntimeError."""
+
+    report: Report | None = None
+    stopped: bool = False
+    error: Exception | None = None
+
+
+def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, Ending]:
+    estimate: Callable[[], Any] | None = None
+    next_report = next_preview = 0.0
+    stopped = False
+    try:
+        for step in task.steps:
+            estimate, now = step.estimate or estimate, time.monotonic()
+            if stopped := stop.is_set():
+                break
+            if step.estimate and now >= next_preview:
+                result = step.estimate()
+                cost = time.monotonic() - now
+                next_preview = now + max(SECONDS_BETWEEN_PREVIEWS, PREVIEW_THRIFT * cost)
+                yield Report(step.stage, step.progress, result, tuple(task.preview(result)))
+            elif now >= next_report:
+                next_report = now + SECONDS_BETWEEN_REPORTS
+                yield Report(step.stage, step.progress)
+        if estimate is None:
+            return Ending(stopped=stopped)
+        result = estimate()
+        return Ending(Report("Done", 1.0, result, tuple(task.full(result))), stopped)
+    except Exception as error:
+        return Ending(error=error)
+
+
+class Job(QObject):
+    """One run. It dies with its widget, so that no signal reaches a deleted control."""
+
+    progressed = Signal(object)
+    ended = Signal(object)
+
+    def __init__(self, parent: QObject, task: Task[Any]) -> None:
+        super().__init__(parent)
+        self.stop = stop = threading.Event()
+        self.destroyed.connect(lambda: stop.set())
+        self.worker = create_worker(_drive, task, stop, _start_thread=False)
+        self.worker.yielded.connect(self.progressed)
+        self.worker.returned.connect(self.ended)

@@ -1,0 +1,20 @@
+"""One run of a solver on a layer, ready to be run at once or in the background."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic
+
+from ..imaging.steps import Result, Step, finish
+from .sources import LayerData
+
+
+@dataclass(frozen=True)
+class Task(Generic[Result]):
+    """A solver's ``steps``, and the layers that show a result: in ``preview`` and in ``full``."""
+
+    steps: Iterator[Step[Result]]
+    preview: Callable[[Result], list[LayerData]]
+    full: Callable[[Result], list[LayerData]]
+
+    def run(self) -> list[LayerData]:
+        return self.full(finish(self.steps))

@@ -1,0 +1,50 @@
+"""The options of a segmentation, and the only home of their defaults."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ..imaging.validation import check_choice, check_number, check_whole
+
+Model = Literal["msg", "msgm", "mgp", "mgmp"]
+Method = Literal["vb"]
+
+# More materials than this cannot be told apart by one grey value.
+MOST_CLASSES = 16
+MOST_ITERATIONS = 100_000
+# The English paper's names for two of the French paper's models.
+OTHER_NAMES = {"mig": "mgp", "mgm": "mgmp"}
+
+
+@dataclass(frozen=True)
+class SegmentOptions:
+    """See `segment` for the meaning of each."""
+
+    n_classes: int = 2
+    model: Model = "mgp"
+    method: Method = "vb"
+    potts: float | None = None
+    shading: bool = True
+    max_iterations: int = 100
+    tolerance: float = 2e-5
+
+    def __post_init__(self) -> None:
+        if isinstance(self.model, str):
+            name = self.model.lower()
+            object.__setattr__(self, "model", OTHER_NAMES.get(name, name))
+        check_choice("model", self.model, get_args(Model))
+        check_choice("method", self.method, get_args(Method))
+        check_whole("n_classes", self.n_classes, 1, MOST_CLASSES)
+        check_whole("max_iterations", self.max_iterations, 1, MOST_ITERATIONS)
+        check_number("tolerance", self.tolerance)
+        if self.potts is not None:
+            check_number("potts", self.potts)
+
+    @property
+    def labels_interact(self) -> bool:
+        """Whether the labels form a Potts field."""
+        return self.model in ("mgp", "mgmp")
+
+    @property
+    def pixels_interact(self) -> bool:
+        """Whether the pixels of a class form a Gauss-Markov field."""
+        return self.model in ("msgm", "mgmp")

@@ -1,0 +1,126 @@
+"""Levels that drift: a background that all classes share, and a smooth field for each class.
+
+Each is a sum of fields on the rungs of a pyramid (equation 3). Every rung has its own amplitude,
+learnt from the image, so an evenly lit image of even materials gets none.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..imaging.arrays import Floats
+from ..imaging.psf import effective_sigmas
+from ..imaging.pyramid import Rung
+
+# An amplitude never falls below this share of the variance with which the data measure a knot.
+LEAST_AMPLITUDE = 1e-3
+# The most that an amplitude may change in one iteration.
+AMPLITUDE_STEP = 4.0
+# Imagined knots that show no drift. They keep a coarse rung from growing on a single value.
+DOUBT = 1.0
+# Moving borders and the other rungs absorb about this share of what the data say about a knot.
+ABSORBED = 0.5
+
+
+@dataclass(frozen=True)
+class Shading:
+    """Knot values (K + 1, Z, Y, X) and prior variances (K + 1) by rung. Row K is the background."""
+
+    rungs: list[Rung]
+    knots: list[Floats]
+    amplitudes: list[Floats]
+    visibility: list[float]
+
+    @classmethod
+    def flat(cls, rungs: list[Rung], classes: int, psf: Floats, amplitude: float) -> "Shading":
+        blur = effective_sigmas(psf)
+        return cls(
+            rungs,
+            [np.zeros((classes + 1, *rung.shape), np.float32) for rung in rungs],
+            [np.full((classes + 1, 1, 1, 1), amplitude, np.float32) for _ in rungs],
+            [_visibility(rung, blur) for rung in rungs],
+        )
+
+    def levels(self, means: Floats, shape: tuple[int, ...]) -> Floats:
+        """Each class's level at every pixel."""
+        field = means.astype(np.float32).reshape(-1, 1, 1, 1)
+        if not self.rungs:
+            return np.broadcast_to(field, (len(means), *shape)).copy()
+        for rung, knots in zip(reversed(self.rungs), reversed(self.knots), strict=True):
+            field = rung.refine(field + knots[:-1] + knots[-1])
+        return field
+
+    def uncertainty(self, stiffness: list[Floats], shape: tuple[int, ...]) -> Floats:
+        """The posterior variance of each class's level at every pixel."""
+        rungs = zip(self.amplitudes, self.visibility, stiffness[:-1], strict=True)
+        spreads = [a / (1 + a * seen * _with_background(sums)) for a, seen, sums in rungs]
+        # Interpolating variances overstates them between knots, by about what is absorbed.
+        halves = [(1 - ABSORBED) * spread for spread in spreads]
+        return replace(self, knots=halves).levels(1 / (1 + stiffness[-1]), shape)
+
+    @property
+    def penalty(self) -> float:
+        """Minus the log prior of the knots, up to a constant."""
+        pairs = zip(self.knots, self.amplitudes, strict=True)
+        return sum(float(np.sum(knots**2 / a, dtype=float)) for knots, a in pairs) / 2
+
+    def gathered(self, fields: Floats) -> list[Floats]:
+        """Sums of ``fields`` under the knots of each rung, and last over the whole image."""
+        sums = []
+        for rung in self.rungs:
+            fields = rung.collect(fields)
+            sums.append(fields)
+        return [*sums, fields.sum(axis=(1, 2, 3), dtype=float)]
+
+    def advanced(
+        self, forces: list[Floats], stiffness: list[Floats], mean_shift: Floats, learn: bool
+    ) -> "Shading":
+        """One sweep from coarse to fine (10), after the class means moved by ``mean_shift``."""
+        shift = mean_shift.astype(np.float32).reshape(-1, 1, 1, 1)
+        all_knots, amplitudes = list(self.knots), list(self.amplitudes)
+        for j in reversed(range(len(self.rungs))):
+            knots, amplitude = self.knots[j].copy(), self.amplitudes[j]
+            settled = np.empty_like(knots)
+            for rows, total in ((slice(-1, None), _over_classes), (slice(-1), np.asarray)):
+                force = total(forces[j] - stiffness[j] * shift) - knots[rows] / amplitude[rows]
+                bound = total(stiffness[j])
+                # The bound makes steps safe but short; amplitudes are read where they would end.
+                settled[rows] = knots[rows] + force / (
+                    self.visibility[j] * bound + 1 / amplitude[rows]
+                )
+                step = force / (bound + 1 / amplitude[rows])
+                knots[rows] += step
+                shift = shift + step
+            all_knots[j] = knots
+            if learn:
+                amplitudes[j] = _amplitudes(settled, amplitude, self.visibility[j] * stiffness[j])
+            if j:
+                shift = self.rungs[j].refine(shift)
+        return replace(self, knots=all_knots, amplitudes=amplitudes)
+
+
+def _visibility(rung: Rung, blur: Floats) -> float:
+    """A blurred knot's energy over its area, taking both for Gaussians."""
+    spread = np.hypot(np.sqrt((rung.pitch**2 - 1) / 6), blur)
+    return (1 - ABSORBED) * float(
+        np.prod(np.minimum(rung.pitch / (2 * np.sqrt(np.pi) * spread), 1))
+    )
+
+
+def _over_classes(fields: Floats) -> Floats:
+    return fields.sum(axis=0, keepdims=True)
+
+
+def _amplitudes(knots: Floats, amplitude: Floats, stiffness: Floats) -> Floats:
+    """MacKay's update (11): the knots' energy over the number that the data determine."""
+    stiffness = _with_background(stiffness)
+    space = (1, 2, 3)
+    determined = np.sum(1 - 1 / (1 + amplitude * stiffness), space, keepdims=True)
+    energy = np.sum(knots**2, space, keepdims=True)
+    wanted = energy / (determined * (1 + DOUBT / knots[0].size) + 1e-9)
+    limited = np.clip(wanted, amplitude / AMPLITUDE_STEP, amplitude * AMPLITUDE_STEP)
+    return np.maximum(limited, np.float32(LEAST_AMPLITUDE / max(stiffness.max(), 1)))
+
+
+def _with_background(stiffness: Floats) -> Floats:
+    return np.concatenate([stiffness, _over_classes(stiffness)])

@@ -1,0 +1,216 @@
+"""Variational Bayes for the four mixture models: q(f|z) q(z) q(θ), and its free energy.
+
+Equation numbers are those of docs/model.md.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..imaging.arrays import Floats, Integers
+from ..imaging.compiled import over_rows
+from ..imaging.problem import Problem
+from . import kernels
+from .laws import Dirichlet, Laws, Normal
+from .neighbours import Neighbourhood
+from .shading import Shading
+
+# Borders creep slowly under damping; this share of the last step is added to the next.
+MOMENTUM = 0.7
+# A step this short that still lowers the free energy means that only rounding is left.
+SHORTEST_STRIDE = 1 / 16
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """What stays fixed while the free energy is raised.
+
+    Attributes
+    ----------
+    potts
+        What a label gains from its neighbours. None for independent labels, which have Dirichlet
+        weights instead.
+    markov
+        What a pixel's offset from its level inherits from its neighbours' offsets. None for
+        independent pixels.
+    discount
+        κ, the share of the pixels' variance that is charged to the likelihood; 1 is plain VB.
+    """
+
+    problem: Problem
+    prior: Laws
+    potts: Neighbourhood | None
+    markov: Neighbourhood | None
+    discount: float
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The parameters of q. Given z = k, f has the mean ``levels[k] + offsets[k]``."""
+
+    logits: Floats
+    offsets: Floats
+    shading: Shading
+    laws: Laws
+
+
+class Fit:
+    """A posterior with everything that follows from it. Nothing in it is ever overwritten."""
+
+    def __init__(self, mixture: Mixture, posterior: Posterior) -> None:
+        self.mixture, self.posterior = mixture, posterior
+        problem, laws = mixture.problem, posterior.laws
+        shape, classes = problem.blur.shape, len(posterior.logits)
+        self.levels = posterior.shading.levels(laws.means.mean, shape)
+        self.probability = np.empty_like(posterior.logits)
+        self.mean, self.variance = np.empty_like(problem.data), np.empty_like(problem.data)
+        sums = np.empty((shape[0] * shape[1], classes, 6), np.float32)
+        over_rows(
+            kernels.moments,
+            shape,
+            posterior.logits,
+            posterior.offsets,
+            self.levels,
+            (1 / laws.texture.mean).astype(np.float32),
+            problem.sensitivity,
+            np.float32(mixture.discount * laws.noise.mean),
+            self.probability,
+            self.mean,
+            self.variance,
+            sums,
+        )
+        self._sums = sums.sum(axis=0, dtype=float).T
+        self.counts: Floats = self._sums[kernels.COUNT]
+        unlinked = np.zeros(posterior.logits.shape, np.float32), np.zeros(classes)
+        self.label_context, self._label_products = (
+            mixture.potts.around(self.probability) if mixture.potts else unlinked
+        )
+        self.texture_context, self._texture_products = (
+            mixture.markov.around(self.probability * posterior.offsets)
+            if mixture.markov
+            else unlinked
+        )
+        self.residual = problem.data - problem.blur.forward(self.mean)
+        self._weighted = problem.weight * self.residual
+        self.misfit = float(
+            np.einsum("zyx,zyx->zy", self._weighted, self.residual).sum(dtype=float)
+        )
+
+    @cached_property
+    def labels(self) -> Integers:
+        """The likeliest class at each pixel of the grid, from 0."""
+        labels = np.zeros(self.mean.shape, np.uint8)
+        for k, logits in enumerate(self.posterior.logits[1:], start=1):
+            # The likeliest class's logit is exactly 0.
+            labels[logits == 0] = k
+        return labels
+
+    def _stiffness(self, precision: float) -> list[Floats]:
+        """A bound on the likelihood's curvature in each knot and each class mean."""
+        covered = self.probability * self.mixture.problem.coverage
+        return [precision * sums for sums in self.posterior.shading.gathered(covered)]
+
+    def level_variance(self) -> Floats:
+        """What the levels' own uncertainty adds to the variance of f."""
+        stiffness = self._stiffness(float(self.posterior.laws.noise.mean))
+        by_class = self.posterior.shading.uncertainty(stiffness, self.mean.shape)
+        return np.einsum("kzyx,kzyx->zyx", by_class, self.probability)
+
+    @cached_property
+    def _noise_squares(self) -> float:
+        return self.misfit + self.mixture.discount * float(self._sums[kernels.SENSED].sum())
+
+    def _texture_squares(self, mean_variance: Floats) -> Floats:
+        squares = self._sums[kernels.SQUARES] + self._sums[kernels.SPREAD]
+        return squares - self._texture_products + mean_variance * self.counts
+
+    @cached_property
+    def free_energy(self) -> float:
+        """Equation 5. Higher is better."""
+        mixture, laws, sums = self.mixture, self.posterior.laws, self._sums
+        noise, texture = laws.noise, laws.texture
+        data = mixture.problem.count * (noise.mean_log - np.log(2 * np.pi))
+        data -= noise.mean * self._noise_squares
+        pixels = self.counts * (1 + texture.mean_log - np.log(texture.mean))
+        pixels -= sums[kernels.LOG_GAIN] + texture.mean * self._texture_squares(laws.means.variance)
+        if mixture.potts is None:
+            labels = self.counts @ laws.weights.mean_log
+        else:
+            labels = self._label_products.sum() / 2
+        labels -= sums[kernels.NEGENTROPY].sum()
+        priors = laws.divergence(mixture.prior) + self.posterior.shading.penalty
+        return float(data / 2 + pixels.sum() / 2 + labels - priors)
+
+    @cached_property
+    def _next_laws(self) -> Laws:
+        """The conjugate updates (12). The class means' centres move with the shading instead."""
+        prior, laws = self.mixture.prior, self.posterior.laws
+        texture = prior.texture.given(self.counts, self._texture_squares(laws.means.variance))
+        spread = 1 / (1 / prior.means.variance + texture.mean * self.counts)
+        independent = self.mixture.potts is None
+        return Laws(
+            noise=prior.noise.given(self.mixture.problem.count, self._noise_squares),
+            means=Normal(laws.means.mean, spread),
+            texture=texture,
+            weights=Dirichlet(prior.weights.counts + self.counts) if independent else prior.weights,
+        )
+
+    @cached_property
+    def _data_fields(self) -> tuple[Floats, Floats]:
+        """The data's pull on each pixel, and how many uncertain pixels feel the same pull."""
+        blur = self.mixture.problem.blur
+        return blur.adjoint(self._weighted), blur.gram(np.sqrt(self.variance))
+
+    def _class_bias(self, laws: Laws) -> Floats:
+        """The terms of equation 8 that are the same at every pixel."""
+        texture = laws.texture
+        bias = (texture.mean_log - np.log(texture.mean) - texture.mean * laws.means.variance) / 2
+        return (bias if self.mixture.potts else bias + laws.weights.mean_log).astype(np.float32)
+
+    def advanced(
+        self, velocity: Floats | None, stride: float = 1.0, learn_shading: bool = False
+    ) -> tuple[Posterior, Floats]:
+        """One update of all of q, and the change of its logits: the next step's ``velocity``."""
+        mixture, old, laws = self.mixture, self.posterior, self._next_laws
+        precision = float(laws.noise.mean)
+        momentum = 0 if velocity is None else MOMENTUM
+        scalars = precision, mixture.discount * precision, stride, momentum
+        logits, offsets, new_velocity, force = (np.empty_like(old.logits) for _ in range(4))
+        over_rows(
+            kernels.ascend,
+            mixture.problem.blur.shape,
+            *(old.logits, old.offsets, self.levels, old.logits if velocity is None else velocity),
+            *(self.probability, self.label_context, self.texture_context, self.mean, self.variance),
+            *self._data_fields,
+            mixture.problem.sensitivity,
+            (1 / laws.texture.mean).astype(np.float32),
+            self._class_bias(laws),
+            tuple(map(np.float32, scalars)),
+            *(logits, offsets, new_velocity, force),
+        )
+
+        forces = old.shading.gathered(force)
+        stiffness = self._stiffness(precision / stride)
+        means, prior = laws.means, mixture.prior.means
+        pull = forces[-1] - (means.mean - prior.mean) / prior.variance
+        shift = pull / (stiffness[-1] + 1 / (stride * prior.variance))
+        shading = old.shading.advanced(forces, stiffness, shift, learn_shading)
+        laws = laws._replace(means=Normal(means.mean + shift, means.variance))
+        return Posterior(logits, offsets, shading, laws), new_velocity
+
+
+def climb(fit: Fit) -> Iterator[Fit]:
+    """Yield fits of ever higher free energy, until no step can raise it."""
+    stride, velocity = 1.0, None
+    while stride >= SHORTEST_STRIDE:
+        posterior, new_velocity = fit.advanced(velocity, stride)
+        candidate = Fit(fit.mixture, posterior)
+        if candidate.free_energy >= fit.free_energy:
+            fit, velocity, stride = candidate, new_velocity, min(1.0, 1.5 * stride)
+            yield fit
+        elif velocity is not None:
+            velocity = None
+        else:
+            stride /= 2
