@@ -45,6 +45,7 @@ class Blur:
         )
         self._padding = [(margin, margin) for margin in margins]
         self._axes = (0, 1, 2) if self.shape[0] > 1 else (1, 2)
+        self._is_identity = psf.size == 1
         self._workers = thread_count(math.prod(self.shape))
 
     def pad(self, image: NDArray[Any]) -> Floats:
@@ -52,8 +53,24 @@ class Blur:
         return np.pad(image.astype(np.float32, copy=False), self._padding)
 
     def extend(self, image: Floats) -> Floats:
-        """An image on the grid, with its border values carried into the margin."""
-        return np.pad(image.astype(np.float32, copy=False), self._padding, "edge")
+        """An image on the grid, mirrored into the margin."""
+        return np.pad(image.astype(np.float32, copy=False), self._padding, "symmetric")
+
+    def with_psf(self, psf: Floats) -> "Blur":
+        """Another blur on the same grid."""
+        return Blur(psf, tuple(part.stop - part.start for part in self.interior), self.shape)
+
+    def followed_by(self, response: Floats) -> "Blur":
+        """This blur, then a filter with this real ``response``. ``psf`` stays the optical one."""
+        combined = self.with_psf(self.psf)
+        combined.transfer, combined._is_identity = self.transfer * response, False
+        return combined
+
+    def spectral_mean(self, values: Floats) -> float:
+        """The mean over all frequencies of real values that are given on the real-FFT half."""
+        twice = np.full(values.shape[-1], 2.0)
+        twice[0], twice[-1] = 1, 1 + self.shape[-1] % 2 * (len(twice) > 1)
+        return float(values.mean(axis=(0, 1), dtype=float) @ twice) / self.shape[-1]
 
     def to_spectrum(self, field: Floats) -> Spectrum:
         return fft.rfftn(field, axes=self._axes, workers=self._workers)
@@ -89,17 +106,24 @@ class Blur:
     def adjoint(self, field: Floats) -> Floats:
         return self._filter(field, self.conjugate)
 
-    def gram(self, field: Floats) -> Floats:
-        """HᵀH field."""
-        return self._filter(field, self.power)
+    @cached_property
+    def _overlap(self) -> Floats:
+        autocorrelation = self.to_field(self.power.astype(np.complex64))
+        return self.to_spectrum(np.abs(autocorrelation)).real.copy()
+
+    def overlap(self, field: Floats) -> Floats:
+        """|HᵀH| field: how much of ``field`` shares its data with each pixel."""
+        return self._filter(field, self._overlap)
 
     def gram_diagonal(self, weight: Floats) -> Floats:
         """The diagonal of HᵀWH: how much the data say about each pixel alone."""
-        return np.maximum(self._filter(weight, self.transfer_of(self.psf**2).conj()), 0)
+        squares = self.to_spectrum(self.to_field(self.transfer.copy()) ** 2)
+        return np.maximum(self._filter(weight, squares.conj()), 0)
 
-    def _filter(self, field: Floats, transfer: NDArray[Any]) -> Floats:
-        if self.psf.size == 1:
-            return field.copy()
+    def filtered(self, field: Floats, response: NDArray[Any]) -> Floats:
         spectrum = self.to_spectrum(field)
-        spectrum *= transfer
+        spectrum *= response
         return self.to_field(spectrum)
+
+    def _filter(self, field: Floats, response: NDArray[Any]) -> Floats:
+        return field.copy() if self._is_identity else self.filtered(field, response)

@@ -12,6 +12,11 @@ CLIPPED_SD = 0.98658
 MOST_SAMPLES = 500_000
 
 
+def sample(values: Floats) -> Floats:
+    """At most `MOST_SAMPLES` evenly spread entries of a 1-D array."""
+    return values[:: 1 + values.size // MOST_SAMPLES]
+
+
 def finest_detail(values: Floats) -> Floats:
     """Second differences along both axes of each plane, with the variance of white noise kept."""
     for axis in (1, 2):
@@ -25,8 +30,7 @@ def clipped_sd(samples: Floats) -> float:
 
     A median would do for real numbers, but it moves in coarse steps on 8-bit data.
     """
-    sizes = np.abs(samples[np.isfinite(samples)], dtype=np.float64)
-    sizes = sizes[:: 1 + sizes.size // MOST_SAMPLES]
+    sizes = np.abs(sample(samples[np.isfinite(samples)]), dtype=np.float64)
     if sizes.size == 0:
         return 0.0
     sd = float(np.quantile(sizes, 0.6827))

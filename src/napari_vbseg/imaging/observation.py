@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from . import defects
 from .arrays import Booleans, Floats, Shape
-from .noise import MOST_SAMPLES, white_noise_sd
+from .noise import sample, white_noise_sd
 from .validation import InputError, checked_image, checked_mask, checked_spacing
 
 # No image is trusted to better than this share of its range; it keeps noiseless input finite.
@@ -58,6 +58,12 @@ class Observation:
     coupling: Floats
     shape: Shape
 
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest value, hot pixels aside, in the image's own units."""
+        values = self.source[self.observed | self.blank]
+        return float(values.min()), float(values.max())
+
     def restored(self, values: Floats) -> Floats:
         """A solver's image in the user's units and shape; what it did not see stays as it was."""
         image = values.astype(np.float64) * self.scale + self.offset
@@ -79,11 +85,6 @@ def filled(values: Floats, known: Booleans) -> Floats:
         return values
     nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
     return values[tuple(nearest)]
-
-
-def _sample(values: Floats, where: Booleans) -> Floats:
-    chosen = values[where]
-    return chosen[:: 1 + chosen.size // MOST_SAMPLES]
 
 
 def _grey_step(values: Floats) -> float:
@@ -129,14 +130,14 @@ def observe(
         raise InputError(f"The image has no finite value{where}.")
 
     # The pedestal is removed in float64, where a large one does not yet hide the signal.
-    offset = float(np.median(_sample(source, present)))
+    offset = float(np.median(sample(source[present])))
     centred = np.where(present, source - offset, np.nan)
     unit = float(np.nanmax(np.abs(centred))) or abs(offset) or 1.0
     values = (centred / unit).astype(np.float32)
     flat = defects.flat_areas(values)
     noise_sd = white_noise_sd(values, ~flat)
     blank = _blank(source, present, flat, noise_sd)
-    grain = max(noise_sd, _grey_step(_sample(values, present)), NOISE_FLOOR)
+    grain = max(noise_sd, _grey_step(sample(values[present])), NOISE_FLOOR)
     observed = present & ~blank
     observed &= ~defects.spikes(filled(values, present), grain, psf)
     if not observed.any():

@@ -1,4 +1,8 @@
-"""The inverse problem g = H f + noise, laid out on the solver's grid."""
+"""The inverse problem g = H f + noise, laid out on the solver's grid.
+
+Correlated noise is whitened here, by filtering both the data and the blur, so every solver sees
+independent noise.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,43 +11,104 @@ import numpy as np
 
 from .arrays import Floats
 from .blur import Blur
-from .observation import Observation
+from .noise_model import LOWEST_IN_RESIDUAL, fit_spectrum, relative_precision
+from .observation import NOISE_FLOOR, Observation
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Data g, their weights W and the blur H.
+    """An observation, its optical blur, and what is known of its noise.
 
     Attributes
     ----------
-    weight
-        Each pixel's noise precision relative to the others; 0 where nothing was observed.
-    count
-        The number of pixels that carry noise.
-    noise_sd
-        A first estimate of the noise where the weight is 1.
-    coupling
-        As in `Observation`.
+    whitening
+        The filter that makes the noise white, on the real-FFT grid. None if it already is.
+    precision
+        Each pixel's noise precision relative to the others. None if the noise is even.
+    discrepancy
+        The variance of white noise that is imagined on top of the real noise, to stand for what
+        the model gets wrong.
     """
 
-    blur: Blur
-    data: Floats
-    weight: Floats
-    count: int
-    noise_sd: float
-    coupling: Floats
+    observation: Observation
+    optics: Blur
+    whitening: Floats | None = None
+    precision: Floats | None = None
+    discrepancy: float = 0.0
 
     @classmethod
     def of(cls, observation: Observation, psf: Floats) -> "Problem":
-        blur = Blur(psf, observation.values.shape)
-        return cls(
-            blur,
-            blur.extend(observation.values),
-            blur.pad(observation.observed),
-            max(int(observation.noisy.sum()), 1),
-            observation.noise_sd,
-            observation.coupling,
-        )
+        return cls(observation, Blur(psf, observation.values.shape))
+
+    def with_noise_of(self, image: Floats, discrepancy: float) -> tuple["Problem", float]:
+        """The problem with the noise that an estimated ``image`` leaves, and that noise's variance
+        once whitened and weighted."""
+        observation, optics = self.observation, self.optics
+        residual = self.residual(image)
+        brightness = observation.values - residual
+        spectrum = fit_spectrum(residual, observation.noisy, LOWEST_IN_RESIDUAL)
+        discrepancy = max(discrepancy, spectrum.shortfall)
+        whitening, imagined = spectrum.plus_white(discrepancy).whitening(optics.shape), discrepancy
+        if whitening is not None:
+            residual = optics.filtered(optics.extend(residual), whitening)[optics.interior]
+            imagined *= optics.spectral_mean(whitening**2)
+        squares = residual**2 + np.float32(imagined + NOISE_FLOOR**2)
+        precision = relative_precision(squares, brightness, observation.noisy)
+        weighted = squares if precision is None else squares * precision
+        variance = float(weighted[observation.observed].mean(dtype=float))
+        return Problem(observation, optics, whitening, precision, discrepancy), variance
+
+    @cached_property
+    def blur(self) -> Blur:
+        """H, whitened."""
+        return self.optics if self.whitening is None else self.optics.followed_by(self.whitening)
+
+    @cached_property
+    def data(self) -> Floats:
+        """g, whitened."""
+        data = self.optics.extend(self.observation.values)
+        return data if self.whitening is None else self.optics.filtered(data, self.whitening)
+
+    @cached_property
+    def weight(self) -> Floats:
+        """W: the relative precision, and 0 where nothing was observed."""
+        observed = self.observation.observed
+        return self.optics.pad(observed if self.precision is None else observed * self.precision)
+
+    @cached_property
+    def count(self) -> int:
+        """The number of pixels that carry noise."""
+        return max(np.count_nonzero(self.observation.noisy), 1)
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What whitening and weighting add to the log density of the data."""
+        total = 0.0
+        if self.whitening is not None:
+            total += self.count * self.optics.spectral_mean(np.log(self.whitening))
+        if self.precision is not None:
+            total += float(np.log(self.precision[self.observation.noisy]).sum(dtype=float)) / 2
+        return total
+
+    @cached_property
+    def imagined_misfit(self) -> float:
+        """What the discrepancy adds to the weighted sum of squared residuals."""
+        gain = 1.0 if self.whitening is None else self.optics.spectral_mean(self.whitening**2)
+        weights = self.weight[self.optics.interior][self.observation.noisy]
+        return self.discrepancy * gain * float(weights.sum(dtype=float))
+
+    def noise_sd(self, precision: float) -> float:
+        """The noise's RMS in the image, when that of the whitened, weighted data is this precise."""
+        variance = 1 / precision
+        if self.whitening is not None:
+            variance *= self.optics.spectral_mean(self.whitening**-2)
+        if self.precision is not None:
+            variance *= float(np.mean(1 / self.precision[self.observation.observed]))
+        return float(np.sqrt(max(variance - self.discrepancy, self.observation.noise_sd**2 / 4)))
+
+    def residual(self, image: Floats) -> Floats:
+        """The observation less a blurred ``image``, neither whitened."""
+        return self.observation.values - self.optics.forward(image)[self.optics.interior]
 
     @cached_property
     def sensitivity(self) -> Floats:
@@ -52,5 +117,10 @@ class Problem:
 
     @cached_property
     def coverage(self) -> Floats:
-        """HᵀW1: the share of each pixel's light that is observed."""
-        return np.maximum(self.blur.adjoint(self.weight), 0)
+        """A diagonal that bounds HᵀWH for smooth fields."""
+        return self.root_coverage**2 * self.blur.power.max()
+
+    @cached_property
+    def root_coverage(self) -> Floats:
+        """The square root of the observed weight that each pixel's light falls on."""
+        return np.sqrt(np.maximum(self.optics.adjoint(self.weight), 0))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import Floats, Integers, Shape
+from .arrays import Booleans, Floats, Integers, Shape
 from .compiled import kernel
 
 
@@ -108,3 +108,14 @@ def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[Rung]:
             rungs.append(Rung(shape, tuple(factors), pitch))
             shape = rungs[-1].shape
     return rungs
+
+
+def smoothed(values: Floats, known: Booleans, coupling: Floats, pitch: float) -> Floats:
+    """A local mean of the ``known`` values, over about twice ``pitch`` pixels."""
+    rungs = pyramid(values.shape, coupling, pitch / 2)[:2]
+    sums = np.array([values * known, known], np.float32)
+    for rung in rungs:
+        sums = rung.collect(sums)
+    for rung in reversed(rungs):
+        sums = rung.refine(sums)
+    return sums[0] / np.maximum(sums[1], np.float32(1e-6))

@@ -1,7 +1,8 @@
-"""From the start to a model that suits the image.
+"""From a start to a model that suits the image.
 
-The Potts field, the shading's amplitudes and the discount have no conjugate law. They are fitted
-here, alongside the first updates of q, and then held, so that the free energy has one meaning.
+The noise's colour, the Potts field, the shading's amplitudes and an unknown PSF have no conjugate
+law. They are fitted here, alongside the first updates of q, and then held, so that the free energy
+has one meaning.
 """
 
 from collections.abc import Iterator
@@ -9,27 +10,36 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..deconvolution.evidence import PsfEvidence
+from ..deconvolution.parametric import ParametricPsf
 from ..imaging.arrays import Floats
 from ..imaging.problem import Problem
 from ..imaging.pyramid import pyramid
 from .laws import Dirichlet, Gamma, Laws, Normal
 from .neighbours import Neighbourhood, ring
 from .options import SegmentOptions
-from .potts import contacts, potts_field
+from .potts import contacts, neutral_singletons, potts_field
 from .shading import Shading
-from .start import first_logits
+from .start import Start
+from .unevenness import unevenness
 from .variational import Fit, Mixture, Posterior
 
-ITERATIONS = 26
+ITERATIONS = 24
+# The labels wait this long for the levels to catch up with the image.
+LABELS_FROM = 1
+LEARN_SHADING_FROM = 5
+REFIT_NOISE_AT = (0, 3, 7, 12, 18)
+REFIT_PSF_AT = range(1, ITERATIONS - 1, 2)
 # The start puts a layer of every intermediate class into each border. Contacts are counted only
 # once the false layers have had time to close.
-COUNT_CONTACTS_AT = (10, 14, 18, 22)
-# Amplitudes are held until the levels have caught up with the image.
-LEARN_SHADING_FROM = 4
+COUNT_CONTACTS_AT = (10, 14, 18)
+BALANCE_AT = (4, 7, 10, 12, 14, 16, 18, 21)
+# Until then, a class that proves uneven has its fine shading opened again.
+REOPEN_SHADING_UNTIL = 7
+
 # Pixels between the finest knots of the shading.
 FINEST_SHADING = 4
-# The first amplitude of the shading, as a share of the smallest gap between levels. It starts
-# generous: from a small one, the labels break up to imitate texture before it can grow.
+# The first amplitude of its coarse rungs, as a share of the smallest gap between levels.
 FIRST_SHADING = 0.15
 # The prior spread of a pixel about its level, in the same unit.
 FIRST_TEXTURE = 0.02
@@ -41,28 +51,37 @@ PRIOR_PIXELS = 2.0
 # The most evidence, τ gap², that one pixel may have about itself. Independent pixels overstate
 # the cost of doubt, and beyond this they freeze where they start and are sure of their mistakes.
 MOST_SELF_EVIDENCE = 15.0
+# The most amplitude that a fine rung of the shading may have, in units of its class's unevenness.
+SHADING_ROOM = 1.2
+# Neighbours along a border err together, so the labels' doubt says more about the PSF than their
+# variances add up to. Without this factor PSFs come out 10 to 40% too narrow in heavy noise.
+PSF_DOUBT = 1.5
+PSF_BOLDNESS = 2.0
 
 
-def _gap(levels: Floats) -> float:
+def smallest_gap(levels: Floats) -> float:
     return max(float(np.diff(np.sort(levels)).min(initial=1.0)), 1e-4)
 
 
 def _discount(problem: Problem, laws: Laws) -> float:
-    evidence = float(laws.noise.mean * problem.sensitivity.max()) * _gap(laws.means.mean) ** 2
-    return min(1.0, MOST_SELF_EVIDENCE / evidence)
+    evidence = float(laws.noise.mean * problem.sensitivity.max())
+    return min(1.0, MOST_SELF_EVIDENCE / (evidence * smallest_gap(laws.means.mean) ** 2))
 
 
-def first_fit(problem: Problem, options: SegmentOptions, image: Floats, levels: Floats) -> Fit:
-    """q from a first restored ``image`` and its class ``levels``."""
-    classes, gap, coupling = len(levels), _gap(levels), problem.coupling
+def first_fit(problem: Problem, options: SegmentOptions, start: Start, noise_sd: float) -> Fit:
+    classes, gap = len(start.levels), smallest_gap(start.levels)
+    coupling = problem.observation.coupling
     # Values are in units of the image's range about its median, so these follow the data's scale.
     prior = Laws(
-        noise=Gamma.about(problem.noise_sd**2, PRIOR_PIXELS),
+        noise=Gamma.about(problem.observation.noise_sd**2, PRIOR_PIXELS),
         means=Normal(np.zeros(classes), np.ones(classes)),
         texture=Gamma.about((FIRST_TEXTURE * gap) ** 2, np.full(classes, PRIOR_PIXELS)),
         weights=Dirichlet(np.ones(classes)),
     )
-    laws = prior._replace(means=Normal(levels, 1 / (prior.texture.mean * problem.count)))
+    laws = prior._replace(
+        noise=Gamma.about(noise_sd**2, problem.count),
+        means=Normal(start.levels, 1 / (prior.texture.mean * problem.count)),
+    )
     markov = Neighbourhood(ring(coupling, MARKOV_SIGMA)[None], CORRELATION * np.eye(classes)[None])
     mixture = Mixture(
         problem,
@@ -70,24 +89,81 @@ def first_fit(problem: Problem, options: SegmentOptions, image: Floats, levels: 
         potts_field(coupling, classes, strength=options.potts) if options.labels_interact else None,
         markov if options.pixels_interact else None,
         _discount(problem, laws),
+        np.zeros(classes),
     )
     rungs = pyramid(problem.blur.shape, coupling, FINEST_SHADING) if options.shading else []
-    shading = Shading.flat(rungs, classes, problem.blur.psf, (FIRST_SHADING * gap) ** 2)
-    logits = first_logits(image, levels)
+    amplitude = max(FIRST_SHADING * gap, 1e-3) ** 2
+    shading = Shading.flat(rungs, classes, problem.blur.psf, amplitude)
+    logits = start.logits()
     return Fit(mixture, Posterior(logits, np.zeros_like(logits), shading, laws))
 
 
-def adapt(fit: Fit, options: SegmentOptions) -> Iterator[Fit]:
-    """Yield `ITERATIONS` fits, each under a model that was refitted to the one before."""
+def _psf_evidence(fit: Fit) -> PsfEvidence:
+    problem = fit.mixture.problem
+    optics, whitening = problem.optics, 1.0 if problem.whitening is None else problem.whitening
+    image = optics.to_spectrum(fit.mean) * whitening
+    pull = image.conj() * optics.to_spectrum(fit.weighted_residual)
+    power = np.abs(optics.to_spectrum(optics.to_field(image) * problem.root_coverage)) ** 2
+    doubt = float(np.sum(fit.variance * problem.root_coverage**2, dtype=float))
+    spread = PSF_DOUBT * fit.mixture.discount * doubt * whitening**2
+    return PsfEvidence.of(optics, power, spread, pull, PSF_BOLDNESS)
+
+
+def under(fit: Fit, problem: Problem) -> Fit:
+    """The same q with another noise model, and the noise level that suits it."""
+    laws = fit.posterior.laws
+    moved = Fit(replace(fit.mixture, problem=problem), fit.posterior)
+    laws = laws._replace(noise=moved.next_laws.noise)
+    return Fit(
+        replace(moved.mixture, discount=_discount(problem, laws)), replace(fit.posterior, laws=laws)
+    )
+
+
+def _with_noise_refitted(fit: Fit, iteration: int) -> Fit:
+    uneven = unevenness(fit)
+    shading = fit.posterior.shading.limited(
+        SHADING_ROOM * uneven, iteration <= REOPEN_SHADING_UNTIL
+    )
+    # Materials that are uneven between knots are about as uneven within them.
+    discrepancy = float(uneven.max()) ** 2
+    problem, variance = fit.mixture.problem.with_noise_of(fit.mean, discrepancy)
+    laws = fit.posterior.laws._replace(noise=Gamma.about(variance, problem.count))
+    mixture = replace(fit.mixture, problem=problem, discount=_discount(problem, laws))
+    return Fit(mixture, replace(fit.posterior, laws=laws, shading=shading))
+
+
+def _with_potts_refitted(fit: Fit, options: SegmentOptions, count_contacts: bool) -> Mixture:
+    problem, potts, context = fit.mixture.problem, fit.mixture.potts, fit.label_context
+    observed, coupling, classes = problem.weight > 0, problem.observation.coupling, len(fit.counts)
+    if count_contacts:
+        table = contacts(fit.labels, observed, coupling, classes)
+        potts = potts_field(coupling, classes, table, options.potts)
+        context, _ = potts.around(fit.probability)
+    singletons = neutral_singletons(fit.probability, context, observed)
+    return replace(fit.mixture, potts=potts, singletons=singletons)
+
+
+def adapt(
+    fit: Fit, options: SegmentOptions, optics: ParametricPsf | None = None
+) -> Iterator[tuple[Fit, ParametricPsf | None]]:
+    """Yield `ITERATIONS` fits, each under a model that was refitted to the one before.
+
+    Given ``optics``, the PSF is refitted too.
+    """
     velocity = None
     for iteration in range(ITERATIONS):
         mixture, problem = fit.mixture, fit.mixture.problem
         posterior, velocity = fit.advanced(velocity, learn_shading=iteration >= LEARN_SHADING_FROM)
-        mixture = replace(mixture, discount=_discount(problem, posterior.laws))
-        if mixture.potts and iteration in COUNT_CONTACTS_AT:
-            classes = len(fit.counts)
-            table = contacts(fit.labels, problem.weight > 0, problem.coupling, classes)
-            potts = potts_field(problem.coupling, classes, table, options.potts)
-            mixture = replace(mixture, potts=potts)
+        if iteration < LABELS_FROM:
+            posterior, velocity = replace(posterior, logits=fit.posterior.logits), None
+        if optics and iteration in REFIT_PSF_AT:
+            evidence = _psf_evidence(fit)
+            optics = optics.improved(evidence).improved(evidence)
+            problem = replace(problem, optics=problem.optics.with_psf(optics.psf))
+        if mixture.potts and iteration in BALANCE_AT:
+            mixture = _with_potts_refitted(fit, options, iteration in COUNT_CONTACTS_AT)
+        mixture = replace(mixture, problem=problem, discount=_discount(problem, posterior.laws))
         fit = Fit(mixture, posterior)
-        yield fit
+        if iteration in REFIT_NOISE_AT:
+            fit = _with_noise_refitted(fit, iteration)
+        yield fit, optics

@@ -19,13 +19,13 @@ OTHER_NAMES = {"mig": "mgp", "mgm": "mgmp"}
 class SegmentOptions:
     """See `segment` for the meaning of each."""
 
-    n_classes: int = 2
+    n_classes: int | None = None
     model: Model = "mgp"
     method: Method = "vb"
     potts: float | None = None
     shading: bool = True
     max_iterations: int = 100
-    tolerance: float = 2e-5
+    tolerance: float = 1e-4
 
     def __post_init__(self) -> None:
         if isinstance(self.model, str):
@@ -33,7 +33,8 @@ class SegmentOptions:
             object.__setattr__(self, "model", OTHER_NAMES.get(name, name))
         check_choice("model", self.model, get_args(Model))
         check_choice("method", self.method, get_args(Method))
-        check_whole("n_classes", self.n_classes, 1, MOST_CLASSES)
+        if self.n_classes is not None:
+            check_whole("n_classes", self.n_classes, 1, MOST_CLASSES)
         check_whole("max_iterations", self.max_iterations, 1, MOST_ITERATIONS)
         check_number("tolerance", self.tolerance)
         if self.potts is not None:

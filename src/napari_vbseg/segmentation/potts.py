@@ -1,6 +1,7 @@
 """The Potts field, fitted to the fineness of the structure and to which classes touch."""
 
 import numpy as np
+from scipy.special import softmax
 
 from ..imaging.arrays import Booleans, Floats, Integers
 from .neighbours import Neighbourhood, ring
@@ -24,6 +25,12 @@ FIRST_COARSENESS = 0.4
 RARE_CONTACT = 0.7
 # From twice the usual cost on, a border gives way to a layer of a third class.
 MOST_AVERSION = 3.0
+# Neighbours that give no class this probability leave a pixel in doubt.
+IN_DOUBT = 0.95
+# Imagined border pixels that need no bonus, so that a handful of real ones cannot set it.
+FEW_PIXELS = 10.0
+# With more, a class would appear out of noise.
+MOST_BONUS = 2.0
 
 
 def contacts(labels: Integers, inside: Booleans, coupling: Floats, classes: int) -> Floats:
@@ -57,3 +64,19 @@ def potts_field(
     links = np.array([-(aversion + repulsion * unlike), repulsion * unlike])
     rings = np.array([ring(coupling, sigma), ring(coupling, FAR_SIGMA)])
     return Neighbourhood(rings, links * (usual if strength is None else strength))
+
+
+def neutral_singletons(probability: Floats, context: Floats, inside: Booleans) -> Floats:
+    """A bonus for each class, with which the field neither grows nor shrinks it along borders.
+
+    Surface tension alone makes small objects smaller and their levels more extreme. This is the
+    pseudo-likelihood estimate of the singleton energies, where the neighbours leave doubt.
+    """
+    border = inside & (np.exp(context - context.max(axis=0)).sum(axis=0) > 1 / IN_DOUBT)
+    energies, wanted = context[:, border].astype(float), probability[:, border].sum(axis=1)
+    bonus = np.zeros(len(probability))
+    for _ in range(12):
+        expected = softmax(energies + bonus[:, None], axis=0).sum(axis=1)
+        bonus += np.log((wanted + FEW_PIXELS) / (expected + FEW_PIXELS))
+    commonest = np.argmax(probability.sum(axis=(1, 2, 3)))
+    return np.clip(bonus - bonus[commonest], -MOST_BONUS, MOST_BONUS)

@@ -29,14 +29,18 @@ class Segmentation:
     class_means, class_variances, class_fractions
         Each class's level, the variance of the restored image about it, and its share of the
         labelled pixels.
+    background
+        Shading, cupping and haze: how far the local level is from the mean of its class.
     residual
         The input less the blurred restoration; 0 where nothing was observed.
     psf
-        The PSF that was used.
+        The PSF that was given or estimated.
     noise_sd
         The noise's standard deviation.
     free_energy
         One value an iteration, in nats; higher is better.
+    class_scores
+        The free energy a pixel of each number of classes that was compared.
     converged
         Whether the free energy settled.
     notes
@@ -51,10 +55,12 @@ class Segmentation:
     class_means: Floats
     class_variances: Floats
     class_fractions: Floats
+    background: Floats
     residual: Floats
     psf: Floats
     noise_sd: float
     free_energy: Floats
+    class_scores: dict[int, float]
     converged: bool
     options: SegmentOptions
     notes: tuple[str, ...]
@@ -63,6 +69,15 @@ class Segmentation:
     def empty_classes(self) -> tuple[int, ...]:
         """The labels that no pixel has."""
         return tuple(int(k) + 1 for k in np.flatnonzero(self.class_fractions == 0))
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a result needs besides the fit."""
+
+    inputs: Inputs
+    options: SegmentOptions
+    scores: dict[int, float]
 
 
 def contours_of(labels: Integers, coupling: Floats) -> Booleans:
@@ -76,20 +91,6 @@ def contours_of(labels: Integers, coupling: Floats) -> Booleans:
     return contours
 
 
-def _class_moments(fit: Fit) -> tuple[Floats, Floats]:
-    """The mean and variance of each class over the observed pixels, shading included."""
-    laws, observed = fit.posterior.laws, fit.mixture.problem.weight > 0
-    means, variances = laws.means.mean.copy(), 1 / laws.texture.mean
-    for k in range(len(means)):
-        members = observed & (fit.labels == k)
-        if members.any():
-            means[k] = np.mean(
-                fit.levels[k][members] + fit.posterior.offsets[k][members], dtype=float
-            )
-            variances[k] += np.var(fit.levels[k][members], dtype=float)
-    return means, variances
-
-
 def _label_blank(probabilities: Floats, observation: Observation, means: Floats) -> None:
     """Padding and saturation go to the class whose level is nearest."""
     grey = (observation.source[observation.blank] - observation.offset) / observation.scale
@@ -97,25 +98,46 @@ def _label_blank(probabilities: Floats, observation: Observation, means: Floats)
     probabilities[:, observation.blank] = nearest == np.arange(len(means))[:, None]
 
 
+def _slots(found: int, classes: int, observation: Observation) -> slice:
+    """The labels that the classes found take, when more were asked for.
+
+    A spare label goes below them for dark padding. So does one below a lone material, which then
+    reads as a solid without pores. The others go on top.
+    """
+    low = np.any(observation.source[observation.blank] < observation.offset)
+    spare = int(classes > found and (low or found == 1))
+    return slice(spare, spare + found)
+
+
 def segmentation_of(
-    fit: Fit,
-    inputs: Inputs,
-    options: SegmentOptions,
-    free_energy: Sequence[float] = (),
-    converged: bool = False,
+    fit: Fit, run: Run, free_energy: Sequence[float] = (), converged: bool = False
 ) -> Segmentation:
-    observation, problem = inputs.observation, fit.mixture.problem
+    observation, problem = run.inputs.observation, fit.mixture.problem
     interior, scale = problem.blur.interior, observation.scale
-    means, variances = _class_moments(fit)
-    order = np.argsort(means)
-    means, variances = means[order], variances[order]
-    probabilities = np.ascontiguousarray(fit.probability[(order, *interior)])
+    found_means, found_variances, _ = fit.class_moments
+    order = np.argsort(found_means)
+    classes = run.options.n_classes or len(order)
+    slots = _slots(len(order), classes, observation)
+    # A class that the image lacks is put at the nearest end of the image's range.
+    low, high = (np.array(observation.extremes) - observation.offset) / scale
+    means = np.where(
+        np.arange(classes) < slots.start, min(low, found_means.min()), max(high, found_means.max())
+    )
+    variances = np.full(classes, found_variances.min())
+    probabilities = np.zeros((classes, *observation.values.shape), np.float32)
+    means[slots], variances[slots] = found_means[order], found_variances[order]
+    probabilities[slots] = fit.probability[(order, *interior)]
     _label_blank(probabilities, observation, means)
     labels = (probabilities.argmax(axis=0) + 1).astype(np.uint8) * observation.inside
     probabilities *= observation.inside
-    counts = np.bincount(labels.ravel(), minlength=len(means) + 1)[1:]
-    notes = inputs.notes + tuple(f"Class {k + 1} is empty." for k in np.flatnonzero(counts == 0))
-    residual = fit.residual[interior] * observation.observed * np.float32(scale)
+    counts = np.bincount(labels.ravel(), minlength=classes + 1)[1:]
+    empty = tuple(f"Class {k + 1} is empty." for k in np.flatnonzero(counts == 0))
+    drift = np.einsum(
+        "kzyx,kzyx->zyx",
+        fit.levels - found_means.astype(np.float32).reshape(-1, 1, 1, 1),
+        fit.probability,
+    )
+    residual = problem.residual(fit.mean) * observation.observed
     return Segmentation(
         image=observation.restored(fit.mean[interior]),
         variance=observation.variance((fit.variance + fit.level_variance())[interior]),
@@ -125,12 +147,14 @@ def segmentation_of(
         class_means=means * scale + observation.offset,
         class_variances=variances * scale**2,
         class_fractions=counts / counts.sum(),
-        residual=observation.shaped(residual),
-        psf=inputs.shaped_psf,
-        noise_sd=scale / float(np.sqrt(fit.posterior.laws.noise.mean)),
+        background=observation.shaped(drift[interior] * observation.inside * np.float32(scale)),
+        residual=observation.shaped(residual * np.float32(scale)),
+        psf=run.inputs.shaped_psf,
+        noise_sd=scale * problem.noise_sd(float(fit.posterior.laws.noise.mean)),
         # The solver's values are densities of the normalised image.
         free_energy=np.array(free_energy, float) - problem.count * np.log(scale),
+        class_scores={k: score - float(np.log(scale)) for k, score in sorted(run.scores.items())},
         converged=converged,
-        options=options,
-        notes=notes,
+        options=run.options,
+        notes=run.inputs.notes + empty,
     )

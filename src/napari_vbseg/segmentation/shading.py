@@ -12,6 +12,8 @@ from ..imaging.arrays import Floats
 from ..imaging.psf import effective_sigmas
 from ..imaging.pyramid import Rung
 
+# Rungs up to this many pixels between knots could imitate objects, so their amplitudes are capped.
+FINE_PITCH = 16
 # An amplitude never falls below this share of the variance with which the data measure a knot.
 LEAST_AMPLITUDE = 1e-3
 # The most that an amplitude may change in one iteration.
@@ -30,6 +32,7 @@ class Shading:
     knots: list[Floats]
     amplitudes: list[Floats]
     visibility: list[float]
+    ceiling: Floats
 
     @classmethod
     def flat(cls, rungs: list[Rung], classes: int, psf: Floats, amplitude: float) -> "Shading":
@@ -37,8 +40,12 @@ class Shading:
         return cls(
             rungs,
             [np.zeros((classes + 1, *rung.shape), np.float32) for rung in rungs],
-            [np.full((classes + 1, 1, 1, 1), amplitude, np.float32) for _ in rungs],
+            [
+                np.full((classes + 1, 1, 1, 1), 1e-12 if _is_fine(rung) else amplitude, np.float32)
+                for rung in rungs
+            ],
             [_visibility(rung, blur) for rung in rungs],
+            np.zeros((classes + 1, 1, 1, 1), np.float32),
         )
 
     def levels(self, means: Floats, shape: tuple[int, ...]) -> Floats:
@@ -57,6 +64,26 @@ class Shading:
         # Interpolating variances overstates them between knots, by about what is absorbed.
         halves = [(1 - ABSORBED) * spread for spread in spreads]
         return replace(self, knots=halves).levels(1 / (1 + stiffness[-1]), shape)
+
+    def broad(self) -> "Shading":
+        """The shading without its fine rungs."""
+        pairs = zip(self.rungs, self.knots, strict=True)
+        return replace(self, knots=[knots * (not _is_fine(rung)) for rung, knots in pairs])
+
+    def limited(self, deviations: Floats, reopen: bool) -> "Shading":
+        """Cap the fine rungs of each class at its ``deviations``; ``reopen`` also raises them."""
+        ceiling = np.append(deviations, deviations.min()).astype(np.float32).reshape(-1, 1, 1, 1)
+        ceiling = ceiling**2 + np.float32(1e-12)
+        amplitudes = list(self.amplitudes)
+        for j in (j for j, rung in enumerate(self.rungs) if _is_fine(rung)):
+            amplitudes[j] = np.minimum(np.maximum(amplitudes[j], reopen * ceiling / 4), ceiling)
+        return replace(self, amplitudes=amplitudes, ceiling=ceiling)
+
+    def occam_cost(self, stiffness: list[Floats]) -> float:
+        """What integrating over the knots, instead of fitting them, takes off the free energy."""
+        rungs = zip(self.amplitudes, self.visibility, stiffness[:-1], strict=True)
+        gains = (a * seen / (1 - ABSORBED) * _with_background(sums) for a, seen, sums in rungs)
+        return sum(float(np.log1p(gain).sum(dtype=float)) for gain in gains) / 2
 
     @property
     def penalty(self) -> float:
@@ -94,9 +121,15 @@ class Shading:
             all_knots[j] = knots
             if learn:
                 amplitudes[j] = _amplitudes(settled, amplitude, self.visibility[j] * stiffness[j])
+                if _is_fine(self.rungs[j]):
+                    amplitudes[j] = np.minimum(amplitudes[j], self.ceiling)
             if j:
                 shift = self.rungs[j].refine(shift)
         return replace(self, knots=all_knots, amplitudes=amplitudes)
+
+
+def _is_fine(rung: Rung) -> bool:
+    return bool(rung.pitch.max() <= FINE_PITCH)
 
 
 def _visibility(rung: Rung, blur: Floats) -> float:

@@ -1,22 +1,27 @@
 """Joint restoration and segmentation, from the image to the result."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from ..imaging.crops import informative_crops
 from ..imaging.inputs import read_inputs
-from ..imaging.problem import Problem
 from ..imaging.psf import Widths
 from ..imaging.steps import Step, finish
-from . import adaptation, start
+from .adaptation import ITERATIONS
 from .options import Method, Model, SegmentOptions
-from .result import Segmentation, segmentation_of
-from .variational import climb
+from .result import Run, Segmentation, segmentation_of
+from .survey import survey
+from .trials import Bench
+from .variational import Fit, climb
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
 BYTES_PER_PIXEL, BYTES_PER_CLASS = 130, 70
+USUAL_CLASSES = 3
 # The free energy's gain is judged over this many iterations, since momentum makes it uneven.
 PATIENCE = 3
 
@@ -25,39 +30,44 @@ def segment_steps(
     image: ArrayLike, psf: ArrayLike | None, options: SegmentOptions, **geometry: Any
 ) -> Iterator[Step[Segmentation]]:
     """`segment`, step by step. ``geometry`` is its spacing, mask, psf_spacing and by_plane."""
-    memory = BYTES_PER_PIXEL + BYTES_PER_CLASS * options.n_classes
+    memory = BYTES_PER_PIXEL + BYTES_PER_CLASS * (options.n_classes or USUAL_CLASSES)
     inputs = read_inputs(image, psf, memory, **geometry)
-    problem = Problem.of(inputs.observation, inputs.psf)
+    crops = informative_crops(inputs.observation)
+    found = yield from survey(crops, None if psf is None else inputs.psf, options)
+    inputs = replace(inputs, psf=found.psf, notes=inputs.notes + found.notes)
+    run, fit = Run(inputs, options, found.scores), found.trial.fit
 
-    sharp = problem.data
-    for done, sharp in enumerate(start.sharpened(problem), start=1):  # noqa: B007
-        yield Step("Sharpening", done / start.TV_STEPS)
-    histogram = start.flat_histogram(sharp[problem.blur.interior], inputs.observation.observed)
-    levels = start.class_levels(*histogram, options.n_classes)
+    if psf is None or crops is not inputs.observation:
+        bench = Bench(inputs.observation, inputs.psf, options)
+        yield from bench.prepare("Sharpening")
+        levels = np.sort(fit.class_moments[0])
+        for done, trial in enumerate(bench.trials(len(levels), levels), start=1):
+            fit = trial.fit
+            yield Step(
+                "Learning the materials", done / ITERATIONS, partial(segmentation_of, fit, run)
+            )
+    yield from _refine(fit, run)
 
-    fits = adaptation.adapt(adaptation.first_fit(problem, options, sharp, levels), options)
-    for done, fit in enumerate(fits, start=1):
-        estimate = partial(segmentation_of, fit, inputs, options)
-        yield Step("Learning the materials", done / adaptation.ITERATIONS, estimate)
 
-    energies, converged = [fit.free_energy], False
-    fits = climb(fit)
-    while not converged and len(energies) < options.max_iterations:
+def _refine(fit: Fit, run: Run) -> Iterator[Step[Segmentation]]:
+    """Raise the free energy of a fixed model until it settles."""
+    enough = PATIENCE * run.options.tolerance * fit.mixture.problem.count
+    fits, energies = climb(fit), [fit.free_energy]
+    while True:
+        converged = len(energies) > PATIENCE and energies[-1] - energies[-1 - PATIENCE] <= enough
+        estimate = partial(segmentation_of, fit, run, tuple(energies), converged)
+        yield Step("Refining", len(energies) / run.options.max_iterations, estimate)
+        if converged or len(energies) >= run.options.max_iterations:
+            return
         fit = next(fits, fit)
         energies.append(fit.free_energy)
-        recent = energies[-1 - PATIENCE :]
-        enough = PATIENCE * options.tolerance * problem.count
-        converged = len(recent) > PATIENCE and recent[-1] - recent[0] <= enough
-        estimate = partial(segmentation_of, fit, inputs, options, tuple(energies), converged)
-        yield Step("Refining", len(energies) / options.max_iterations, estimate)
-    yield Step("Done", 1.0, partial(segmentation_of, fit, inputs, options, energies, converged))
 
 
 def segment(
     image: ArrayLike,
     psf: ArrayLike | None = None,
     *,
-    n_classes: int = SegmentOptions.n_classes,
+    n_classes: int | None = SegmentOptions.n_classes,
     model: Model = SegmentOptions.model,
     method: Method = SegmentOptions.method,
     spacing: Widths | None = None,
@@ -76,9 +86,10 @@ def segment(
     image
         2-D or 3-D, of any real type, in any units. NaN pixels are filled in.
     psf
-        The blur, with its centre at ``shape // 2``. None means no blur.
+        The blur, with its centre at ``shape // 2``. None estimates it.
     n_classes
-        The number of materials, background included.
+        The number of materials, background included. None chooses it. Materials that the
+        image does not have are left empty.
     model
         "mgp" (Potts labels), "mgmp" (also Gauss-Markov pixels within a class), or their
         counterparts with independent labels, "msg" and "msgm".

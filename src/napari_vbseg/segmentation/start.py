@@ -1,56 +1,62 @@
 """The first labels and levels. The mean field keeps to where it starts, so this decides much."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import entr
 
 from ..imaging.arrays import Booleans, Floats
-from ..imaging.noise import MOST_SAMPLES
+from ..imaging.noise import sample
 from ..imaging.problem import Problem
+from ..imaging.pyramid import smoothed
 from ..imaging.splitting import Differences, Splitting
 
 # The total-variation weight, in noise variances over the contrast. Results hardly change from 1
 # to 4.
-TV_WEIGHT = 2.5
-TV_STEPS = 20
+TV_WEIGHT = 1.5
+# In noise deviations. In heavy noise, more would flatten small objects altogether.
+MOST_TV_WEIGHT = 0.25
+TV_STEPS = 16
 # Gradients below this share of the range count as flat. It starts high, or edges would be locked
 # at the width that the blur gave them.
 FLAT_GRADIENT = (0.1, 0.002)
 # A gradient that is typical of the ones that matter, as a share of the range.
 TYPICAL_GRADIENT = 0.07
 BINS = 256
+# Clustering this power of the histogram, instead of the counts, lets a rare phase claim a class.
+RARE_POWER = 0.33
+# What one more class does to the tightness, in nats a pixel, if it only cuts a peak in two: -0.2
+# for a normal peak, 0 for a flat one. It is positive where there is a valley.
+CUTS_A_PEAK = -0.03
+# Pixels between the knots of the background that one kind of start takes off first.
+BACKGROUND_PITCH = 24
+# It is taken off if the classes then part more clearly by the first of these, or if it alone
+# explains the second: half the scatter.
+CLEARER, MOSTLY_BACKGROUND = 0.05, 0.7
 # No class starts less likely than this.
 LEAST_PROBABILITY = 0.02
 
 
-def contrast(problem: Problem) -> float:
+def _contrast(problem: Problem) -> float:
     """The range of the image without its noise, as far as a small average tells."""
-    smooth = ndimage.uniform_filter(problem.data[problem.blur.interior], (1, 3, 3)).ravel()
-    low, high = np.quantile(smooth[:: 1 + smooth.size // MOST_SAMPLES], (0.001, 0.999))
-    return max(float(high - low), problem.noise_sd)
+    smooth = ndimage.uniform_filter(problem.observation.values, (1, 3, 3))
+    return float(np.ptp(np.quantile(sample(smooth.ravel()), (0.001, 0.999))))
 
 
-def sharpened(problem: Problem) -> Iterator[Floats]:
+def sharpened(problem: Problem, noise_sd: float) -> Iterator[Floats]:
     """Successive estimates of a total-variation deconvolution."""
-    solver = Splitting(problem.blur, Differences(problem.coupling), problem.data)
-    weight = np.float32(TV_WEIGHT * problem.noise_sd**2 / contrast(problem))
+    solver = Splitting(problem.blur, Differences(problem.observation.coupling), problem.data)
+    share = min(TV_WEIGHT * noise_sd / max(_contrast(problem), noise_sd), MOST_TV_WEIGHT)
+    weight = np.float32(share * noise_sd)
     flats = np.maximum(FLAT_GRADIENT[0] * 0.6 ** np.arange(TV_STEPS), FLAT_GRADIENT[1])
     for flat in flats.astype(np.float32):
         smoothing = weight / np.sqrt(solver.energy + flat**2)
         solver.step(problem.data, problem.weight, smoothing, float(weight) / TYPICAL_GRADIENT)
         yield solver.image
-
-
-def flat_histogram(image: Floats, observed: Booleans) -> tuple[Floats, Floats]:
-    """Grey values, and how many pixels have them. Pixels on edges count for little."""
-    squares = (np.gradient(image, axis=axis) ** 2 for axis in range(3) if image.shape[axis] > 1)
-    slope, values = np.sqrt(sum(squares, np.zeros_like(image)))[observed], image[observed]
-    gentle = 2 * np.median(slope[:: 1 + slope.size // MOST_SAMPLES]) + 0.01 * np.ptp(values) + 1e-9
-    span = (float(values.min()) - 1e-3, float(values.max()) + 1e-3)
-    counts, edges = np.histogram(values, BINS, span, weights=1 / (1 + (slope / gentle) ** 2))
-    return (edges[1:] + edges[:-1]) / 2, counts.astype(float)
 
 
 def _best_cuts(grey: Floats, mass: Floats, classes: int) -> list[int]:
@@ -70,18 +76,95 @@ def _best_cuts(grey: Floats, mass: Floats, classes: int) -> list[int]:
     return [0, *reversed(cuts)]
 
 
-def class_levels(grey: Floats, counts: Floats, classes: int) -> Floats:
-    """Ascending levels. The square root of the histogram lets a rare phase claim a class."""
-    found = min(classes, int(np.count_nonzero(counts)))
-    cuts = _best_cuts(grey, np.sqrt(counts), found)
-    levels = [np.average(grey[a:b], weights=counts[a:b]) for a, b in pairwise(cuts)]
-    # An image with too few grey values leaves the other classes out of its reach.
-    return np.concatenate([levels, levels[-1] + 1 + np.arange(classes - found)])
+@dataclass(frozen=True)
+class Start:
+    """A restored ``image`` on the grid, and its classes' ascending ``levels``."""
+
+    image: Floats
+    levels: Floats
+    tightness: float
+
+    def logits(self) -> Floats:
+        """Share each pixel between the two classes whose levels enclose its value."""
+        ranks = np.arange(len(self.levels), dtype=np.float32)
+        position = np.interp(self.image, self.levels, ranks).astype(np.float32)
+        share = np.maximum(1 - np.abs(position - ranks[:, None, None, None]), LEAST_PROBABILITY)
+        return np.log(share / share.max(axis=0))
 
 
-def first_logits(image: Floats, levels: Floats) -> Floats:
-    """Share each pixel between the two classes whose levels enclose its value."""
-    ranks = np.arange(len(levels), dtype=np.float32)
-    position = np.interp(image, levels, ranks).astype(np.float32)
-    share = np.maximum(1 - np.abs(position - ranks[:, None, None, None]), LEAST_PROBABILITY)
-    return np.log(share / share.max(axis=0))
+class _Histogram:
+    def __init__(self, image: Floats, observed: Booleans, flatness: Floats) -> None:
+        values = image[observed]
+        span = (float(values.min()) - 1e-3, float(values.max()) + 1e-3)
+        counts, edges = np.histogram(values, BINS, span, weights=flatness)
+        self.image, self.counts = image, counts.astype(float) / counts.sum(dtype=float)
+        self._tightness: dict[int, float] = {}
+        self.grey = (edges[1:] + edges[:-1]).astype(float) / 2
+
+    def clustered(self, classes: int, power: float) -> Start:
+        found = min(classes, int(np.count_nonzero(self.counts)))
+        cuts = _best_cuts(self.grey, self.counts**power, found)
+        parts = [(self.grey[a:b], self.counts[a:b]) for a, b in pairwise(cuts)]
+        levels = [np.average(grey, weights=counts) for grey, counts in parts]
+        # The log likelihood of a Laplace mixture: a few very bright objects cannot sway it.
+        scatter = sum(
+            counts @ np.abs(grey - level)
+            for (grey, counts), level in zip(parts, levels, strict=True)
+        )
+        entropy = entr([counts.sum() for _, counts in parts]).sum()
+        tightness = -np.log(scatter + (self.grey[1] - self.grey[0]) / 4) - entropy
+        # An image with too few grey values leaves the other classes out of its reach.
+        unused = levels[-1] + 1 + np.arange(classes - found)
+        return Start(self.image, np.concatenate([levels, unused]), float(tightness))
+
+    def tightness(self, classes: int) -> float:
+        if classes not in self._tightness:
+            starts = (self.clustered(classes, power) for power in (1.0, RARE_POWER))
+            self._tightness[classes] = max(start.tightness for start in starts)
+        return self._tightness[classes]
+
+    def gain(self, classes: int) -> float:
+        return self.tightness(classes) - self.tightness(max(classes - 1, 1))
+
+
+class Starts:
+    """The starts that one restored image offers, for any number of classes."""
+
+    def __init__(self, problem: Problem, image: Floats) -> None:
+        self._problem, self._image = problem, image
+
+    @cached_property
+    def _histograms(self) -> list[_Histogram]:
+        image, observed = self._image, self._problem.weight > 0
+        coupling = self._problem.observation.coupling
+        squares = (np.gradient(image, axis=a) ** 2 for a in range(3) if image.shape[a] > 1)
+        slope = np.sqrt(sum(squares, np.zeros_like(image)))[observed]
+        gentle = 2 * np.median(sample(slope)) + 0.01 * np.ptp(image[observed]) + 1e-9
+        # Pixels on edges lie between the levels, and count for little.
+        flatness = 1 / (1 + (slope / gentle) ** 2)
+        drift = smoothed(image, observed, coupling, BACKGROUND_PITCH)
+        level = image - drift + np.mean(drift[observed])
+        return [_Histogram(version, observed, flatness) for version in (image, level)]
+
+    def valley(self, classes: int) -> float:
+        """How clearly the histogram asks for this many classes rather than one fewer."""
+        return max(histogram.gain(classes) for histogram in self._histograms)
+
+    def candidates(self, classes: int, may_flatten: bool, hint: Floats | None) -> list[Start]:
+        """The plain start, and one for a rare phase if the plain one is in doubt.
+
+        Where it is in doubt and a ``hint`` gives the levels, only those are offered.
+        """
+        histogram, flattened = self._histograms
+        if may_flatten and (
+            flattened.tightness(1) > histogram.tightness(1) + MOSTLY_BACKGROUND
+            or flattened.gain(classes) > max(histogram.gain(classes), 0) + CLEARER
+        ):
+            histogram = flattened
+        plain, rare = (histogram.clustered(classes, power) for power in (1.0, RARE_POWER))
+        least = histogram.tightness(max(classes - 1, 1)) + CUTS_A_PEAK
+        if plain.tightness > least:
+            return [plain]
+        if hint is not None:
+            return [replace(plain, levels=hint)]
+        return [plain, rare] if rare.tightness > least else [plain]

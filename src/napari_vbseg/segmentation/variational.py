@@ -37,6 +37,8 @@ class Mixture:
         independent pixels.
     discount
         κ, the share of the pixels' variance that is charged to the likelihood; 1 is plain VB.
+    singletons
+        What each class gains at every pixel in a Potts field.
     """
 
     problem: Problem
@@ -44,6 +46,7 @@ class Mixture:
     potts: Neighbourhood | None
     markov: Neighbourhood | None
     discount: float
+    singletons: Floats
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,9 @@ class Fit:
             else unlinked
         )
         self.residual = problem.data - problem.blur.forward(self.mean)
-        self._weighted = problem.weight * self.residual
+        self.weighted_residual = problem.weight * self.residual
         self.misfit = float(
-            np.einsum("zyx,zyx->zy", self._weighted, self.residual).sum(dtype=float)
+            np.einsum("zyx,zyx->zy", self.weighted_residual, self.residual).sum(dtype=float)
         )
 
     @cached_property
@@ -107,20 +110,37 @@ class Fit:
             labels[logits == 0] = k
         return labels
 
-    def _stiffness(self, precision: float) -> list[Floats]:
+    @cached_property
+    def class_moments(self) -> tuple[Floats, Floats, Floats]:
+        """Each class's mean, variance and size over the observed pixels, shading included."""
+        laws, observed = self.posterior.laws, self.mixture.problem.weight > 0
+        means, variances = laws.means.mean.copy(), 1 / laws.texture.mean
+        sizes = np.zeros_like(means)
+        for k, (levels, offsets) in enumerate(
+            zip(self.levels, self.posterior.offsets, strict=True)
+        ):
+            members = observed & (self.labels == k)
+            sizes[k] = np.count_nonzero(members)
+            if sizes[k]:
+                means[k] = np.mean(levels[members] + offsets[members], dtype=float)
+                variances[k] += np.var(levels[members], dtype=float)
+        return means, variances, sizes
+
+    def stiffness(self, precision: float) -> list[Floats]:
         """A bound on the likelihood's curvature in each knot and each class mean."""
         covered = self.probability * self.mixture.problem.coverage
         return [precision * sums for sums in self.posterior.shading.gathered(covered)]
 
     def level_variance(self) -> Floats:
         """What the levels' own uncertainty adds to the variance of f."""
-        stiffness = self._stiffness(float(self.posterior.laws.noise.mean))
+        stiffness = self.stiffness(float(self.posterior.laws.noise.mean))
         by_class = self.posterior.shading.uncertainty(stiffness, self.mean.shape)
         return np.einsum("kzyx,kzyx->zyx", by_class, self.probability)
 
     @cached_property
     def _noise_squares(self) -> float:
-        return self.misfit + self.mixture.discount * float(self._sums[kernels.SENSED].sum())
+        doubt = self.mixture.discount * float(self._sums[kernels.SENSED].sum())
+        return self.misfit + doubt + self.mixture.problem.imagined_misfit
 
     def _texture_squares(self, mean_variance: Floats) -> Floats:
         squares = self._sums[kernels.SQUARES] + self._sums[kernels.SPREAD]
@@ -132,19 +152,19 @@ class Fit:
         mixture, laws, sums = self.mixture, self.posterior.laws, self._sums
         noise, texture = laws.noise, laws.texture
         data = mixture.problem.count * (noise.mean_log - np.log(2 * np.pi))
-        data -= noise.mean * self._noise_squares
+        data += 2 * mixture.problem.log_jacobian - noise.mean * self._noise_squares
         pixels = self.counts * (1 + texture.mean_log - np.log(texture.mean))
         pixels -= sums[kernels.LOG_GAIN] + texture.mean * self._texture_squares(laws.means.variance)
         if mixture.potts is None:
             labels = self.counts @ laws.weights.mean_log
         else:
-            labels = self._label_products.sum() / 2
+            labels = self.counts @ mixture.singletons + self._label_products.sum() / 2
         labels -= sums[kernels.NEGENTROPY].sum()
         priors = laws.divergence(mixture.prior) + self.posterior.shading.penalty
         return float(data / 2 + pixels.sum() / 2 + labels - priors)
 
     @cached_property
-    def _next_laws(self) -> Laws:
+    def next_laws(self) -> Laws:
         """The conjugate updates (12). The class means' centres move with the shading instead."""
         prior, laws = self.mixture.prior, self.posterior.laws
         texture = prior.texture.given(self.counts, self._texture_squares(laws.means.variance))
@@ -160,20 +180,22 @@ class Fit:
     @cached_property
     def _data_fields(self) -> tuple[Floats, Floats]:
         """The data's pull on each pixel, and how many uncertain pixels feel the same pull."""
-        blur = self.mixture.problem.blur
-        return blur.adjoint(self._weighted), blur.gram(np.sqrt(self.variance))
+        problem = self.mixture.problem
+        crowding = problem.blur.overlap(np.sqrt(self.variance) * problem.root_coverage)
+        return problem.blur.adjoint(self.weighted_residual), crowding * problem.root_coverage
 
     def _class_bias(self, laws: Laws) -> Floats:
         """The terms of equation 8 that are the same at every pixel."""
         texture = laws.texture
         bias = (texture.mean_log - np.log(texture.mean) - texture.mean * laws.means.variance) / 2
-        return (bias if self.mixture.potts else bias + laws.weights.mean_log).astype(np.float32)
+        share = self.mixture.singletons if self.mixture.potts else laws.weights.mean_log
+        return (bias + share).astype(np.float32)
 
     def advanced(
         self, velocity: Floats | None, stride: float = 1.0, learn_shading: bool = False
     ) -> tuple[Posterior, Floats]:
         """One update of all of q, and the change of its logits: the next step's ``velocity``."""
-        mixture, old, laws = self.mixture, self.posterior, self._next_laws
+        mixture, old, laws = self.mixture, self.posterior, self.next_laws
         precision = float(laws.noise.mean)
         momentum = 0 if velocity is None else MOMENTUM
         scalars = precision, mixture.discount * precision, stride, momentum
@@ -192,7 +214,7 @@ class Fit:
         )
 
         forces = old.shading.gathered(force)
-        stiffness = self._stiffness(precision / stride)
+        stiffness = self.stiffness(precision / stride)
         means, prior = laws.means, mixture.prior.means
         pull = forces[-1] - (means.mean - prior.mean) / prior.variance
         shift = pull / (stiffness[-1] + 1 / (stride * prior.variance))

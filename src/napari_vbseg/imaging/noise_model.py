@@ -1,0 +1,156 @@
+"""Noise that is not white and even: its spectrum, and how it changes with brightness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.optimize import nnls
+
+from .arrays import Booleans, Floats, Shape
+from .compiled import thread_count
+from .noise import clipped_sd, sample
+from .observation import Observation
+from .psf import gaussian_psf
+from .stencil import angular_frequencies
+
+# The spectrum is a sum of white noise smoothed by Gaussians of these widths, in pixels. Each term
+# falls from zero frequency, so high frequencies, where there is only noise, tell the low ones.
+WIDTHS = (0.0, 0.45, 0.6, 0.8, 1.0)
+# The lowest frequency, in radians a pixel, that is taken for noise: in the residual of a fit, and
+# in an image itself.
+LOWEST_IN_RESIDUAL, LOWEST_IN_IMAGE = 1.0, 2.4
+# The finer of two Gaussians whose difference picks out the band that labels are decided in.
+PASSBAND_SIGMA = 1.2
+# No frequency is trusted more than this many times the lowest: the model is not that exact.
+MOST_WHITENING = 200.0
+# A spectrum that varies by less than this factor is taken as white, and a noise variance that
+# varies by less as even. Either costs under 1% more label errors.
+FLAT = 1.5
+# Frequency bands along each axis, in radians a pixel; narrower where spectra change fastest.
+BAND_EDGES = np.pi * np.linspace(0, 1, 13) ** 1.3
+BRIGHTNESS_KNOTS = 6
+# Imagined pixels of average noise at each knot, which keep a sparse one from straying.
+KNOT_PRIOR = 30.0
+
+
+def _smoothing_power(width: float, frequencies: Floats) -> Floats:
+    taps = gaussian_psf([width])
+    lags = np.arange(len(taps)) - len(taps) // 2
+    return (np.cos(frequencies[..., None] * lags) @ taps) ** 2
+
+
+def _term(widths: tuple[float, float], frequencies: Sequence[Floats]) -> Floats:
+    across, within = widths
+    z, y, x = (
+        _smoothing_power(width, along).astype(np.float32)
+        for width, along in zip((across, within, within), frequencies, strict=True)
+    )
+    return z * y * x
+
+
+@dataclass(frozen=True)
+class NoiseSpectrum:
+    """The power of each term, by its widths (across planes, within a plane)."""
+
+    terms: dict[tuple[float, float], float]
+
+    @property
+    def level(self) -> float:
+        """The power at zero frequency: the variance of white noise that hides as much."""
+        return sum(self.terms.values())
+
+    @property
+    def shortfall(self) -> float:
+        """The white noise to add so that no frequency is trusted too much."""
+        return max(self.level / MOST_WHITENING - self._weakest, 0.0)
+
+    @property
+    def _weakest(self) -> float:
+        corner = [np.array(np.pi)] * 3
+        return float(sum(power * _term(widths, corner) for widths, power in self.terms.items()))
+
+    def plus_white(self, variance: float) -> "NoiseSpectrum":
+        return NoiseSpectrum({**self.terms, (0.0, 0.0): self.terms.get((0.0, 0.0), 0) + variance})
+
+    def whitening(self, shape: Shape) -> Floats | None:
+        """The filter of unit gain that makes this noise white, on a real-FFT grid; None if it is."""
+        if self.level <= FLAT * self._weakest:
+            return None
+        frequencies = angular_frequencies(shape)
+        relative = sum(p / self.level * _term(w, frequencies) for w, p in self.terms.items())
+        return np.asarray(relative**-0.5, np.float32)
+
+
+def _band_means(power: Floats) -> tuple[Floats, Floats, list[Floats]]:
+    """Mean power, number of coefficients and mean frequencies of each box of bands."""
+    counts, centres = np.ones(()), []
+    for axis, size in enumerate(power.shape):
+        frequencies = np.pi * np.arange(size) / size
+        starts = np.unique(np.searchsorted(frequencies, BAND_EDGES[:-1]).clip(max=size - 1))
+        members = np.diff(starts, append=size)
+        power = np.add.reduceat(power, starts, axis)
+        counts = np.multiply.outer(counts, members)
+        centres.append(np.add.reduceat(frequencies, starts) / members)
+    return power / counts, counts, list(np.meshgrid(*centres, indexing="ij"))
+
+
+def fit_spectrum(noise: Floats, usable: Booleans, lowest: float) -> NoiseSpectrum:
+    """Whittle's fit to the frequencies above ``lowest``."""
+    share = 1.0
+    if not usable.all():
+        # A hard edge would spread power over all frequencies.
+        taper = ndimage.uniform_filter(usable.astype(np.float32), 5)
+        taper = np.maximum(2 * taper - 1, 0) ** 2
+        noise, share = noise * taper, max(float(np.mean(taper**2)), 1e-6)
+    coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
+    power, counts, frequencies = _band_means(coefficients**2)
+    chosen = np.linalg.norm(frequencies, axis=0) >= lowest
+    pairs = list(product(WIDTHS if len(noise) > 2 else [0.0], WIDTHS))
+    terms = np.stack([_term(pair, frequencies)[chosen] for pair in pairs], axis=1).astype(float)
+    power, counts = power[chosen].astype(float) / share, counts[chosen]
+    if not power.any():
+        return NoiseSpectrum({(0.0, 0.0): 0.0})
+    expected = np.full_like(power, power.mean())
+    for _ in range(8):
+        weight = np.sqrt(counts) / (expected + 1e-3 * power.mean() / MOST_WHITENING)
+        amounts = nnls(terms * weight[:, None], power * weight, maxiter=50 * len(pairs))[0]
+        expected = terms @ amounts
+    return NoiseSpectrum({pair: float(a) for pair, a in zip(pairs, amounts, strict=True) if a > 0})
+
+
+def passband_noise_sd(observation: Observation) -> float:
+    """The white noise that hides as much as an image's own, which may be correlated.
+
+    Sharp edges inflate the extrapolated spectrum, and dense structure a robust measure of the
+    band itself; the smaller of the two is rarely far too large.
+    """
+    values = observation.values
+    extrapolated = np.sqrt(fit_spectrum(values, observation.noisy, LOWEST_IN_IMAGE).level)
+    if extrapolated < np.sqrt(FLAT) * observation.noise_sd:
+        return observation.noise_sd
+    sigmas = PASSBAND_SIGMA * (observation.coupling > 0)
+
+    def band(field: Floats) -> Floats:
+        return ndimage.gaussian_filter(field, sigmas) - ndimage.gaussian_filter(field, 2 * sigmas)
+
+    point = np.pad(np.ones((1, 1, 1)), [(10 * (sigma > 0),) * 2 for sigma in sigmas])
+    measured = clipped_sd(band(values)[observation.noisy]) / np.linalg.norm(band(point))
+    return max(observation.noise_sd, float(min(extrapolated, measured)))
+
+
+def relative_precision(squares: Floats, brightness: Floats, usable: Booleans) -> Floats | None:
+    """Each pixel's noise precision as a function of ``brightness``, fitted to squared residuals.
+
+    It is relative to the mean square. None if the noise is even.
+    """
+    squares, level = sample(squares[usable]), sample(brightness[usable])
+    if not squares.any() or np.ptp(level) == 0:
+        return None
+    knots = np.linspace(*np.quantile(level, (0.001, 0.999)), BRIGHTNESS_KNOTS)
+    hats = np.array([np.interp(level, knots, unit) for unit in np.eye(BRIGHTNESS_KNOTS)])
+    variance = (hats @ (squares / squares.mean()) + KNOT_PRIOR) / (hats.sum(axis=1) + KNOT_PRIOR)
+    if variance.max() < FLAT * variance.min():
+        return None
+    return (1 / np.interp(brightness, knots, variance)).astype(np.float32)

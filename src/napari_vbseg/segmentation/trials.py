@@ -1,0 +1,110 @@
+"""Adapted fits of one image, with any number of classes, from one restored start."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from itertools import pairwise, starmap
+from typing import Any
+
+import numpy as np
+
+from ..deconvolution.parametric import ParametricPsf
+from ..imaging.arrays import Floats
+from ..imaging.noise_model import passband_noise_sd
+from ..imaging.observation import Observation
+from ..imaging.problem import Problem
+from ..imaging.steps import Step
+from . import adaptation, start
+from .options import SegmentOptions
+from .ranking import advantage
+from .unevenness import unevenness
+from .variational import Fit
+
+# Rival starts run side by side for this many iterations, before the better one goes on alone.
+RACE = 10
+# A step of this many noise deviations is a border between materials without further test.
+PLAINLY_APART = 3.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An adapted fit, and its PSF if that was estimated."""
+
+    fit: Fit
+    optics: ParametricPsf | None
+
+    @property
+    def classes(self) -> int:
+        return len(self.fit.counts)
+
+    @property
+    def gaps(self) -> Floats:
+        """The distances between neighbouring levels; 0 if a class is empty."""
+        means, _, sizes = self.fit.class_moments
+        return np.diff(np.sort(means)) * sizes.all()
+
+    @property
+    def separation(self) -> float:
+        """The least gap, in deviations of the two classes' own levels."""
+        means, variances, _ = self.fit.class_moments
+        ordered = variances[np.argsort(means)]
+        return float(np.min(self.gaps / np.sqrt((ordered[1:] + ordered[:-1]) / 2), initial=np.inf))
+
+    @property
+    def misfit(self) -> float:
+        """How far the worst class is from an even material, beyond the noise."""
+        return float(unevenness(self.fit, borders_too=True).max())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every border is a step that noise could not have made."""
+        fit = self.fit
+        noise_sd = fit.mixture.problem.noise_sd(float(fit.posterior.laws.noise.mean))
+        order, observed = np.argsort(fit.class_moments[0]), fit.mixture.problem.weight > 0
+        for darker, brighter in pairwise(order):
+            # Shading can hold two classes' means apart although their levels meet where they do.
+            meeting = fit.probability[darker] * fit.probability[brighter] * observed
+            step = np.sum(meeting * (fit.levels[brighter] - fit.levels[darker]))
+            if step <= PLAINLY_APART * noise_sd * meeting.sum():
+                return False
+        return bool(self.gaps.all())
+
+
+class Bench:
+    """One observation and its PSF, which is estimated if it is parametric. Call `prepare` first."""
+
+    starts: start.Starts
+
+    def __init__(
+        self, observation: Observation, psf: Floats | ParametricPsf, options: SegmentOptions
+    ) -> None:
+        self.optics = psf if isinstance(psf, ParametricPsf) else None
+        self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
+        self.options, self.noise_sd = options, passband_noise_sd(observation)
+
+    def prepare(self, stage: str) -> Iterator[Step[Any]]:
+        for done, image in enumerate(start.sharpened(self.problem, self.noise_sd), start=1):
+            self.starts = start.Starts(self.problem, image)
+            yield Step(stage, done / start.TV_STEPS)
+
+    def trials(self, classes: int, hint: Floats | None = None) -> Iterator[Trial]:
+        """One trial for each iteration of the adaptation."""
+        starts = self.starts.candidates(classes, self.options.shading, hint)
+        rivals = [self._adapted(candidate) for candidate in starts]
+        if len(rivals) > 1:
+            for _ in range(RACE):
+                plain, rare = map(next, rivals)
+                yield plain
+            rivals = rivals[advantage(rare.fit, plain.fit) > 0 :]
+        yield from rivals[0]
+
+    def trial(self, classes: int) -> Generator[Step[Any], None, Trial]:
+        stage = f"Trying {classes} material{'s' * (classes > 1)}"
+        for done, trial in enumerate(self.trials(classes), start=1):  # noqa: B007
+            yield Step(stage, done / adaptation.ITERATIONS)
+        return trial
+
+    def _adapted(self, first: start.Start) -> Iterator[Trial]:
+        fit = adaptation.first_fit(self.problem, self.options, first, self.noise_sd)
+        # A single class has no borders to tell the PSF.
+        optics = self.optics if len(first.levels) > 1 else None
+        return starmap(Trial, adaptation.adapt(fit, self.options, optics))
