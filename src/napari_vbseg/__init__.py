@@ -5,7 +5,14 @@ Importing this package loads neither napari nor Qt.
 
 from importlib.metadata import version
 
-from .imaging.psf import box_psf, gaussian_psf
+from .deconvolution.known import deconvolve, deconvolve_steps
+from .deconvolution.myopic import deconvolve_myopic, myopic_steps
+from .deconvolution.options import DeconvolveOptions, MyopicOptions
+from .deconvolution.result import Deconvolution
+from .imaging.beads import psf_from_beads
+from .imaging.measured import prepare_psf
+from .imaging.optics import optical_psf
+from .imaging.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
 from .imaging.steps import Step
 from .imaging.validation import InputError
 from .measure.contours import contour_paths
@@ -16,13 +23,25 @@ from .segmentation.solver import segment, segment_steps
 __version__ = version("napari-vbseg")
 
 __all__ = [
+    "Deconvolution",
+    "DeconvolveOptions",
     "InputError",
+    "MyopicOptions",
     "SegmentOptions",
     "Segmentation",
     "Step",
     "box_psf",
     "contour_paths",
+    "deconvolve",
+    "deconvolve_myopic",
+    "deconvolve_steps",
+    "disc_psf",
     "gaussian_psf",
+    "myopic_steps",
+    "optical_psf",
+    "prepare_psf",
+    "psf_from_beads",
+    "psf_fwhm",
     "segment",
     "segment_steps",
 ]

@@ -6,16 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
-from ..imaging.arrays import Floats, Shape, Spectrum
-from ..imaging.blur import Blur
-
-
-def _lags(field: Floats, shape: Shape) -> Floats:
-    """The values of a periodic ``field`` round its origin."""
-    offsets = (
-        (np.arange(size) - size // 2) % full for size, full in zip(shape, field.shape, strict=True)
-    )
-    return field[np.ix_(*offsets)].astype(float)
+from ..imaging.arrays import Floats, Spectrum
+from ..imaging.blur import Blur, near_origin
 
 
 @dataclass(frozen=True)
@@ -46,8 +38,8 @@ class PsfEvidence:
         """
         psf = blur.psf
         wide = tuple(2 * size - 1 for size in psf.shape)
-        correlation = _lags(blur.to_field((power + spread).astype(np.complex64)), wide)
-        slope = _lags(
+        correlation = near_origin(blur.to_field((power + spread).astype(np.complex64)), wide)
+        slope = near_origin(
             blur.to_field((pull - spread * blur.transfer).astype(np.complex64)), psf.shape
         )
         return cls(correlation, cls(correlation, slope).times(psf) + boldness * slope)

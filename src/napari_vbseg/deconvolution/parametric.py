@@ -55,6 +55,9 @@ class ParametricPsf:
         parameters[list(changes)] = list(changes.values())
         return replace(self, parameters=parameters).within_bounds()
 
+    def widened(self, factor: float) -> "ParametricPsf":
+        return self.changed(dict(enumerate(self.parameters[:3] + np.log(factor))))
+
     @property
     def bounds(self) -> tuple[Floats, Floats]:
         widest = np.maximum((np.array(self.support) // 2) / LEAST_REACH, NARROWEST)

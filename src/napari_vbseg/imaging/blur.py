@@ -33,6 +33,12 @@ def grid_shape(image_shape: Shape, psf_shape: Shape) -> Shape:
     return tuple(map(length, image_shape, psf_shape))
 
 
+def near_origin(field: Floats, shape: Shape) -> Floats:
+    """The values of a periodic ``field`` on an odd ``shape`` round its origin, in float64."""
+    sizes = zip(shape, field.shape, strict=True)
+    return field[np.ix_(*((np.arange(n) - n // 2) % full for n, full in sizes))].astype(float)
+
+
 class Blur:
     """Convolution with an odd-sized (Z, Y, X) ``psf`` on the grid round an image."""
 
@@ -66,11 +72,15 @@ class Blur:
         combined.transfer, combined._is_identity = self.transfer * response, False
         return combined
 
+    @cached_property
+    def spectral_shares(self) -> Floats:
+        """The share of all frequencies that each entry along the real FFT's last axis stands for."""
+        width = self.shape[-1]
+        index = np.arange(width // 2 + 1)
+        return np.where((index == 0) | (2 * index == width), 1.0, 2.0) / math.prod(self.shape)
+
     def spectral_mean(self, values: Floats) -> float:
-        """The mean over all frequencies of real values that are given on the real-FFT half."""
-        twice = np.full(values.shape[-1], 2.0)
-        twice[0], twice[-1] = 1, 1 + self.shape[-1] % 2 * (len(twice) > 1)
-        return float(values.mean(axis=(0, 1), dtype=float) @ twice) / self.shape[-1]
+        return float(values.sum(axis=(0, 1), dtype=float) @ self.spectral_shares)
 
     def to_spectrum(self, field: Floats) -> Spectrum:
         return fft.rfftn(field, axes=self._axes, workers=self._workers)
@@ -85,7 +95,8 @@ class Blur:
     def transfer_of(self, taps: Floats) -> Spectrum:
         """The spectrum of an odd-sized filter centred on the origin."""
         field = np.zeros(self.shape, np.float32)
-        field[np.ix_(*(np.arange(size) - size // 2 for size in taps.shape))] = taps
+        sizes = zip(taps.shape, self.shape, strict=True)
+        np.add.at(field, np.ix_(*((np.arange(n) - n // 2) % full for n, full in sizes)), taps)
         return self.to_spectrum(field)
 
     @cached_property

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Floats
 from .blur import grid_shape
-from .measured import prepared
+from .measured import prepared, zoom_between
 from .observation import Observation, observe
 from .psf import Widths, compact
 from .validation import check_image_shape, check_memory, checked_psf, checked_spacing
@@ -47,11 +47,8 @@ def read_inputs(
     if psf is not None:
         kernel, ndim = checked_psf(psf, shape, by_plane), np.ndim(psf)
         by_plane = by_plane or ndim == 2
-        zoom = np.ones(3)
-        if psf_spacing is not None:
-            voxel = np.concatenate([[1.0], checked_spacing(spacing, len(shape))])[-ndim:]
-            zoom[-ndim:] = checked_spacing(psf_spacing, ndim) / voxel
-        kernel, notes = prepared(kernel, zoom)
+        voxel = checked_spacing(spacing, len(shape))
+        kernel, notes = prepared(kernel, zoom_between(psf_spacing, tuple(voxel), ndim))
         kernel = compact(kernel, volume)
     check_memory(grid_shape(volume, kernel.shape), bytes_per_pixel)
 

@@ -1,13 +1,14 @@
 """A PSF as it comes from a microscope: on a camera offset, off-centre, at another voxel size."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
 from .arrays import Floats
 from .noise import clipped_sd, finest_detail
-from .psf import centred_axes
-from .validation import InputError
+from .psf import Widths, centred_axes, compact
+from .validation import InputError, checked_psf, checked_spacing
 
 # A background is a level that at least this share of the array lies at, to within its noise.
 BACKGROUND_SHARE = 0.5
@@ -102,3 +103,25 @@ def prepared(psf: Floats, zoom: Floats, always_centre: bool = False) -> tuple[Fl
     if np.any(zoom != 1):
         notes.append("The PSF was resampled to the image's voxel size.")
     return resampled(psf, zoom, offset), notes
+
+
+def prepare_psf(
+    psf: ArrayLike, *, psf_spacing: Widths | None = None, spacing: Widths | None = None
+) -> Floats:
+    """Clean and centre a measured PSF, and resample it from ``psf_spacing`` to ``spacing``.
+
+    The solvers do this themselves, but centre only a PSF that is clearly off. It sums to 1.
+    """
+    ndim = np.ndim(psf)
+    values = checked_psf(psf, (0,) * ndim)
+    ready = compact(prepared(values, zoom_between(psf_spacing, spacing, ndim), True)[0])
+    return ready.reshape(ready.shape[-ndim:])
+
+
+def zoom_between(psf_spacing: Widths | None, spacing: Widths | None, ndim: int) -> Floats:
+    """Image pixels to a pixel of a PSF of ``ndim`` axes, along z, y and x."""
+    zoom = np.ones(3)
+    if psf_spacing is not None:
+        voxel = checked_spacing(spacing, np.size(spacing) if np.ndim(spacing) else 3)
+        zoom[-ndim:] = checked_spacing(psf_spacing, ndim) / np.append(1.0, voxel)[-ndim:]
+    return zoom

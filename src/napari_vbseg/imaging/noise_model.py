@@ -18,11 +18,18 @@ from .stencil import angular_frequencies
 # The spectrum is a sum of white noise smoothed by Gaussians of these widths, in pixels. Each term
 # falls from zero frequency, so high frequencies, where there is only noise, tell the low ones.
 WIDTHS = (0.0, 0.45, 0.6, 0.8, 1.0)
+WHITE = (0.0, 0.0, 0.0)
+# The nats by which wider terms must fit better to be believed.
+SIGNIFICANT = 12.0
 # The lowest frequency, in radians a pixel, that is taken for noise: in the residual of a fit, and
 # in an image itself.
 LOWEST_IN_RESIDUAL, LOWEST_IN_IMAGE = 1.0, 2.4
 # The finer of two Gaussians whose difference picks out the band that labels are decided in.
 PASSBAND_SIGMA = 1.2
+# A fifth of a unit normal variable's sizes are below this. The ratio to it was 0.83 to 1.02 on weld
+# radiographs, over 1.15 on fine electrodes, and under 0.8 on nuclei.
+NORMAL_FIFTH = 0.253
+NORMAL_FLATNESS = (0.82, 1.08)
 # No frequency is trusted more than this many times the lowest: the model is not that exact.
 MOST_WHITENING = 200.0
 # A spectrum that varies by less than this factor is taken as white, and a noise variance that
@@ -41,20 +48,17 @@ def _smoothing_power(width: float, frequencies: Floats) -> Floats:
     return (np.cos(frequencies[..., None] * lags) @ taps) ** 2
 
 
-def _term(widths: tuple[float, float], frequencies: Sequence[Floats]) -> Floats:
-    across, within = widths
-    z, y, x = (
-        _smoothing_power(width, along).astype(np.float32)
-        for width, along in zip((across, within, within), frequencies, strict=True)
-    )
+def _term(widths: Sequence[float], frequencies: Sequence[Floats]) -> Floats:
+    pairs = zip(widths, frequencies, strict=True)
+    z, y, x = (_smoothing_power(width, along).astype(np.float32) for width, along in pairs)
     return z * y * x
 
 
 @dataclass(frozen=True)
 class NoiseSpectrum:
-    """The power of each term, by its widths (across planes, within a plane)."""
+    """The power of each term, by its widths along z, y and x."""
 
-    terms: dict[tuple[float, float], float]
+    terms: dict[tuple[float, ...], float]
 
     @property
     def level(self) -> float:
@@ -72,7 +76,7 @@ class NoiseSpectrum:
         return float(sum(power * _term(widths, corner) for widths, power in self.terms.items()))
 
     def plus_white(self, variance: float) -> "NoiseSpectrum":
-        return NoiseSpectrum({**self.terms, (0.0, 0.0): self.terms.get((0.0, 0.0), 0) + variance})
+        return NoiseSpectrum({**self.terms, WHITE: self.terms.get(WHITE, 0) + variance})
 
     def whitening(self, shape: Shape) -> Floats | None:
         """The filter of unit gain that makes this noise white, on a real-FFT grid; None if it is."""
@@ -107,17 +111,43 @@ def fit_spectrum(noise: Floats, usable: Booleans, lowest: float) -> NoiseSpectru
     coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
     power, counts, frequencies = _band_means(coefficients**2)
     chosen = np.linalg.norm(frequencies, axis=0) >= lowest
-    pairs = list(product(WIDTHS if len(noise) > 2 else [0.0], WIDTHS))
+    # Slices of a volume are taken to be isotropic, which keeps the terms few.
+    pairs = [(a, b, b) if len(noise) > 2 else (0.0, a, b) for a, b in product(WIDTHS, WIDTHS)]
     terms = np.stack([_term(pair, frequencies)[chosen] for pair in pairs], axis=1).astype(float)
     power, counts = power[chosen].astype(float) / share, counts[chosen]
     if not power.any():
-        return NoiseSpectrum({(0.0, 0.0): 0.0})
-    expected = np.full_like(power, power.mean())
-    for _ in range(8):
-        weight = np.sqrt(counts) / (expected + 1e-3 * power.mean() / MOST_WHITENING)
-        amounts = nnls(terms * weight[:, None], power * weight, maxiter=50 * len(pairs))[0]
-        expected = terms @ amounts
+        return NoiseSpectrum({WHITE: 0.0})
+    amounts, best = _whittle_fit(terms, power, counts)
+    # A wide term is all but invisible at high frequencies, where chance could make it huge.
+    for width in WIDTHS[:-1]:
+        allowed = np.max(pairs, axis=1) <= width
+        simpler, likelihood = _whittle_fit(terms * allowed, power, counts)
+        if likelihood > best - SIGNIFICANT:
+            amounts = simpler
+            break
     return NoiseSpectrum({pair: float(a) for pair, a in zip(pairs, amounts, strict=True) if a > 0})
+
+
+def _whittle_fit(terms: Floats, power: Floats, counts: Floats) -> tuple[Floats, float]:
+    """Each term's amount, and the log likelihood."""
+    expected, least = np.full_like(power, power.mean()), 1e-3 * power.mean() / MOST_WHITENING
+    used, amounts = terms.any(axis=0), np.zeros(terms.shape[1])
+    for _ in range(6):
+        weight = np.sqrt(counts) / expected
+        amounts[used] = nnls(terms[:, used] * weight[:, None], power * weight, maxiter=2000)[0]
+        expected = terms @ amounts + least
+    return amounts, -float(counts @ (np.log(expected) + power / expected)) / 2
+
+
+def _passband(observation: Observation) -> Floats:
+    """Samples of the band that labels are decided in, scaled to keep white noise's variance."""
+    sigmas = PASSBAND_SIGMA * (observation.coupling > 0)
+
+    def band(field: Floats) -> Floats:
+        return ndimage.gaussian_filter(field, sigmas) - ndimage.gaussian_filter(field, 2 * sigmas)
+
+    point = np.pad(np.ones((1, 1, 1)), [(10 * (sigma > 0),) * 2 for sigma in sigmas])
+    return band(observation.values)[observation.noisy] / np.linalg.norm(band(point))
 
 
 def passband_noise_sd(observation: Observation) -> float:
@@ -126,18 +156,24 @@ def passband_noise_sd(observation: Observation) -> float:
     Sharp edges inflate the extrapolated spectrum, and dense structure a robust measure of the
     band itself; the smaller of the two is rarely far too large.
     """
-    values = observation.values
-    extrapolated = np.sqrt(fit_spectrum(values, observation.noisy, LOWEST_IN_IMAGE).level)
+    spectrum = fit_spectrum(observation.values, observation.noisy, LOWEST_IN_IMAGE)
+    extrapolated = float(np.sqrt(spectrum.level))
     if extrapolated < np.sqrt(FLAT) * observation.noise_sd:
         return observation.noise_sd
-    sigmas = PASSBAND_SIGMA * (observation.coupling > 0)
+    return max(observation.noise_sd, min(extrapolated, clipped_sd(_passband(observation))))
 
-    def band(field: Floats) -> Floats:
-        return ndimage.gaussian_filter(field, sigmas) - ndimage.gaussian_filter(field, 2 * sigmas)
 
-    point = np.pad(np.ones((1, 1, 1)), [(10 * (sigma > 0),) * 2 for sigma in sigmas])
-    measured = clipped_sd(band(values)[observation.noisy]) / np.linalg.norm(band(point))
-    return max(observation.noise_sd, float(min(extrapolated, measured)))
+def grain_sd(observation: Observation) -> float:
+    """The passband's strength if its values are normal, as grain's are; else 0.
+
+    Sparse objects make them more peaked, and a dense two-phase structure flatter.
+    """
+    band = _passband(observation)
+    sd = clipped_sd(band)
+    if sd == 0:
+        return 0.0
+    flatness = np.quantile(np.abs(sample(band)), 0.2) / (sd * NORMAL_FIFTH)
+    return sd if NORMAL_FLATNESS[0] < flatness < NORMAL_FLATNESS[1] else 0.0
 
 
 def relative_precision(squares: Floats, brightness: Floats, usable: Booleans) -> Floats | None:

@@ -18,6 +18,8 @@ NOISE_FLOOR = 1e-4
 # Flat areas at an extreme value are padding or saturation, unless they are most of the image:
 # then they are its background.
 MOST_BLANK = 0.5
+# Nor are they if this many more pixels of that value lie scattered, as in a dark photon count.
+SCATTERED = 0.25
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,18 @@ def _grey_step(values: Floats) -> float:
 
 
 def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -> Booleans:
-    if flat.any() and noise_sd > 0:
-        values = source[present]
-        blank = flat & ((source == values.min()) | (source == values.max()))
-        rest = present & ~blank
-        # In a noiseless image the other levels are flat too, and all flat areas are real.
-        if blank.sum() < MOST_BLANK * present.sum() and flat[rest].mean() < MOST_BLANK:
-            return blank
-    return np.zeros_like(flat)
+    blank = np.zeros_like(flat)
+    if not flat.any() or noise_sd == 0:
+        return blank
+    for extreme in (np.min, np.max):
+        at_extreme = present & (source == extreme(source[present]))
+        if np.count_nonzero(at_extreme & ~flat) < SCATTERED * np.count_nonzero(at_extreme & flat):
+            blank |= at_extreme & flat
+    # In a noiseless image the other levels are flat too, and all flat areas are real.
+    is_real = (
+        blank.sum() >= MOST_BLANK * present.sum() or flat[present & ~blank].mean() >= MOST_BLANK
+    )
+    return blank & (not is_real)
 
 
 def _coupling(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:

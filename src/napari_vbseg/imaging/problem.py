@@ -4,7 +4,7 @@ Correlated noise is whitened here, by filtering both the data and the blur, so e
 independent noise.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,9 @@ class Problem:
     discrepancy
         The variance of white noise that is imagined on top of the real noise, to stand for what
         the model gets wrong.
+    grain
+        The least discrepancy. It stands for grain that is correlated over several pixels, as on
+        film: whitening that would trust fine detail which such images do not have.
     """
 
     observation: Observation
@@ -35,6 +38,7 @@ class Problem:
     whitening: Floats | None = None
     precision: Floats | None = None
     discrepancy: float = 0.0
+    grain: float = 0.0
 
     @classmethod
     def of(cls, observation: Observation, psf: Floats) -> "Problem":
@@ -47,16 +51,26 @@ class Problem:
         residual = self.residual(image)
         brightness = observation.values - residual
         spectrum = fit_spectrum(residual, observation.noisy, LOWEST_IN_RESIDUAL)
-        discrepancy = max(discrepancy, spectrum.shortfall)
-        whitening, imagined = spectrum.plus_white(discrepancy).whitening(optics.shape), discrepancy
-        if whitening is not None:
-            residual = optics.filtered(optics.extend(residual), whitening)[optics.interior]
-            imagined *= optics.spectral_mean(whitening**2)
-        squares = residual**2 + np.float32(imagined + NOISE_FLOOR**2)
+        discrepancy = max(discrepancy, spectrum.shortfall, self.grain)
+        whitening = spectrum.plus_white(discrepancy).whitening(optics.shape)
+        problem = replace(self, whitening=whitening, discrepancy=discrepancy)
+        squares = problem.whitened_squares(residual)
         precision = relative_precision(squares, brightness, observation.noisy)
         weighted = squares if precision is None else squares * precision
         variance = float(weighted[observation.observed].mean(dtype=float))
-        return Problem(observation, optics, whitening, precision, discrepancy), variance
+        return replace(problem, precision=precision), variance
+
+    def whitened_squares(self, residual: Floats) -> Floats:
+        """The squares of a whitened residual, with the discrepancy's share added."""
+        if self.whitening is not None:
+            optics = self.optics
+            residual = optics.filtered(optics.extend(residual), self.whitening)[optics.interior]
+        return residual**2 + np.float32(self._whitened_discrepancy + NOISE_FLOOR**2)
+
+    @cached_property
+    def _whitened_discrepancy(self) -> float:
+        gain = 1.0 if self.whitening is None else self.optics.spectral_mean(self.whitening**2)
+        return self.discrepancy * gain
 
     @cached_property
     def blur(self) -> Blur:
@@ -93,9 +107,8 @@ class Problem:
     @cached_property
     def imagined_misfit(self) -> float:
         """What the discrepancy adds to the weighted sum of squared residuals."""
-        gain = 1.0 if self.whitening is None else self.optics.spectral_mean(self.whitening**2)
         weights = self.weight[self.optics.interior][self.observation.noisy]
-        return self.discrepancy * gain * float(weights.sum(dtype=float))
+        return self._whitened_discrepancy * float(weights.sum(dtype=float))
 
     def noise_sd(self, precision: float) -> float:
         """The noise's RMS in the image, when that of the whitened, weighted data is this precise."""

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
 
-from .arrays import Floats, Shape
+from .arrays import Floats, Integers, Shape
 from .validation import InputError, check_memory, checked_spacing
 
 FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
@@ -15,6 +17,7 @@ GAUSSIAN_REACH = 3.5
 NEGLIGIBLE_MASS = 1e-5
 # The working arrays of a PSF that is being built.
 BYTES_PER_TAP = 64
+DISC_SUBPIXELS = 16
 
 Widths = float | Sequence[float]
 
@@ -67,6 +70,40 @@ def box_psf(width: Widths, *, spacing: Widths | None = None, ndim: int | None = 
     return _separable(
         [np.minimum(half + 0.5 - np.abs(x), 1) for x, half in zip(axes, halves, strict=True)]
     )
+
+
+def disc_psf(diameter: float, *, spacing: Widths | None = None) -> Floats:
+    """The 2-D blur of a lens out of focus, or of an X-ray tube's round spot. It sums to 1."""
+    halves = np.maximum(in_pixels(diameter, spacing, 2), 1) / 2
+    within = (np.arange(DISC_SUBPIXELS) + 0.5) / DISC_SUBPIXELS - 0.5
+    axes = centred_axes(np.ceil(halves - 0.5))
+    y, x = ((axis[:, None] + within) / half for axis, half in zip(axes, halves, strict=True))
+    psf = np.array([np.sum(row[:, None, None] ** 2 + x**2 <= 1, axis=(0, 2)) for row in y], float)
+    return psf / psf.sum()
+
+
+def half_widths(psf: Floats, peak: Integers) -> Floats:
+    """The full width at half the value at ``peak``, along each axis through it, in pixels."""
+    widths = np.zeros(psf.ndim)
+    for axis in range(psf.ndim):
+        line = np.pad(psf[(*peak[:axis], slice(None), *peak[axis + 1 :])], 1)
+        half = line[peak[axis] + 1] / 2
+        for side in (line[peak[axis] + 1 :], line[peak[axis] + 1 :: -1]):
+            first = int(np.argmax(side <= half))
+            if first:
+                widths[axis] += first - (half - side[first]) / (side[first - 1] - side[first])
+    return widths
+
+
+def psf_fwhm(psf: ArrayLike, spacing: Widths | None = None) -> Floats:
+    """A PSF's full width at half maximum along each axis, in the units of ``spacing``."""
+    values = np.asarray(psf, float)
+    # The middle of the bright core, since a flat top has no single peak.
+    middle = ndimage.center_of_mass(np.maximum(values - 0.9 * values.max(), 0))
+    peak = np.round(middle).astype(int)
+    if values[tuple(peak)] < values.max() / 2:
+        peak = np.array(np.unravel_index(np.argmax(values), values.shape))
+    return half_widths(values, peak) * checked_spacing(spacing, values.ndim)
 
 
 def effective_sigmas(psf: Floats) -> Floats:

@@ -21,6 +21,8 @@ from .stencil import Stencil, Taps, add_filtered_row, angular_frequencies
 RELAXATION = np.float32(1.6)
 # The penalty on the data split, for weights near 1. From 0.1 to 0.5 converges equally fast.
 DATA_PENALTY = np.float32(0.3)
+# The penalty on the other splits, relative to a typical prior weight; 0.3 to 1 does as well.
+PRIOR_PENALTY = 0.5
 
 
 class Differences:
@@ -76,7 +78,7 @@ def _advance_differences(
     kept: Floats,
     energy: Floats,
 ) -> None:
-    """Move each difference's point, shrink it by the prior, and record what is left of it."""
+    """Move each difference's point, and record the share that the prior keeps of it."""
     _, height, width = image.shape
     difference, shrink = np.empty(width, np.float32), np.empty(width, np.float32)
     for row in range(first, last):
@@ -94,7 +96,7 @@ def _advance_differences(
                 split = before[x] * point[x]
                 dual = dual_scale * (point[x] - split)
                 point[x] = split + relaxation * (difference[x] - split) + dual
-                total[x] += (shrink[x] * point[x]) ** 2
+                total[x] += difference[x] * difference[x]
         for x in range(width):
             before[x] = shrink[x]
 
@@ -159,6 +161,8 @@ class Splitting:
         The current f and H f. Each step replaces them, and never writes into them.
     energy
         Σ_j (D_j f)² at each pixel, from which an edge-preserving prior sets its next weights.
+    blur_doubt
+        The power spectrum of an uncertain PSF's error, which penalises the image's own.
     """
 
     def __init__(
@@ -166,6 +170,7 @@ class Splitting:
     ) -> None:
         self.differences, self.floor = differences, floor
         self.image = start
+        self.blur_doubt: Floats | None = None
         self.energy = np.zeros_like(start)
         self.prior_power = differences.power(blur.shape)
         self.set_blur(blur)
@@ -186,13 +191,19 @@ class Splitting:
 
     def step(self, data: Floats, weight: Floats, smoothing: Floats, typical: float) -> None:
         """One step with data weights W and prior weights u, of which ``typical`` is a middle."""
-        blur, differences, penalty = self.blur, self.differences, np.float32(typical)
+        blur, differences, penalty = (
+            self.blur,
+            self.differences,
+            np.float32(PRIOR_PENALTY * typical),
+        )
         dual_scale, self._penalty = self._penalty / penalty, penalty
         self._shrink(smoothing, penalty, dual_scale, RELAXATION)
         side = np.empty_like(data)
         taps = differences.offsets, differences.weights, differences.bounds
         over_rows(_gather_differences, blur.shape, self._points, self._kept, *taps, penalty, side)
         system = DATA_PENALTY * blur.power + penalty * self.prior_power
+        if self.blur_doubt is not None:
+            system += self.blur_doubt
         if self.floor is not None:
             side += penalty * self._reflect_on_floor(np.float32(self.floor), dual_scale)
             system += penalty

@@ -14,6 +14,7 @@ from .arrays import Booleans, Floats, Shape
 SMALLEST_COLOUR_SIDE = 31
 # Results are float32, and a variance is the square of an image's units.
 LARGEST_VALUE = 1e18
+MOST_ITERATIONS = 100_000
 
 
 class InputError(ValueError):

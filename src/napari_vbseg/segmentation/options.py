@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ..imaging.validation import check_choice, check_number, check_whole
+from ..imaging.validation import MOST_ITERATIONS, check_choice, check_number, check_whole
 
 Model = Literal["msg", "msgm", "mgp", "mgmp"]
-Method = Literal["vb"]
+Method = Literal["vb", "gibbs"]
 
 # More materials than this cannot be told apart by one grey value.
 MOST_CLASSES = 16
-MOST_ITERATIONS = 100_000
 # The English paper's names for two of the French paper's models.
 OTHER_NAMES = {"mig": "mgp", "mgm": "mgmp"}
 
@@ -26,6 +25,8 @@ class SegmentOptions:
     shading: bool = True
     max_iterations: int = 100
     tolerance: float = 1e-4
+    sweeps: int = 500
+    seed: int = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.model, str):
@@ -36,6 +37,8 @@ class SegmentOptions:
         if self.n_classes is not None:
             check_whole("n_classes", self.n_classes, 1, MOST_CLASSES)
         check_whole("max_iterations", self.max_iterations, 1, MOST_ITERATIONS)
+        check_whole("sweeps", self.sweeps, 1, MOST_ITERATIONS)
+        check_whole("seed", self.seed, 0, 2**63)
         check_number("tolerance", self.tolerance)
         if self.potts is not None:
             check_number("potts", self.potts)

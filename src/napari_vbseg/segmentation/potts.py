@@ -12,7 +12,7 @@ from .neighbours import Neighbourhood, ring
 # The log odds that two touching pixels share a class: regions about 5 and 35 pixels across.
 ODDS = (1.6, 3.6)
 # The energy of a pixel whose neighbours are all of another class.
-STRENGTH = (3.0, 8.0)
+STRENGTH = (3.5, 8.0)
 NEAR_SIGMA = (0.7, 1.15)
 # A field strong enough to keep regions pure also shrinks small ones. Repulsion from a wider ring
 # cancels most of that surface tension, and leaves a cost on rough borders.
@@ -29,8 +29,8 @@ MOST_AVERSION = 3.0
 IN_DOUBT = 0.95
 # Imagined border pixels that need no bonus, so that a handful of real ones cannot set it.
 FEW_PIXELS = 10.0
-# With more, a class would appear out of noise.
-MOST_BONUS = 2.0
+# With more, a class would bubble up wherever the data say little.
+MOST_BONUS = 0.8
 
 
 def contacts(labels: Integers, inside: Booleans, coupling: Floats, classes: int) -> Floats:

@@ -9,7 +9,7 @@ from ..imaging.arrays import Booleans, Floats, Integers
 from ..imaging.inputs import Inputs
 from ..imaging.observation import Observation
 from .options import SegmentOptions
-from .variational import Fit
+from .summary import Summary
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Segmentation:
     noise_sd
         The noise's standard deviation.
     free_energy
-        One value an iteration, in nats; higher is better.
+        One value an iteration, in nats; higher is better. Empty for the Gibbs sampler.
     class_scores
         The free energy a pixel of each number of classes that was compared.
     converged
-        Whether the free energy settled.
+        Whether the free energy, or the sampled labels, settled.
     notes
         Sentences on anything that was changed, left out or found missing.
     """
@@ -109,48 +109,49 @@ def _slots(found: int, classes: int, observation: Observation) -> slice:
     return slice(spare, spare + found)
 
 
-def segmentation_of(
-    fit: Fit, run: Run, free_energy: Sequence[float] = (), converged: bool = False
-) -> Segmentation:
-    observation, problem = run.inputs.observation, fit.mixture.problem
-    interior, scale = problem.blur.interior, observation.scale
-    found_means, found_variances, _ = fit.class_moments
-    order = np.argsort(found_means)
-    classes = run.options.n_classes or len(order)
-    slots = _slots(len(order), classes, observation)
-    # A class that the image lacks is put at the nearest end of the image's range.
-    low, high = (np.array(observation.extremes) - observation.offset) / scale
-    means = np.where(
-        np.arange(classes) < slots.start, min(low, found_means.min()), max(high, found_means.max())
-    )
-    variances = np.full(classes, found_variances.min())
+def _classes(summary: Summary, run: Run) -> tuple[Floats, Floats, Floats]:
+    """The means, variances and probabilities of all the classes, from dark to bright."""
+    observation, found = run.inputs.observation, summary.class_means
+    order, classes = np.argsort(found), run.options.n_classes or len(found)
+    slots = _slots(len(found), classes, observation)
+    means, variances = np.empty(classes), np.full(classes, summary.class_variances.min())
+    if classes > len(found):
+        # A class that the image lacks is put at an end of the image's range.
+        low, high = (np.array(observation.extremes) - observation.offset) / observation.scale
+        means[: slots.start], means[slots.stop :] = min(low, *found), max(high, *found)
     probabilities = np.zeros((classes, *observation.values.shape), np.float32)
-    means[slots], variances[slots] = found_means[order], found_variances[order]
-    probabilities[slots] = fit.probability[(order, *interior)]
+    means[slots], variances[slots] = found[order], summary.class_variances[order]
+    probabilities[slots] = summary.probability[(order, *summary.problem.blur.interior)]
     _label_blank(probabilities, observation, means)
+    return means, variances, probabilities
+
+
+def segmentation_of(
+    summary: Summary, run: Run, free_energy: Sequence[float] = (), converged: bool = False
+) -> Segmentation:
+    observation, problem = run.inputs.observation, summary.problem
+    interior, scale = problem.blur.interior, observation.scale
+    means, variances, probabilities = _classes(summary, run)
     labels = (probabilities.argmax(axis=0) + 1).astype(np.uint8) * observation.inside
     probabilities *= observation.inside
-    counts = np.bincount(labels.ravel(), minlength=classes + 1)[1:]
+    counts = np.bincount(labels.ravel(), minlength=len(means) + 1)[1:]
     empty = tuple(f"Class {k + 1} is empty." for k in np.flatnonzero(counts == 0))
-    drift = np.einsum(
-        "kzyx,kzyx->zyx",
-        fit.levels - found_means.astype(np.float32).reshape(-1, 1, 1, 1),
-        fit.probability,
-    )
-    residual = problem.residual(fit.mean) * observation.observed
+    residual = problem.residual(summary.image) * observation.observed
     return Segmentation(
-        image=observation.restored(fit.mean[interior]),
-        variance=observation.variance((fit.variance + fit.level_variance())[interior]),
+        image=observation.restored(summary.image[interior]),
+        variance=observation.variance(summary.variance[interior]),
         labels=observation.shaped(labels),
         probabilities=probabilities.reshape(-1, *observation.shape),
         contours=observation.shaped(contours_of(labels, observation.coupling)),
         class_means=means * scale + observation.offset,
         class_variances=variances * scale**2,
         class_fractions=counts / counts.sum(),
-        background=observation.shaped(drift[interior] * observation.inside * np.float32(scale)),
+        background=observation.shaped(
+            summary.drift[interior] * observation.inside * np.float32(scale)
+        ),
         residual=observation.shaped(residual * np.float32(scale)),
         psf=run.inputs.shaped_psf,
-        noise_sd=scale * problem.noise_sd(float(fit.posterior.laws.noise.mean)),
+        noise_sd=scale * problem.noise_sd(summary.precision),
         # The solver's values are densities of the normalised image.
         free_energy=np.array(free_energy, float) - problem.count * np.log(scale),
         class_scores={k: score - float(np.log(scale)) for k, score in sorted(run.scores.items())},

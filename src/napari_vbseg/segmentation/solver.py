@@ -13,8 +13,10 @@ from ..imaging.inputs import read_inputs
 from ..imaging.psf import Widths
 from ..imaging.steps import Step, finish
 from .adaptation import ITERATIONS
+from .gibbs import BURN_IN, Tally, sample
 from .options import Method, Model, SegmentOptions
 from .result import Run, Segmentation, segmentation_of
+from .summary import Summary
 from .survey import survey
 from .trials import Bench
 from .variational import Fit, climb
@@ -39,14 +41,31 @@ def segment_steps(
 
     if psf is None or crops is not inputs.observation:
         bench = Bench(inputs.observation, inputs.psf, options)
-        yield from bench.prepare("Sharpening")
+        yield from bench.prepare("Sharpening", fit.mixture.problem.grain > 0)
         levels = np.sort(fit.class_moments[0])
         for done, trial in enumerate(bench.trials(len(levels), levels), start=1):
             fit = trial.fit
             yield Step(
-                "Learning the materials", done / ITERATIONS, partial(segmentation_of, fit, run)
+                "Learning the materials", done / ITERATIONS, partial(_variational_result, fit, run)
             )
-    yield from _refine(fit, run)
+    yield from (_refine if options.method == "vb" else _sample)(fit, run)
+
+
+def _variational_result(fit: Fit, run: Run, *progress: Any) -> Segmentation:
+    return segmentation_of(Summary.of(fit), run, *progress)
+
+
+def _sampled_result(tally: Tally, start: Fit, run: Run, converged: bool) -> Segmentation:
+    return segmentation_of(tally.summary(start), run, (), converged)
+
+
+def _sample(fit: Fit, run: Run) -> Iterator[Step[Segmentation]]:
+    sweeps, midway = run.options.sweeps, None
+    for done, tally in enumerate(sample(fit, sweeps, run.options.seed), start=1):
+        if done == round((1 + BURN_IN) / 2 * sweeps):
+            midway = tally
+        converged = done == sweeps and midway is not None and tally.agrees_with(midway)
+        yield Step("Sampling", done / sweeps, partial(_sampled_result, tally, fit, run, converged))
 
 
 def _refine(fit: Fit, run: Run) -> Iterator[Step[Segmentation]]:
@@ -55,7 +74,7 @@ def _refine(fit: Fit, run: Run) -> Iterator[Step[Segmentation]]:
     fits, energies = climb(fit), [fit.free_energy]
     while True:
         converged = len(energies) > PATIENCE and energies[-1] - energies[-1 - PATIENCE] <= enough
-        estimate = partial(segmentation_of, fit, run, tuple(energies), converged)
+        estimate = partial(_variational_result, fit, run, tuple(energies), converged)
         yield Step("Refining", len(energies) / run.options.max_iterations, estimate)
         if converged or len(energies) >= run.options.max_iterations:
             return
@@ -78,6 +97,8 @@ def segment(
     shading: bool = SegmentOptions.shading,
     max_iterations: int = SegmentOptions.max_iterations,
     tolerance: float = SegmentOptions.tolerance,
+    sweeps: int = SegmentOptions.sweeps,
+    seed: int = SegmentOptions.seed,
 ) -> Segmentation:
     """Restore a blurred, noisy image and split it into materials, in one estimate.
 
@@ -94,7 +115,7 @@ def segment(
         "mgp" (Potts labels), "mgmp" (also Gauss-Markov pixels within a class), or their
         counterparts with independent labels, "msg" and "msgm".
     method
-        "vb", variational Bayes.
+        "vb", variational Bayes, or "gibbs", a much slower sampler of the same model.
     spacing, psf_spacing
         The voxel size of the image and, if it differs, of the PSF.
     mask
@@ -107,6 +128,8 @@ def segment(
         Let each class's level drift smoothly, as far as the image shows that it does.
     max_iterations, tolerance
         Stop when an iteration gains less free energy than ``tolerance`` nats a pixel.
+    sweeps, seed
+        The length and the random seed of a Gibbs run.
 
     Returns
     -------
@@ -122,6 +145,8 @@ def segment(
     Ayasso and Mohammad-Djafari, "Variational Bayes with Gauss-Markov-Potts prior models for joint
     image restoration and segmentation", VISAPP 2008.
     """
-    options = SegmentOptions(n_classes, model, method, potts, shading, max_iterations, tolerance)
+    options = SegmentOptions(
+        n_classes, model, method, potts, shading, max_iterations, tolerance, sweeps, seed
+    )
     geometry = {"spacing": spacing, "mask": mask, "psf_spacing": psf_spacing, "by_plane": by_plane}
     return finish(segment_steps(image, psf, options, **geometry))

@@ -20,20 +20,27 @@ from ..imaging.splitting import Differences, Splitting
 TV_WEIGHT = 1.5
 # In noise deviations. In heavy noise, more would flatten small objects altogether.
 MOST_TV_WEIGHT = 0.25
+# Grain has to be flattened outright, or it starts as a class of its own.
+GRAIN_TV_WEIGHT = 1.5
 TV_STEPS = 16
 # Gradients below this share of the range count as flat. It starts high, or edges would be locked
 # at the width that the blur gave them.
 FLAT_GRADIENT = (0.1, 0.002)
 # A gradient that is typical of the ones that matter, as a share of the range.
-TYPICAL_GRADIENT = 0.07
+TYPICAL_GRADIENT = 0.035
 BINS = 256
 # Clustering this power of the histogram, instead of the counts, lets a rare phase claim a class.
 RARE_POWER = 0.33
 # What one more class does to the tightness, in nats a pixel, if it only cuts a peak in two: -0.2
 # for a normal peak, 0 for a flat one. It is positive where there is a valley.
 CUTS_A_PEAK = -0.03
-# Pixels between the knots of the background that one kind of start takes off first.
-BACKGROUND_PITCH = 24
+# What a class with a peak of its own does. A halo or a few bright objects add up to 0.14 on real
+# nuclei, and a material 0.3 or more on the tuning scenes.
+CLEAR_VALLEY = 0.2
+MOST_PEAKS = 8
+# The background that one kind of start takes off first has this many knots across the image.
+BACKGROUND_KNOTS = 3
+BACKGROUND_PASSES = 4
 # It is taken off if the classes then part more clearly by the first of these, or if it alone
 # explains the second: half the scatter.
 CLEARER, MOSTLY_BACKGROUND = 0.05, 0.7
@@ -51,7 +58,7 @@ def sharpened(problem: Problem, noise_sd: float) -> Iterator[Floats]:
     """Successive estimates of a total-variation deconvolution."""
     solver = Splitting(problem.blur, Differences(problem.observation.coupling), problem.data)
     share = min(TV_WEIGHT * noise_sd / max(_contrast(problem), noise_sd), MOST_TV_WEIGHT)
-    weight = np.float32(share * noise_sd)
+    weight = np.float32((GRAIN_TV_WEIGHT if problem.grain else share) * noise_sd)
     flats = np.maximum(FLAT_GRADIENT[0] * 0.6 ** np.arange(TV_STEPS), FLAT_GRADIENT[1])
     for flat in flats.astype(np.float32):
         smoothing = weight / np.sqrt(solver.energy + flat**2)
@@ -142,7 +149,10 @@ class Starts:
         gentle = 2 * np.median(sample(slope)) + 0.01 * np.ptp(image[observed]) + 1e-9
         # Pixels on edges lie between the levels, and count for little.
         flatness = 1 / (1 + (slope / gentle) ** 2)
-        drift = smoothed(image, observed, coupling, BACKGROUND_PITCH)
+        pitch, drift = max(min(image.shape[1:]) / BACKGROUND_KNOTS, 8), np.zeros_like(image)
+        # A local mean lags at borders and in bends; further passes over the rest make that up.
+        for _ in range(BACKGROUND_PASSES):
+            drift += smoothed(image - drift, observed, coupling, pitch)
         level = image - drift + np.mean(drift[observed])
         return [_Histogram(version, observed, flatness) for version in (image, level)]
 
@@ -150,15 +160,28 @@ class Starts:
         """How clearly the histogram asks for this many classes rather than one fewer."""
         return max(histogram.gain(classes) for histogram in self._histograms)
 
+    @cached_property
+    def peaks(self) -> int:
+        """How many classes have a clear peak of their own."""
+        counts = () if self._problem.grain else range(2, MOST_PEAKS + 1)
+        return max((k for k in counts if self.valley(k) > CLEAR_VALLEY), default=1)
+
     def candidates(self, classes: int, may_flatten: bool, hint: Floats | None) -> list[Start]:
         """The plain start, and one for a rare phase if the plain one is in doubt.
 
         Where it is in doubt and a ``hint`` gives the levels, only those are offered.
         """
         histogram, flattened = self._histograms
-        if may_flatten and (
-            flattened.tightness(1) > histogram.tightness(1) + MOSTLY_BACKGROUND
-            or flattened.gain(classes) > max(histogram.gain(classes), 0) + CLEARER
+        if self._problem.grain:
+            # The bulk of a grainy image is its grain and its shading; only defects stand out.
+            return [(flattened if may_flatten else histogram).clustered(classes, RARE_POWER)]
+        if (
+            may_flatten
+            and histogram.gain(classes) < CLEAR_VALLEY
+            and (
+                flattened.tightness(1) > histogram.tightness(1) + MOSTLY_BACKGROUND
+                or flattened.gain(classes) > max(histogram.gain(classes), 0) + CLEARER
+            )
         ):
             histogram = flattened
         plain, rare = (histogram.clustered(classes, power) for power in (1.0, RARE_POWER))

@@ -13,25 +13,21 @@ from ..imaging.psf import compact
 from ..imaging.steps import Step
 from .options import SegmentOptions
 from .ranking import advantage, score
+from .start import MOST_PEAKS
 from .trials import Bench, Trial
 
-MOST_CHOSEN_CLASSES = 8
 # A further class must gain this many nats a pixel. Beyond the true count, the free energy of the
 # tuning scenes creeps by less.
-CLEAR_GAIN = 0.015
-# A class that the user asked for is kept on less.
+CLEAR_GAIN = 0.025
+# A second class, or one that the user asked for, is kept on less.
 SOME_GAIN = 0.005
-# The tightness that a class with a peak of its own adds to the histogram. A halo or a few bright
-# objects add up to 0.14 on real nuclei, and a material 0.3 or more on the tuning scenes.
-CLEAR_VALLEY = 0.2
-# Two levels nearer than this many of their own deviations are one uneven material.
-LEAST_SEPARATION = 2.0
 # A third material without a peak of its own must leave all of them this even, as a share of the
 # smallest gap. Otherwise it is only a slice of a continuum.
 EVEN_ENOUGH = 0.1
 # The PSF's first deviation, in pixels. Too wide is the safe side: from a narrow start, blurred
 # borders are taken for layers of another material.
-FIRST_SIGMA = 1.8
+FIRST_SIGMA = 2.1
+SECOND_START = 1.04
 # If the estimate is off from there by more than this factor, the search starts again from it.
 FAR_FROM_START = 1.6
 # Where materials are uneven by more than this share of their contrast, their own softness cannot
@@ -56,24 +52,23 @@ Search = Generator[Step[Any], None, Survey]
 
 def _count_up(bench: Bench) -> Search:
     """Add classes while the free energy gains."""
-    valleys = {k: bench.starts.valley(k) for k in range(2, MOST_CHOSEN_CLASSES + 1)}
-    peaks = max((k for k, depth in valleys.items() if depth > CLEAR_VALLEY), default=1)
+    peaks = bench.starts.peaks
     best = yield from bench.trial(1)
     scores = {1: score(best.fit)}
-    for classes in range(max(peaks - 1, 2), MOST_CHOSEN_CLASSES + 1):
+    for classes in range(max(peaks - 1, 2), MOST_PEAKS + 1):
         trial = yield from bench.trial(classes)
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
             # With too few classes the shading imitates the missing ones, and may do so well. What
             # counts against it is the large discrepancy, which only its own noise model has.
             gain = max(gain, score(trial.fit) - score(best.fit))
-            wanted = gain + valleys[peaks] > 0
+            wanted = gain + bench.starts.valley(peaks) > 0
         elif classes == 2:
-            wanted = gain > CLEAR_GAIN or trial.is_plain
+            wanted = gain > SOME_GAIN or trial.is_plain
         else:
             wanted = gain > CLEAR_GAIN and trial.misfit < EVEN_ENOUGH * trial.gaps.min()
         scores[classes] = scores[best.classes] + gain
-        if wanted and trial.separation > LEAST_SEPARATION:
+        if wanted and trial.gaps.all():
             best = trial
         elif classes >= peaks:
             break
@@ -88,8 +83,7 @@ def _count_down(bench: Bench, classes: int) -> Search:
         fewer = yield from bench.trial(best.classes - 1)
         gain = advantage(best.fit, fewer.fit)
         scores[fewer.classes] = scores.setdefault(best.classes, score(best.fit)) - gain
-        has_peak = bench.starts.valley(best.classes) > CLEAR_VALLEY
-        if best.gaps.all() and (has_peak or gain > SOME_GAIN):
+        if best.gaps.all() and (best.classes <= bench.starts.peaks or gain > SOME_GAIN):
             break
         best = fewer
     return Survey(best, scores, bench.problem.optics.psf)
@@ -117,11 +111,15 @@ def survey(crops: Observation, psf: Floats | None, options: SegmentOptions) -> S
     first = ParametricPsf.gaussian(search_support(crops), np.full(3, FIRST_SIGMA))
     found = yield from _search(crops, first, options)
     optics = _credible_optics(found.trial)
-    if optics and np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START):
-        found = yield from _search(crops, optics, options)
+    if optics:
+        # A start that was restored with a nearly right PSF leads closer still.
+        moved = np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START)
+        again = options if moved else replace(options, n_classes=found.trial.classes)
+        second = yield from _search(crops, optics.widened(SECOND_START), again)
+        found = second if moved else replace(second, scores=found.scores)
         optics = _credible_optics(found.trial)
     if optics:
         return replace(found, psf=compact(optics.psf))
     sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
     mild = compact(ParametricPsf.gaussian(first.support, sigmas).psf)
-    return replace(found, psf=mild, notes=(BLUR_UNCLEAR,))
+    return replace((yield from survey(crops, mild, options)), notes=(BLUR_UNCLEAR,))

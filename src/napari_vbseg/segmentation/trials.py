@@ -1,7 +1,7 @@
 """Adapted fits of one image, with any number of classes, from one restored start."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..deconvolution.parametric import ParametricPsf
 from ..imaging.arrays import Floats
-from ..imaging.noise_model import passband_noise_sd
+from ..imaging.noise_model import grain_sd, passband_noise_sd
 from ..imaging.observation import Observation
 from ..imaging.problem import Problem
 from ..imaging.steps import Step
@@ -22,7 +22,13 @@ from .variational import Fit
 # Rival starts run side by side for this many iterations, before the better one goes on alone.
 RACE = 10
 # A step of this many noise deviations is a border between materials without further test.
-PLAINLY_APART = 3.0
+PLAINLY_APART = 2.2
+# Grain counts when it is this many times as strong as the high frequencies foretell.
+GRAINY = 2.0
+# A grainy image has one peak, so borders are plain only while this share of it is one class.
+GRAINY_BULK = 0.8
+# Grain is about this much stronger still below the band in which it is measured.
+GRAIN_BELOW_BAND = 1.5
 
 
 @dataclass(frozen=True)
@@ -43,13 +49,6 @@ class Trial:
         return np.diff(np.sort(means)) * sizes.all()
 
     @property
-    def separation(self) -> float:
-        """The least gap, in deviations of the two classes' own levels."""
-        means, variances, _ = self.fit.class_moments
-        ordered = variances[np.argsort(means)]
-        return float(np.min(self.gaps / np.sqrt((ordered[1:] + ordered[:-1]) / 2), initial=np.inf))
-
-    @property
     def misfit(self) -> float:
         """How far the worst class is from an even material, beyond the noise."""
         return float(unevenness(self.fit, borders_too=True).max())
@@ -59,6 +58,8 @@ class Trial:
         """Whether every border is a step that noise could not have made."""
         fit = self.fit
         noise_sd = fit.mixture.problem.noise_sd(float(fit.posterior.laws.noise.mean))
+        if fit.mixture.problem.grain and fit.counts.max() < GRAINY_BULK * fit.counts.sum():
+            return False
         order, observed = np.argsort(fit.class_moments[0]), fit.mixture.problem.weight > 0
         for darker, brighter in pairwise(order):
             # Shading can hold two classes' means apart although their levels meet where they do.
@@ -81,7 +82,20 @@ class Bench:
         self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
         self.options, self.noise_sd = options, passband_noise_sd(observation)
 
-    def prepare(self, stage: str) -> Iterator[Step[Any]]:
+    def prepare(self, stage: str, grainy: bool | None = None) -> Iterator[Step[Any]]:
+        """Restore the start, and settle whether the image is ``grainy`` unless that is known."""
+        observation = self.problem.observation
+        if not grainy:
+            yield from self._sharpen(stage)
+        # Normal texture with a single peak in the histogram is no structure, however coarse.
+        if grainy or (grainy is None and self.starts.peaks == 1):
+            grain = grain_sd(observation)
+            if grainy or grain > GRAINY * self.noise_sd:
+                self.noise_sd = GRAIN_BELOW_BAND * max(grain, self.noise_sd)
+                self.problem = replace(self.problem, grain=self.noise_sd**2)
+                yield from self._sharpen(stage)
+
+    def _sharpen(self, stage: str) -> Iterator[Step[Any]]:
         for done, image in enumerate(start.sharpened(self.problem, self.noise_sd), start=1):
             self.starts = start.Starts(self.problem, image)
             yield Step(stage, done / start.TV_STEPS)
@@ -105,6 +119,6 @@ class Bench:
 
     def _adapted(self, first: start.Start) -> Iterator[Trial]:
         fit = adaptation.first_fit(self.problem, self.options, first, self.noise_sd)
-        # A single class has no borders to tell the PSF.
-        optics = self.optics if len(first.levels) > 1 else None
+        # A single class has no borders to tell the PSF, and grain would be taken for them.
+        optics = self.optics if len(first.levels) > 1 and not self.problem.grain else None
         return starmap(Trial, adaptation.adapt(fit, self.options, optics))

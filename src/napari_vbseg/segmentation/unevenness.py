@@ -28,7 +28,7 @@ def _excess_variance(fit: Fit, members: Booleans, departure: Floats, robust: boo
     if not used.any():
         return 0.0
     counts, squares = counts[used], (sums[used] / counts[used]) ** 2
-    white = max(1 / float(fit.posterior.laws.noise.mean) - problem.discrepancy, 0)
+    white = max(1 / float(fit.posterior.laws.noise.mean) - problem.discrepancy, problem.grain)
     # Tent weights average noise a little better than their sum suggests.
     floor = white * (2 / 3) ** np.count_nonzero(rung.pitch > 1) * noise[used] / counts**2
     if robust:

@@ -1,0 +1,126 @@
+"""Deconvolution with a known PSF against its peers, and with an estimated one against the truth."""
+
+from collections import defaultdict
+
+import numpy as np
+from common import Padded, arguments, in_parallel, print_table, psnr
+from pictures import nuclei, pictures
+from skimage.restoration import unsupervised_wiener
+
+import napari_vbseg as vb
+from napari_vbseg import phantoms
+
+SIDE = 180
+BLURS = {
+    "Gaussian 1.5": vb.gaussian_psf(1.5),
+    "Gaussian 2.5": vb.gaussian_psf(2.5),
+    "disc 7": vb.disc_psf(7),
+}
+KNOWN = [("Gaussian 1.5", 20), ("Gaussian 2.5", 30), ("disc 7", 40)]
+MYOPIC = [*KNOWN, ("Gaussian 1.5", 40), ("disc 7", 25)]
+# The pictures with edges; the others are smooth, textured or spotted.
+EDGED = {"camera", "coins", "blobs", "nuclei", "astronaut", "coffee", "rocket", "phantom", "mosaic"}
+
+
+def degraded(picture, psf, decibels):
+    blurred, seen = phantoms.photograph(picture, psf)
+    sd = blurred.std() * 10 ** (-decibels / 20)
+    return blurred + sd * np.random.default_rng(0).standard_normal(blurred.shape), picture[seen], sd
+
+
+def best_richardson_lucy(image, psf, truth):
+    """With an unobserved margin, and stopped where it is nearest the truth."""
+    grid, best = Padded(np.maximum(image, 0), psf), -np.inf
+    estimate, back = np.maximum(grid.data, 1e-3), grid.transfer.conj()
+    seen = grid.filtered(grid.seen, back) + 1e-3
+    for _ in range(400):
+        ratio = grid.seen * grid.data / (grid.filtered(estimate, grid.transfer) + 1e-6)
+        estimate = estimate * (grid.filtered(ratio, back) + 1e-3) / seen
+        best = max(best, psnr(estimate[grid.inner], truth))
+    return best
+
+
+def padded_wiener(image, psf):
+    padded = np.pad(np.pad(image - image.mean(), 8, "edge"), 24, "linear_ramp") + image.mean()
+    return unsupervised_wiener(padded, psf, clip=False, rng=0)[0][32:-32, 32:-32]
+
+
+def known_case(picture, blur, decibels):
+    psf = BLURS[blur]
+    image, truth, sd = degraded(picture, psf, decibels)
+    result = vb.deconvolve(image, psf)
+    ours = psnr(result.image, truth)
+    hot = np.random.default_rng(1).random(image.shape) < 0.005
+    salted = vb.deconvolve(np.where(hot, image.max() + np.ptp(image) / 2, image), psf)
+    return (
+        ours - psnr(image, truth),
+        ours - best_richardson_lucy(image, psf, truth),
+        ours - psnr(padded_wiener(image, psf), truth),
+        ours - psnr(salted.image, truth),
+        result.noise_sd / sd,
+    )
+
+
+def known(options):
+    chosen = pictures(SIDE, options.tuning)
+    cases = [(picture, *plan) for picture in chosen.values() for plan in KNOWN]
+    figures = np.reshape(in_parallel(known_case, cases), (len(chosen), len(KNOWN), -1))
+    rows = [(name, *own.mean(axis=0)) for name, own in zip(chosen, figures, strict=True)]
+    rows += [(f"**{f.__name__}**", *f(figures, axis=(0, 1))) for f in (np.mean, np.min, np.max)]
+    header = [
+        "Picture",
+        "Gain, dB",
+        "Over best RL",
+        "Over Wiener",
+        "Lost to hot pixels",
+        "Noise / true",
+    ]
+    print_table(header, rows)
+
+
+def psf_error(found, true):
+    shape = np.maximum(found.shape, true.shape)
+    found, true = (np.pad(h, [(gap // 2,) * 2 for gap in shape - h.shape]) for h in (found, true))
+    return np.linalg.norm(found - true) / np.linalg.norm(true)
+
+
+def myopic_case(picture, psf, decibels):
+    image, truth, _ = degraded(picture, psf, decibels)
+    blind, informed = vb.deconvolve_myopic(image), vb.deconvolve(image, psf)
+    ours = psnr(blind.image, truth)
+    lost = psnr(informed.image, truth) - ours
+    return psf_error(blind.psf, psf), lost, ours - psnr(image, truth), blind.psf_identified
+
+
+def myopic(options):
+    chosen, groups = pictures(SIDE, options.tuning), defaultdict(list)
+    plans = [(name, blur, decibels) for name in chosen for blur, decibels in MYOPIC]
+    results = in_parallel(myopic_case, [(chosen[n], BLURS[b], d) for n, b, d in plans])
+    for (name, _, decibels), figures in zip(plans, results, strict=True):
+        for group in (name, "**with edges**" if name in EDGED else "**without**"):
+            groups[group].append((*figures, decibels))
+    rows = []
+    for name in sorted(groups, key=lambda name: name.startswith("*")):
+        error, lost, gain, told, decibels = np.array(groups[name]).T
+        noisy = lost[decibels <= 30]
+        told = f"{told.sum():.0f} of {len(told)}"
+        rows.append(
+            (name, np.median(error), error.max(), noisy.mean(), noisy.max(), gain.min(), told)
+        )
+    header = ["Picture", "PSF error, median", "worst", "dB lost at 20-30 dB, mean", "worst"]
+    print_table([*header, "Least gain, dB", "Identified"], rows)
+
+
+def volumes(options):
+    seed, shape, psf = int(not options.tuning), (50, 68, 68), vb.gaussian_psf((2.5, 1.3, 1.3))
+    truths = {"blobs": phantoms.blobs(shape, seed=seed) - 1.0, "nuclei": nuclei(shape, seed)}
+    results = in_parallel(myopic_case, [(truth, psf, 30) for truth in truths.values()])
+    rows = [(name, *figures[:3]) for name, figures in zip(truths, results, strict=True)]
+    print_table(["Volume", "PSF error", "dB lost", "Gain, dB"], rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (known, myopic, volumes)}
+    options = arguments(__doc__, parts)
+    for name in options.parts:
+        parts[name](options)

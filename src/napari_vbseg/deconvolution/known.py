@@ -1,0 +1,172 @@
+"""Deconvolution with a known PSF."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..imaging.arrays import Floats
+from ..imaging.inputs import Inputs, read_inputs
+from ..imaging.noise import finest_detail
+from ..imaging.noise_model import LOWEST_IN_IMAGE, fit_spectrum, relative_precision
+from ..imaging.problem import Problem
+from ..imaging.psf import Widths
+from ..imaging.steps import Step, finish
+from ..imaging.validation import InputError
+from .floor import darkest_level
+from .options import DeconvolveOptions, Method, Prior
+from .restoration import PRIORS, Restoration
+from .result import Deconvolution
+
+# Peak memory on the padded grid, measured by benchmarks/speed.py.
+BYTES_PER_PIXEL = 190
+# The noise model is refitted at these iterations, once the image leaves mostly noise behind.
+REFIT_NOISE_AT = (4, 10)
+# Each pixel's noise precision is Gamma distributed with this many degrees of freedom. Up to this
+# many deviations it is left at 1, which keeps the flux of skewed photon noise.
+FREEDOM, ORDINARY_SDS = 4.0, 3.5
+
+
+def _refit_noise(state: Restoration) -> None:
+    problem = state.problem
+    observation, optics = problem.observation, problem.optics
+    residual = problem.residual(state.solver.image)
+    brightness = observation.values - residual
+    spectrum = fit_spectrum(residual, observation.noisy, LOWEST_IN_IMAGE)
+    whitening = spectrum.plus_white(spectrum.shortfall).whitening(optics.shape)
+    problem = replace(problem, whitening=whitening, discrepancy=spectrum.shortfall)
+    # The finest detail is noise even while the image is still far from converged.
+    squares = problem.whitened_squares(residual)
+    if whitening is None and min(residual.shape[1:]) > 2:
+        squares = np.pad(finest_detail(residual) ** 2, [(0, 0), (1, 1), (1, 1)], "edge")
+    precision = relative_precision(squares, brightness, observation.noisy)
+    weighted = squares if precision is None else squares * precision
+    variance = float(weighted[observation.noisy].sum(dtype=float)) / problem.count
+    state.set_problem(
+        replace(problem, precision=precision), max(variance, state.noise_variance / 4)
+    )
+
+
+def _discount_outliers(state: Restoration) -> None:
+    """The mean of each pixel's noise precision (equation 18)."""
+    weight = state.problem.weight
+    surprise = weight * state.residual**2 / np.float32(state.noise_variance)
+    trust = np.float32(FREEDOM + ORDINARY_SDS**2) / (np.float32(FREEDOM) + surprise)
+    state.weight = weight * np.minimum(trust, 1)
+
+
+def _result(
+    state: Restoration,
+    image: Floats,
+    inputs: Inputs,
+    options: DeconvolveOptions,
+    free_energy: Sequence[float],
+    converged: bool,
+    psf_identified: bool,
+) -> Deconvolution:
+    observation, problem = inputs.observation, state.problem
+    interior, scale = problem.blur.interior, observation.scale
+    residual = problem.residual(image) * observation.observed * np.float32(scale)
+    return Deconvolution(
+        image=observation.restored(image[interior]),
+        variance=observation.variance(state.variance()[interior]),
+        residual=observation.shaped(residual),
+        psf=inputs.shaped_psf,
+        psf_identified=psf_identified,
+        noise_sd=scale * problem.noise_sd(1 / state.noise_variance),
+        # The solver's values are densities of the normalised image.
+        free_energy=np.array(free_energy) - problem.count * np.log(scale),
+        converged=converged,
+        options=options,
+        notes=inputs.notes,
+    )
+
+
+def restore(
+    inputs: Inputs, options: DeconvolveOptions, psf_identified: bool = True
+) -> Iterator[Step[Deconvolution]]:
+    observation = inputs.observation
+    problem = Problem.of(observation, inputs.psf)
+    floor = darkest_level(observation) if options.floor else None
+    state = Restoration(problem, PRIORS[options.prior], options.method, floor)
+    energies: list[float] = []
+    inner, settled_from = problem.blur.interior, REFIT_NOISE_AT[-1] + 3
+    enough = options.tolerance * float(observation.values.std(dtype=float))
+    for iteration in range(1, options.max_iterations + 1):
+        before = state.solver.image
+        state.advance()
+        energies.append(state.free_energy)
+        change = np.sqrt(np.mean((state.solver.image[inner] - before[inner]) ** 2))
+        converged = bool(iteration >= settled_from and change <= enough + 1e-7)
+        snapshot = copy.copy(state), state.solver.feasible
+        estimate = partial(
+            _result, *snapshot, inputs, options, tuple(energies), converged, psf_identified
+        )
+        yield Step("Restoring", iteration / options.max_iterations, estimate)
+        if converged:
+            return
+        if options.adaptive_noise and iteration in REFIT_NOISE_AT:
+            _refit_noise(state)
+        elif options.adaptive_noise and iteration > REFIT_NOISE_AT[0] and iteration % 2:
+            _discount_outliers(state)
+
+
+def deconvolve_steps(
+    image: ArrayLike, psf: ArrayLike | None, options: DeconvolveOptions, **geometry: Any
+) -> Iterator[Step[Deconvolution]]:
+    """`deconvolve`, step by step. ``geometry`` is its spacing, mask, psf_spacing and by_plane."""
+    if psf is None:
+        raise InputError("deconvolve needs a PSF. To estimate one, use deconvolve_myopic.")
+    yield from restore(read_inputs(image, psf, BYTES_PER_PIXEL, **geometry), options)
+
+
+def deconvolve(
+    image: ArrayLike,
+    psf: ArrayLike,
+    *,
+    prior: Prior = DeconvolveOptions.prior,
+    method: Method = DeconvolveOptions.method,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    psf_spacing: Widths | None = None,
+    by_plane: bool = False,
+    adaptive_noise: bool = DeconvolveOptions.adaptive_noise,
+    floor: bool = DeconvolveOptions.floor,
+    max_iterations: int = DeconvolveOptions.max_iterations,
+    tolerance: float = DeconvolveOptions.tolerance,
+) -> Deconvolution:
+    """Undo a known blur, with no weight or iteration count to choose.
+
+    Parameters
+    ----------
+    image, psf, spacing, mask, psf_spacing, by_plane
+        As for `segment`.
+    prior
+        "edges", a generalised Gaussian that keeps edges and spots, or the paper's Gauss-Markov
+        fields of "first-differences" or "second-differences".
+    method
+        How the noise and the prior's weight are learnt: "vb", "em", or "jmap", which ignores the
+        image's uncertainty and so smooths too much.
+    adaptive_noise
+        Let the noise be correlated, grow with the signal, and hold outliers.
+    floor
+        Keep the result from falling below a flat background, or below 0 if the image does not.
+    max_iterations, tolerance
+        Stop when an iteration changes the image by less than ``tolerance`` of its deviation.
+
+    Returns
+    -------
+    Deconvolution
+
+    References
+    ----------
+    Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
+    en imagerie", sections 3 and 4.
+    """
+    options = DeconvolveOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance)
+    geometry = {"spacing": spacing, "mask": mask, "psf_spacing": psf_spacing, "by_plane": by_plane}
+    return finish(deconvolve_steps(image, psf, options, **geometry))

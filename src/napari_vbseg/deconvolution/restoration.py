@@ -1,0 +1,174 @@
+"""The one loop behind every deconvolution: a step on the image, then on the prior and the noise.
+
+JMAP, EM and VB differ only in how they count the degrees of freedom. Equation numbers are those
+of docs/model.md.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..imaging.arrays import Floats
+from ..imaging.compiled import over_rows
+from ..imaging.noise import sample
+from ..imaging.problem import Problem
+from ..imaging.splitting import Differences, Splitting
+from . import traces
+from .options import Method
+from .traces import Traces
+
+# The weight of VB's Gamma hyperpriors, in pixels.
+PRIOR_PIXELS = 2.0
+# Differences below this share of the image's typical one all count as flat.
+FLAT = 0.01
+# The prior's weight stays within this range, relative to the data's.
+SMOOTHING_RANGE = (1e-7, 1e5)
+# The noise stays above this share of what the finest detail shows. With little blur, a rough
+# image and no noise would explain the data too.
+LEAST_NOISE = 0.6
+# The most that it changes in a step; the image has to be able to follow.
+LARGEST_CHANGE = 3.0
+
+
+@dataclass(frozen=True)
+class ImagePrior:
+    """exp(−θ Σ t^(p/2)), where t is a pixel's squared ``first`` and ``second`` differences.
+
+    Attributes
+    ----------
+    exponent
+        p: 2 is Gaussian, 1 total variation, and towards 0 edges cost ever less.
+    doubt
+        The share of the differences' posterior variance that is counted in t.
+    caution
+        How many times stronger the prior is made than the evidence asks.
+    """
+
+    first: float
+    second: float
+    exponent: float = 2.0
+    doubt: float = 1.0
+    caution: float = 1.0
+
+
+# The edge prior was chosen on the tuning pictures of benchmarks/deconvolution.py. Second
+# differences keep slopes from turning into stairs.
+PRIORS = {
+    "edges": ImagePrior(first=1, second=0.35, exponent=0.35, doubt=0.55, caution=1.5),
+    "first-differences": ImagePrior(first=1, second=0),
+    "second-differences": ImagePrior(first=0, second=1),
+}
+
+
+class Restoration:
+    """The running estimate. `advance` replaces its arrays, and never writes into them.
+
+    Attributes
+    ----------
+    noise_variance
+        σ², where the weight is 1.
+    smoothing
+        u, the prior's precision at each pixel times σ².
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        prior: ImagePrior,
+        method: Method = "vb",
+        floor: float | None = None,
+        start: Floats | None = None,
+    ) -> None:
+        observation = problem.observation
+        self.prior, self.method = prior, method
+        differences = Differences(observation.coupling, prior.first, prior.second)
+        start = problem.optics.extend(observation.values) if start is None else start
+        self.solver = Splitting(problem.blur, differences, start, floor)
+        self.seen = problem.optics.pad(observation.observed)
+        self.set_problem(problem, observation.noise_sd**2)
+        energies = sample(self.solver.energy[self.seen > 0])
+        self.roughness = max(float(energies.mean(dtype=float)), self.noise_variance / 100)
+        self.typical = self.noise_variance / (4 * self.roughness)
+        self.smoothing = np.full_like(start, self.typical)
+        self.determined = self.free_energy = 0.0
+
+    def set_problem(self, problem: Problem, noise_variance: float) -> None:
+        """Change the blur or the noise model."""
+        self.problem, self.weight, self.noise_variance = problem, problem.weight, noise_variance
+        self.solver.set_blur(problem.blur)
+        self.traces = Traces.of(problem.blur, self.solver.prior_power)
+        self.coverage = problem.root_coverage**2
+
+    @property
+    def residual(self) -> Floats:
+        return self.problem.data - self.solver.blurred
+
+    def advance(self, steps: int = 1, noise_variance: float | None = None) -> None:
+        """Update the image, then the weights.
+
+        A given ``noise_variance`` is held. That is for p = 0, which has no scale to learn.
+        """
+        for _ in range(steps):
+            self.solver.step(self.problem.data, self.weight, self.smoothing, self.typical)
+        shape, sums = self._reweighed()
+        residual = self.residual
+        misfit = float(
+            np.einsum("zyx,zyx,zyx->zy", self.weight, residual, residual).sum(dtype=float)
+        )
+        misfit += self.problem.imagined_misfit
+        count = self.problem.count
+        self.determined = float(sums[traces.DETERMINED]) * count / float(self.seen.sum(dtype=float))
+        energy = (misfit + sums[traces.PRIOR_ENERGY]) / self.noise_variance
+        volume = sums[traces.LOG_DETERMINANT] * (self.method != "jmap")
+        constant = count * np.log(2 * np.pi * self.noise_variance) - 2 * self.problem.log_jacobian
+        self.free_energy = -float(energy + volume + constant) / 2
+
+        if noise_variance is None:
+            self.noise_variance, scale = self._hyperparameters(misfit, sums)
+        else:
+            self.noise_variance = scale = noise_variance
+        middle = float(np.exp(sums[traces.LOG_SHAPE] / self.seen.sum(dtype=float)))
+        limits = self.typical / LARGEST_CHANGE, self.typical * LARGEST_CHANGE
+        self.typical = float(np.clip(np.clip(scale * middle, *limits), *SMOOTHING_RANGE))
+        shape *= np.float32(self.typical / middle)
+        self.smoothing = shape
+
+    def _reweighed(self) -> tuple[Floats, Floats]:
+        prior, grid = self.prior, self.problem.blur.shape
+        shape, sums = np.empty_like(self.smoothing), np.empty((grid[0] * grid[1], 5), np.float32)
+        doubt = prior.doubt * self.noise_variance * (self.method != "jmap")
+        scalars = prior.exponent / 2 - 1, doubt, FLAT**2 * self.roughness
+        over_rows(
+            traces.reweigh,
+            grid,
+            *(self.solver.energy, self.smoothing, self.coverage, self.seen),
+            *(self.traces.determined, self.traces.log_determinant),
+            tuple(map(np.float32, scalars)),
+            *(shape, sums),
+        )
+        return shape, sums.sum(axis=0, dtype=float)
+
+    def _hyperparameters(self, misfit: float, sums: Floats) -> tuple[float, float]:
+        """σ², and the factor on the prior's weights (equation 16)."""
+        count, first_guess = self.problem.count, self.problem.observation.noise_sd**2
+        energy = float(sums[traces.SHAPED_ENERGY])
+        if self.method == "jmap":
+            in_noise, in_image = float(count), float(count)
+        else:
+            in_image = self.prior.caution * float(sums[traces.DETERMINED])
+            in_noise = max(count - self.determined - 1, 0.02 * count)
+        if self.method == "vb":
+            misfit, in_noise = misfit + PRIOR_PIXELS * first_guess, in_noise + PRIOR_PIXELS
+            energy += PRIOR_PIXELS * self.roughness ** (self.prior.exponent / 2)
+            in_image += PRIOR_PIXELS
+        variance = max(misfit / in_noise, first_guess * LEAST_NOISE**2)
+        return variance, variance * in_image / max(energy, 1e-30)
+
+    def variance(self) -> Floats:
+        """The posterior variance of each pixel."""
+        coverage = np.maximum(self.coverage, np.float32(1e-3))
+        return (
+            self.noise_variance
+            / coverage
+            * self.traces.at(self.traces.variance, self.smoothing, coverage)
+        )

@@ -1,0 +1,42 @@
+"""What a deconvolution returns."""
+
+from dataclasses import dataclass
+
+from ..imaging.arrays import Floats
+from .options import DeconvolveOptions
+
+
+@dataclass(frozen=True)
+class Deconvolution:
+    """A restored image. Values are in the input's units.
+
+    Attributes
+    ----------
+    image, variance
+        The posterior mean and variance: float32, the input's shape.
+    residual
+        The input less the blurred restoration; 0 where nothing was observed.
+    psf
+        The PSF that was given or estimated.
+    psf_identified
+        False if the PSF had to be estimated and the image could not tell it.
+    noise_sd
+        The noise's standard deviation.
+    free_energy
+        One value an iteration, in nats; higher is better.
+    converged
+        Whether the image settled.
+    notes
+        Sentences on anything that was changed or left out.
+    """
+
+    image: Floats
+    variance: Floats
+    residual: Floats
+    psf: Floats
+    psf_identified: bool
+    noise_sd: float
+    free_energy: Floats
+    converged: bool
+    options: DeconvolveOptions
+    notes: tuple[str, ...]

@@ -1,0 +1,242 @@
+"""Finding a PSF: the free energy of a short restoration is raised over the PSF's shape and size.
+
+The paper's Gaussian image prior sees only |H|² times the image's spectrum, and cannot tell blur
+from smoothness. The edge-preserving prior can, wherever the image has edges.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..imaging.arrays import Floats, Shape
+from ..imaging.blur import Blur, grid_shape
+from ..imaging.measured import resampled
+from ..imaging.observation import Observation
+from ..imaging.problem import Problem
+from ..imaging.psf import compact
+from ..imaging.steps import Step
+from .bumps import BumpPsf
+from .evidence import PsfEvidence
+from .options import Method
+from .parametric import (
+    DEPTH,
+    HEIGHT,
+    SHEAR,
+    SQUARENESS,
+    STEEPNESS,
+    WIDTH,
+    ParametricPsf,
+    search_support,
+)
+from .restoration import PRIORS, ImagePrior, Restoration
+
+STAGE = "Estimating the blur"
+SCORING_ITERATIONS, STEPS = 10, 2
+SIGMA_SCAN = (0.3, 0.6, 1.0, 1.5, 2.2, 3.2)
+# A hard rim makes the free energy jagged in the radius, so radii are scanned, in units of the
+# best Gaussian's width. A few iterations under a Gaussian prior pick the best three for a real test.
+DISC_SCAN = 1.07 ** np.arange(-3, 15)
+QUICK, QUICK_ITERATIONS = ImagePrior(first=1, second=0.35), 3
+GUESS_SCAN = (0.75, 0.87, 1.15, 1.33)
+# The nats a pixel by which a shape must beat a round Gaussian, and a free form any shape. With
+# less, the image's own grain is taken for the PSF's.
+SHAPE_HANDICAP, STRETCH_HANDICAP, FREE_FORM_HANDICAP = 0.006, 0.02, 0.03
+# A free form's weights are learnt as if the noise were this many times larger: the image is
+# uncertain too.
+FREE_FORM_CAUTION = 4.0
+FREE_FORM_ITERATIONS, PAPER_ITERATIONS, WARM_UP = 20, 60, 5
+SPARSE = ImagePrior(first=1, second=0, exponent=0)
+
+# A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
+SHARP = 0.7
+# Two rival accounts of a soft image: smooth objects under little blur, and a texture with no
+# edges. The PSF is believed if it leads each by this share of what it gains over little blur.
+# Real edges led by 0.22 and 0.06 or more on the tuning pictures, soft cells by 0.2 or less.
+SMOOTH = replace(PRIORS["edges"], first=0)
+LEAD_OVER_SMOOTH, LEAD_OVER_TEXTURE = 0.205, 0.045
+# With less gain than this the noise hides what a wrong PSF would spoil.
+HARMLESS_GAIN = 0.1
+
+
+@dataclass(frozen=True)
+class Candidate:
+    psf: Floats
+    score: float
+    model: ParametricPsf | None = None
+
+    def handicapped(self, handicap: float) -> "Candidate":
+        return replace(self, score=self.score - handicap)
+
+
+Seeking = Generator[Step[Any], None, Candidate]
+
+
+def _best(*candidates: Candidate) -> Candidate:
+    return max(candidates, key=lambda candidate: candidate.score)
+
+
+def _evidence(state: Restoration, emphasis: Floats | float) -> PsfEvidence:
+    """Equation 19, with the residual weighted by the spectrum ``emphasis``."""
+    optics, prior_power = state.problem.optics, state.solver.prior_power
+    image = optics.to_spectrum(state.solver.image)
+    levels = np.quantile(state.smoothing[state.seen > 0][::7], (np.arange(8) + 0.5) / 8)
+    covariance = np.mean([1 / (optics.power + np.float32(u) * prior_power) for u in levels], axis=0)
+    spread = state.problem.count * state.noise_variance * covariance * (state.method != "jmap")
+    pull = image.conj() * optics.to_spectrum(state.weight * state.residual)
+    power = np.abs(image) ** 2
+    return PsfEvidence.of(optics, emphasis * power, emphasis * spread, emphasis * pull, 1.0)
+
+
+def _set_psf(state: Restoration, psf: Floats) -> None:
+    optics = state.problem.optics.with_psf(psf)
+    state.set_problem(replace(state.problem, optics=optics), state.noise_variance)
+
+
+class Search:
+    """The search on one small observation, perhaps from a ``guess``."""
+
+    def __init__(self, crops: Observation, guess: Floats | None) -> None:
+        self.crops, self.support, self.guess = crops, search_support(crops), guess
+        widest = self.support if guess is None else np.maximum(self.support, guess.shape)
+        # Scores can be compared only on one grid.
+        self._grid = grid_shape(
+            crops.values.shape, tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
+        )
+        self._scored = 0
+
+    def _problem(self, psf: Floats) -> Problem:
+        return Problem(self.crops, Blur(psf, self.crops.values.shape, self._grid))
+
+    def _restored(self, psf: Floats, prior: ImagePrior, iterations: int) -> Restoration:
+        state = Restoration(self._problem(psf), prior)
+        for _ in range(iterations):
+            state.advance(STEPS)
+        return state
+
+    def _score(
+        self, psf: Floats, prior: ImagePrior = PRIORS["edges"], iterations: int = SCORING_ITERATIONS
+    ) -> float:
+        state = self._restored(psf, prior, iterations)
+        return state.free_energy / state.problem.count
+
+    def _try(self, *shapes: Floats | ParametricPsf) -> Generator[Step[Any], None, list[Candidate]]:
+        candidates = []
+        for shape in shapes:
+            model, psf = (shape, shape.psf) if isinstance(shape, ParametricPsf) else (None, shape)
+            candidates.append(Candidate(psf, self._score(psf), model))
+            self._scored += 1
+            yield Step(STAGE, 1 - 0.97**self._scored)
+        return candidates
+
+    def _along(self, start: Candidate, parameters: Sequence[int], step: float) -> Seeking:
+        """The best of a step each way in some ``parameters`` together, and the parabola's top."""
+        model = start.model
+        assert model is not None
+
+        def moved(distance: float) -> ParametricPsf:
+            return model.changed({p: model.parameters[p] + distance for p in parameters})
+
+        below, above = yield from self._try(moved(-step), moved(step))
+        bend, slope = 2 * start.score - below.score - above.score, above.score - below.score
+        top = np.clip(slope / (2 * bend), -2, 2) if bend > 0 else 2 * np.sign(slope)
+        return _best(start, below, above, *(yield from self._try(moved(top * step))))
+
+    def _gaussian(self) -> Seeking:
+        # Round in space, but no less than half as deep in pixels: optics blur most along z.
+        aspect = np.maximum(self.crops.coupling, 0.5)
+        shapes = (ParametricPsf.gaussian(self.support, sigma * aspect) for sigma in SIGMA_SCAN)
+        best = _best(*(yield from self._try(*shapes)))
+        best = yield from self._along(best, (DEPTH, HEIGHT, WIDTH), 0.15)
+        if self.support[0] > 1:
+            for step in (0.3, 0.1):
+                best = yield from self._along(best, (DEPTH,), step)
+                best = yield from self._along(best, (HEIGHT, WIDTH), step / 2)
+        return best
+
+    def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
+        """Defocus, or a box."""
+        discs = [gaussian.changed({STEEPNESS: np.inf}).widened(factor) for factor in DISC_SCAN]
+        shapes = discs + [disc.changed({SQUARENESS: np.inf}) for disc in discs[:-3]]
+        shapes.sort(key=lambda shape: self._score(shape.psf, QUICK, QUICK_ITERATIONS))
+        best = _best(*(yield from self._try(*shapes[-3:])))
+        return (yield from self._along(best, (HEIGHT, WIDTH), 0.025))
+
+    def _stretched(self, best: Candidate) -> Seeking:
+        """Astigmatism or a streak."""
+        for step in (0.25, 0.2, 0.1):
+            before = best.score
+            for parameter in (HEIGHT, WIDTH, SHEAR, STEEPNESS):
+                best = yield from self._along(best, (parameter,), step * (1 + (parameter >= SHEAR)))
+            if best.score < before + STRETCH_HANDICAP / 2:
+                break
+        return best
+
+    def _free_form(self, start: Floats) -> Seeking:
+        """h = Φw with ARD, estimated with the image under a prior of sparse differences."""
+        model, variance = (
+            BumpPsf.near(_padded(start, self.support)),
+            self._restored(start, PRIORS["edges"], SCORING_ITERATIONS).noise_variance,
+        )
+        state = Restoration(self._problem(model.psf), SPARSE)
+        for iteration in range(FREE_FORM_ITERATIONS):
+            state.advance(STEPS + 1, variance)
+            if iteration >= WARM_UP:
+                # Fitting differences instead of values converges several times faster.
+                evidence = _evidence(state, state.solver.prior_power)
+                model = model.improved(evidence, FREE_FORM_CAUTION * variance)
+                _set_psf(state, model.psf)
+            yield Step("Refining the blur", iteration / FREE_FORM_ITERATIONS)
+        return (yield from self._try(model.psf))[0]
+
+    def best(self) -> Seeking:
+        best = yield from self._gaussian()
+        assert best.model is not None
+        if self.support[0] == 1:
+            hard = yield from self._hard_edged(best.model)
+            stretched = yield from self._stretched(best)
+            best = _best(
+                best, hard.handicapped(SHAPE_HANDICAP), stretched.handicapped(STRETCH_HANDICAP)
+            )
+        else:
+            tailed = yield from self._along(best, (STEEPNESS,), 0.3)
+            best = _best(best, tailed.handicapped(STRETCH_HANDICAP))
+        if self.guess is not None:
+            zoomed = (resampled(self.guess, np.full(3, zoom), np.zeros(3)) for zoom in GUESS_SCAN)
+            given, *others = yield from self._try(self.guess, *map(compact, zoomed))
+            best = _best(best, given.handicapped(-SHAPE_HANDICAP), *others)
+        if np.all(np.array(best.psf.shape) <= self.support):
+            free = yield from self._free_form(best.psf)
+            best = _best(best, free.handicapped(FREE_FORM_HANDICAP))
+        return best
+
+    def can_tell(self, psf: Floats) -> bool:
+        """Whether the image has the edges that it takes to tell ``psf`` from its own softness."""
+        little = ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf
+        score = self._score(psf)
+        gain = score - self._score(little)
+        if gain < HARMLESS_GAIN:
+            return True
+        over_smooth = score - self._score(little, SMOOTH)
+        over_texture = score - self._score(psf, QUICK)
+        return over_smooth > LEAD_OVER_SMOOTH * gain and over_texture > LEAD_OVER_TEXTURE * gain
+
+    def as_in_the_paper(self, first: Floats, method: Method) -> Iterator[BumpPsf]:
+        """A Gaussian image prior, a learnt noise, and signed weights with ARD. Yields each PSF."""
+        model = BumpPsf.near(_padded(first, self.support), signed=True)
+        state = Restoration(self._problem(model.psf), PRIORS["first-differences"], method)
+        for iteration in range(PAPER_ITERATIONS):
+            state.advance(STEPS + 1)
+            if iteration >= WARM_UP:
+                model = model.improved(_evidence(state, 1.0), state.noise_variance)
+                if method == "vb":
+                    state.solver.blur_doubt = state.problem.optics.transfer_of(model.doubt).real
+                _set_psf(state, model.psf)
+            yield model
+
+
+def _padded(psf: Floats, support: Shape) -> Floats:
+    """A PSF on an odd ``support``, cut if it is larger."""
+    psf = compact(psf, tuple(size // 2 + 1 for size in support))
+    return np.pad(psf, [((a - b) // 2,) * 2 for a, b in zip(support, psf.shape, strict=True)])

@@ -1,0 +1,38 @@
+"""The moments of a posterior, however it was computed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..imaging.arrays import Floats
+from ..imaging.problem import Problem
+from .variational import Fit
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Fields on the solver's grid, in its units and its order of classes."""
+
+    problem: Problem
+    image: Floats
+    variance: Floats
+    probability: Floats
+    drift: Floats
+    class_means: Floats
+    class_variances: Floats
+    precision: float
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Summary":
+        means, variances, _ = fit.class_moments
+        departures = fit.levels - means.astype(np.float32).reshape(-1, 1, 1, 1)
+        return cls(
+            fit.mixture.problem,
+            fit.mean,
+            fit.variance + fit.level_variance(),
+            fit.probability,
+            np.einsum("kzyx,kzyx->zyx", departures, fit.probability),
+            means,
+            variances,
+            float(fit.posterior.laws.noise.mean),
+        )
