@@ -7,6 +7,18 @@ contributions:
     - id: napari-vbseg.segment
       title: Restore and segment
       python_name: napari_vbseg.plugin.segment_widget:SegmentWidget
+    - id: napari-vbseg.deconvolve
+      title: Deconvolve
+      python_name: napari_vbseg.plugin.deconvolve_widget:DeconvolveWidget
+    - id: napari-vbseg.denoise
+      title: Denoise (Poisson)
+      python_name: napari_vbseg.plugin.denoise_widget:DenoiseWidget
+    - id: napari-vbseg.make_psf
+      title: Make PSF
+      python_name: napari_vbseg.plugin.psf_widget:PsfWidget
+    - id: napari-vbseg.few_photons
+      title: Few photons
+      python_name: napari_vbseg.plugin.samples:few_photons
     - id: napari-vbseg.box_blur
       title: Two classes under a box blur
       python_name: napari_vbseg.plugin.samples:box_blur
@@ -19,7 +31,16 @@ contributions:
   widgets:
     - command: napari-vbseg.segment
       display_name: Restore and segment
+    - command: napari-vbseg.deconvolve
+      display_name: Deconvolve
+    - command: napari-vbseg.denoise
+      display_name: Denoise (Poisson)
+    - command: napari-vbseg.make_psf
+      display_name: Make PSF
   menus:
+    napari/layers/filter:
+      - command: napari-vbseg.deconvolve
+      - command: napari-vbseg.denoise
     napari/layers/segment:
       - command: napari-vbseg.segment
   sample_data:
@@ -32,3 +53,6 @@ contributions:
     - key: cell
       command: napari-vbseg.cell
       display_name: Cell (real micrograph)
+    - key: few_photons
+      command: napari-vbseg.few_photons
+      display_name: Few photons (simulated counts)

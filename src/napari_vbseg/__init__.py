@@ -16,6 +16,9 @@ from .imaging.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
 from .imaging.steps import Step
 from .imaging.validation import InputError
 from .measure.contours import contour_paths
+from .poisson.options import PoissonOptions
+from .poisson.result import PoissonDenoising
+from .poisson.solver import denoise_poisson, poisson_steps
 from .segmentation.options import SegmentOptions
 from .segmentation.result import Segmentation
 from .segmentation.solver import segment, segment_steps
@@ -27,6 +30,8 @@ __all__ = [
     "DeconvolveOptions",
     "InputError",
     "MyopicOptions",
+    "PoissonDenoising",
+    "PoissonOptions",
     "SegmentOptions",
     "Segmentation",
     "Step",
@@ -35,10 +40,12 @@ __all__ = [
     "deconvolve",
     "deconvolve_myopic",
     "deconvolve_steps",
+    "denoise_poisson",
     "disc_psf",
     "gaussian_psf",
     "myopic_steps",
     "optical_psf",
+    "poisson_steps",
     "prepare_psf",
     "psf_from_beads",
     "psf_fwhm",

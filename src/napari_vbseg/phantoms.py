@@ -109,3 +109,11 @@ def porous_scene(side: int = 64, seed: int = 0) -> Scene:
     psf = gaussian_psf(1.2, ndim=3)
     labels = pores((side + len(psf) - 1,) * 3, 0.04, 0.01, (2, 6), seed)
     return simulate(labels, psf, 0.1, seed=seed)
+
+
+def photon_scene(side: int = 256, seed: int = 0) -> tuple[Integers, Floats]:
+    """Counts of 0.5 to about 8 photons from textured bodies, and their true rates."""
+    rng, shape = np.random.default_rng(seed), (side, side)
+    bodies = ndimage.gaussian_filter((blobs(shape, 3, 9, seed) == 3).astype(float), 1)
+    rates = 0.5 + 5 * bodies * np.exp(0.25 * smooth_noise(shape, 5, rng))
+    return rng.poisson(rates).astype(np.uint16), rates

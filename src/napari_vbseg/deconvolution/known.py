@@ -15,6 +15,7 @@ from ..imaging.noise import finest_detail
 from ..imaging.noise_model import LOWEST_IN_IMAGE, fit_spectrum, relative_precision
 from ..imaging.problem import Problem
 from ..imaging.psf import Widths
+from ..imaging.stencil import angular_frequencies
 from ..imaging.steps import Step, finish
 from ..imaging.validation import InputError
 from .floor import darkest_level
@@ -26,9 +27,20 @@ from .result import Deconvolution
 BYTES_PER_PIXEL = 190
 # The noise model is refitted at these iterations, once the image leaves mostly noise behind.
 REFIT_NOISE_AT = (4, 10)
+# A frequency in the band where the noise's colour is read, in radians a pixel along z, y and x.
+NOISE_ONLY = (0.0, 1.8, 1.8)
 # Each pixel's noise precision is Gamma distributed with this many degrees of freedom. Up to this
 # many deviations it is left at 1, which keeps the flux of skewed photon noise.
 FREEDOM, ORDINARY_SDS = 4.0, 3.5
+
+
+def _signal_at_high_frequencies(problem: Problem) -> float:
+    """The most power that the blur can have let through where the noise's colour is read."""
+    optics = problem.optics
+    band = sum(w**2 for w in angular_frequencies(optics.shape)) > LOWEST_IN_IMAGE**2
+    return float(
+        np.mean(optics.power * band) / max(np.mean(band), 1e-9) * problem.observation.values.var()
+    )
 
 
 def _refit_noise(state: Restoration) -> None:
@@ -37,8 +49,11 @@ def _refit_noise(state: Restoration) -> None:
     residual = problem.residual(state.solver.image)
     brightness = observation.values - residual
     spectrum = fit_spectrum(residual, observation.noisy, LOWEST_IN_IMAGE)
-    whitening = spectrum.plus_white(spectrum.shortfall).whitening(optics.shape)
-    problem = replace(problem, whitening=whitening, discrepancy=spectrum.shortfall)
+    whitening = None
+    if spectrum.at(NOISE_ONLY) > _signal_at_high_frequencies(problem):
+        whitening = spectrum.plus_white(spectrum.shortfall).whitening(optics.shape)
+    discrepancy = 0.0 if whitening is None else spectrum.shortfall
+    problem = replace(problem, whitening=whitening, discrepancy=discrepancy)
     # The finest detail is noise even while the image is still far from converged.
     squares = problem.whitened_squares(residual)
     if whitening is None and min(residual.shape[1:]) > 2:

@@ -23,14 +23,14 @@ SQUARENESS_RANGE = (2.0, 16.0)
 # The most that any parameter moves in one Gauss-Newton step.
 LONGEST_STEP = 0.4
 # How far from its centre an estimated PSF may reach, in pixels: in a plane and in a volume.
-FLAT_REACH, DEEP_REACH = 10, 7
+FLAT_REACH, DEEP_REACH = (0, 10, 10), (9, 7, 7)
 
 
 def search_support(observation: Observation) -> Shape:
     """The shape within which the PSF of an image is sought."""
     reach = DEEP_REACH if observation.coupling[0] > 0 else FLAT_REACH
-    axes = zip(observation.values.shape, observation.coupling, strict=True)
-    return tuple(2 * min(reach, size // 2) + 1 if linked else 1 for size, linked in axes)
+    sizes = zip(reach, observation.values.shape, strict=True)
+    return tuple(2 * min(radius, size // 2) + 1 for radius, size in sizes)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from .bumps import BumpPsf
 from .evidence import PsfEvidence
 from .options import Method
 from .parametric import (
-    DEPTH,
     HEIGHT,
     SHEAR,
     SQUARENESS,
@@ -48,6 +47,12 @@ SHAPE_HANDICAP, STRETCH_HANDICAP, FREE_FORM_HANDICAP = 0.006, 0.02, 0.03
 FREE_FORM_CAUTION = 4.0
 FREE_FORM_ITERATIONS, PAPER_ITERATIONS, WARM_UP = 20, 60, 5
 SPARSE = ImagePrior(first=1, second=0, exponent=0)
+
+# In a volume the widths start here and are moved boldly, since the depth converges slowly. The
+# noise is imagined to fall between these shares of a typical difference, so that only strong edges
+# steer. With the full doubt, widths come out 15% too large.
+DEEP_SIGMA, DEEP_ITERATIONS, DEEP_BOLDNESS = 1.5, 60, 6.0
+DEEP_NOISE, DEEP_DOUBT = (1.0, 0.15), 0.7
 
 # A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
 SHARP = 0.7
@@ -77,7 +82,7 @@ def _best(*candidates: Candidate) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.score)
 
 
-def _evidence(state: Restoration, emphasis: Floats | float) -> PsfEvidence:
+def _evidence(state: Restoration, emphasis: Floats | float, boldness: float = 1.0) -> PsfEvidence:
     """Equation 19, with the residual weighted by the spectrum ``emphasis``."""
     optics, prior_power = state.problem.optics, state.solver.prior_power
     image = optics.to_spectrum(state.solver.image)
@@ -86,7 +91,7 @@ def _evidence(state: Restoration, emphasis: Floats | float) -> PsfEvidence:
     spread = state.problem.count * state.noise_variance * covariance * (state.method != "jmap")
     pull = image.conj() * optics.to_spectrum(state.weight * state.residual)
     power = np.abs(image) ** 2
-    return PsfEvidence.of(optics, emphasis * power, emphasis * spread, emphasis * pull, 1.0)
+    return PsfEvidence.of(optics, emphasis * power, emphasis * spread, emphasis * pull, boldness)
 
 
 def _set_psf(state: Restoration, psf: Floats) -> None:
@@ -143,17 +148,26 @@ class Search:
         top = np.clip(slope / (2 * bend), -2, 2) if bend > 0 else 2 * np.sign(slope)
         return _best(start, below, above, *(yield from self._try(moved(top * step))))
 
-    def _gaussian(self) -> Seeking:
-        # Round in space, but no less than half as deep in pixels: optics blur most along z.
-        aspect = np.maximum(self.crops.coupling, 0.5)
-        shapes = (ParametricPsf.gaussian(self.support, sigma * aspect) for sigma in SIGMA_SCAN)
+    def _flat_gaussian(self) -> Seeking:
+        coupling = self.crops.coupling
+        shapes = (ParametricPsf.gaussian(self.support, sigma * coupling) for sigma in SIGMA_SCAN)
         best = _best(*(yield from self._try(*shapes)))
-        best = yield from self._along(best, (DEPTH, HEIGHT, WIDTH), 0.15)
-        if self.support[0] > 1:
-            for step in (0.3, 0.1):
-                best = yield from self._along(best, (DEPTH,), step)
-                best = yield from self._along(best, (HEIGHT, WIDTH), step / 2)
-        return best
+        return (yield from self._along(best, (HEIGHT, WIDTH), 0.15))
+
+    def _deep_gaussian(self) -> Seeking:
+        """Alternate between the volume and the widths. Its free energy would make them too wide."""
+        model = ParametricPsf.gaussian(self.support, np.full(3, DEEP_SIGMA))
+        state = Restoration(self._problem(model.psf), replace(SPARSE, doubt=DEEP_DOUBT))
+        first, last = np.maximum(np.square(DEEP_NOISE) * state.roughness, state.noise_variance)
+        held = SHEAR, STEEPNESS, SQUARENESS
+        for iteration in range(DEEP_ITERATIONS):
+            state.advance(STEPS, first * (last / first) ** (iteration / DEEP_ITERATIONS))
+            if iteration >= WARM_UP:
+                evidence = _evidence(state, state.solver.prior_power, DEEP_BOLDNESS)
+                model = model.improved(evidence, held).improved(evidence, held)
+                _set_psf(state, model.psf)
+            yield Step(STAGE, iteration / DEEP_ITERATIONS)
+        return (yield from self._try(model))[0]
 
     def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
         """Defocus, or a box."""
@@ -191,21 +205,23 @@ class Search:
         return (yield from self._try(model.psf))[0]
 
     def best(self) -> Seeking:
-        best = yield from self._gaussian()
-        assert best.model is not None
-        if self.support[0] == 1:
-            hard = yield from self._hard_edged(best.model)
-            stretched = yield from self._stretched(best)
-            best = _best(
-                best, hard.handicapped(SHAPE_HANDICAP), stretched.handicapped(STRETCH_HANDICAP)
-            )
+        if self.support[0] > 1:
+            best = yield from self._deep_gaussian()
         else:
-            tailed = yield from self._along(best, (STEEPNESS,), 0.3)
-            best = _best(best, tailed.handicapped(STRETCH_HANDICAP))
+            best = yield from self._flat_gaussian()
+            assert best.model is not None
+            hard = (yield from self._hard_edged(best.model)).handicapped(SHAPE_HANDICAP)
+            best = _best(
+                best, hard, (yield from self._stretched(best)).handicapped(STRETCH_HANDICAP)
+            )
         if self.guess is not None:
             zoomed = (resampled(self.guess, np.full(3, zoom), np.zeros(3)) for zoom in GUESS_SCAN)
             given, *others = yield from self._try(self.guess, *map(compact, zoomed))
-            best = _best(best, given.handicapped(-SHAPE_HANDICAP), *others)
+            best = _best(
+                best,
+                given.handicapped(-SHAPE_HANDICAP),
+                *(other.handicapped(STRETCH_HANDICAP) for other in others),
+            )
         if np.all(np.array(best.psf.shape) <= self.support):
             free = yield from self._free_form(best.psf)
             best = _best(best, free.handicapped(FREE_FORM_HANDICAP))

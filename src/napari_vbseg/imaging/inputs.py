@@ -54,7 +54,9 @@ def read_inputs(
 
     known = None if psf is None else kernel
     observation = observe(image, known, spacing=spacing, mask=mask, by_plane=by_plane)
-    ignored = np.count_nonzero(observation.inside & ~observation.observed)
-    if ignored:
-        notes.append(f"{ignored:,} missing, hot, saturated or blank pixels were not used.")
-    return Inputs(observation, kernel, tuple(notes))
+    return Inputs(observation, kernel, (*notes, *ignored_pixels(observation)))
+
+
+def ignored_pixels(observation: Observation) -> tuple[str, ...]:
+    count = np.count_nonzero(observation.inside & ~observation.observed)
+    return (f"Missing, hot, saturated or blank pixels were not used: {count:,}.",) * bool(count)

@@ -18,7 +18,7 @@ from .stencil import angular_frequencies
 # The spectrum is a sum of white noise smoothed by Gaussians of these widths, in pixels. Each term
 # falls from zero frequency, so high frequencies, where there is only noise, tell the low ones.
 WIDTHS = (0.0, 0.45, 0.6, 0.8, 1.0)
-WHITE = (0.0, 0.0, 0.0)
+WHITE, HIGHEST = (0.0, 0.0, 0.0), (np.pi, np.pi, np.pi)
 # The nats by which wider terms must fit better to be believed.
 SIGNIFICANT = 12.0
 # The lowest frequency, in radians a pixel, that is taken for noise: in the residual of a fit, and
@@ -68,19 +68,18 @@ class NoiseSpectrum:
     @property
     def shortfall(self) -> float:
         """The white noise to add so that no frequency is trusted too much."""
-        return max(self.level / MOST_WHITENING - self._weakest, 0.0)
+        return max(self.level / MOST_WHITENING - self.at(HIGHEST), 0.0)
 
-    @property
-    def _weakest(self) -> float:
-        corner = [np.array(np.pi)] * 3
-        return float(sum(power * _term(widths, corner) for widths, power in self.terms.items()))
+    def at(self, frequency: Sequence[float]) -> float:
+        along = [np.array(component) for component in frequency]
+        return float(sum(power * _term(widths, along) for widths, power in self.terms.items()))
 
     def plus_white(self, variance: float) -> "NoiseSpectrum":
         return NoiseSpectrum({**self.terms, WHITE: self.terms.get(WHITE, 0) + variance})
 
     def whitening(self, shape: Shape) -> Floats | None:
         """The filter of unit gain that makes this noise white, on a real-FFT grid; None if it is."""
-        if self.level <= FLAT * self._weakest:
+        if self.level <= FLAT * self.at(HIGHEST):
             return None
         frequencies = angular_frequencies(shape)
         relative = sum(p / self.level * _term(w, frequencies) for w, p in self.terms.items())

@@ -124,6 +124,12 @@ def check_number(name: str, value: Any, *, positive: bool = False, signed: bool 
         raise InputError(f"{name} must be {'positive' if positive else '0 or more'}, not {value}.")
 
 
+def check_probability(name: str, value: Any) -> None:
+    check_number(name, value, positive=True)
+    if value >= 1:
+        raise InputError(f"{name} must be a probability below 1 (100%), not {value}.")
+
+
 def as_volume(array: NDArray[Any]) -> NDArray[Any]:
     """A (Z, Y, X) view of a 2-D or 3-D array."""
     return array.reshape((1,) * (3 - array.ndim) + array.shape)

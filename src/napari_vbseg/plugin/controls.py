@@ -50,7 +50,17 @@ class NumberEdit(LineEdit):
         return self.number() if self.value.strip() else None
 
 
-class LayerChoice(ComboBox):
+class Choice(ComboBox):
+    """A combo box that a long entry cannot widen beyond the dock."""
+
+    def __init__(self, label: str, tooltip: str, choices: Any, **options: Any) -> None:
+        super().__init__(label=label, tooltip=tooltip, choices=choices, **options)
+        self.native.setMinimumContentsLength(10)
+        policy = self.native.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        self.native.setSizeAdjustPolicy(policy)
+
+
+class LayerChoice(Choice):
     """The viewer's layers of one kind; ``nothing`` names the choice of none."""
 
     def __init__(
@@ -60,12 +70,8 @@ class LayerChoice(ComboBox):
             layers = [(x.name, x.unique_id) for x in viewer.layers if isinstance(x, kind)]
             return [(nothing, ""), *layers] if nothing else layers
 
-        super().__init__(choices=choices, label=label, tooltip=tooltip)
+        super().__init__(label, tooltip, choices)
         self._viewer = viewer
-        # A long layer name must not widen the dock.
-        self.native.setMinimumContentsLength(12)
-        policy = self.native.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        self.native.setSizeAdjustPolicy(policy)
         events = viewer.layers.events
         for event in (events.inserted, events.removed, events.renamed):
             event.connect(self._refresh)
@@ -120,10 +126,9 @@ ESTIMATE, FROM_LAYER, GAUSSIAN, NO_BLUR = "Estimate it", "From a layer", "Gaussi
 class BlurControls:
     """Where the PSF comes from."""
 
-    def __init__(self, viewer: ViewerModel, modes: Sequence[str]) -> None:
-        self.mode = ComboBox(
-            label="Blur", choices=modes, tooltip="The blur (point spread function) to undo."
-        )
+    def __init__(self, viewer: ViewerModel) -> None:
+        modes = [ESTIMATE, FROM_LAYER, GAUSSIAN, NO_BLUR]
+        self.mode = Choice("Blur", "The blur (point spread function) to undo.", modes)
         self.layer = LayerChoice(
             viewer, Image, "PSF", "An image of a point. It is centred, cleaned and resampled."
         )
@@ -146,6 +151,10 @@ class BlurControls:
         self.layer.visible = self.mode.value == FROM_LAYER
         self.width.visible = self.mode.value == GAUSSIAN
         self.depth.visible = self.mode.value == GAUSSIAN and self._is_stack
+
+    @property
+    def chosen_layer(self) -> Image | None:
+        return self.layer.layer if self.mode.value == FROM_LAYER else None
 
     def psf(self, spacing: Sequence[float], by_plane: bool) -> Image | Floats | None:
         spacing = spacing[-2:] if by_plane else spacing

@@ -12,6 +12,7 @@ def start_demo(viewer: napari.Viewer) -> SegmentWidget:
     widget.image.choose(image)
     widget.blur.mode.value = FROM_LAYER
     widget.blur.layer.choose(psf)
+    widget.materials.value = 2
     widget.run()
     return widget
 

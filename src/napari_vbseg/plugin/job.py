@@ -26,6 +26,7 @@ class Report:
     progress: float
     result: Any = None
     layers: tuple[LayerData, ...] = ()
+    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, En
         if estimate is None:
             return Ending(stopped=stopped)
         result = estimate()
-        return Ending(Report("Done", 1.0, result, tuple(task.full(result))), stopped)
+        return Ending(
+            Report("Done", 1.0, result, tuple(task.full(result)), task.describe(result)), stopped
+        )
     except Exception as error:
         return Ending(error=error)
 

@@ -23,3 +23,7 @@ def cell() -> list[LayerData]:
     """scikit-image's quantitative phase image of a cell (Paul Müller, CC0)."""
     geometry = {"scale": (0.107,) * 2, "units": (MICROMETRE,) * 2}
     return [(data.cell(), {"name": "cell", **geometry}, "image")]
+
+
+def few_photons() -> list[LayerData]:
+    return [(phantoms.photon_scene()[0], {"name": "few photons"}, "image")]

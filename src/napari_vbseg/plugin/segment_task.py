@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from ..imaging.psf import Widths
 from ..imaging.validation import InputError
 from ..measure.contours import contour_paths
-from ..segmentation.options import MOST_CLASSES, SegmentOptions
+from ..segmentation.options import SegmentOptions
 from ..segmentation.result import Segmentation
 from ..segmentation.solver import segment_steps
-from .sources import LayerData, Source, mask_data
+from .sources import LayerData, Source
 from .task import Task
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart, then eight more.
@@ -24,7 +24,7 @@ CONTOUR_COLOUR = "#ffff00"
 
 
 def _label_colours(colours: tuple[str, ...]) -> dict[int | None, str]:
-    return {None: "white", 0: "transparent", **dict(enumerate(colours[:MOST_CLASSES], start=1))}
+    return {None: "white", 0: "transparent", **dict(enumerate(colours, start=1))}
 
 
 def segment_task(
@@ -37,6 +37,7 @@ def segment_task(
     paths: bool = False,
     probabilities: bool = False,
     uncertainty: bool = False,
+    background: bool = False,
     residual: bool = False,
     **options: Any,
 ) -> Task[Segmentation]:
@@ -46,9 +47,7 @@ def segment_task(
     steps = segment_steps(
         source.data,
         options=SegmentOptions(**options),
-        spacing=source.spacing,
-        mask=mask_data(mask),
-        by_plane=by_plane,
+        **source.arguments(mask, by_plane),
         **source.psf_arguments(psf),
     )
 
@@ -64,18 +63,28 @@ def segment_task(
     def full(result: Segmentation) -> list[LayerData]:
         marks, colours = result.contours.astype(np.uint8), _label_colours((CONTOUR_COLOUR,))
         layers = preview(result)
+        if psf is None:
+            layers.append(source.estimated_psf_output(result, by_plane))
         layers.append(source.output("contours", marks, "labels", result, colormap=colours))
         if probabilities:
             layers += _probability_layers(source, result)
         if uncertainty:
             layers += _uncertainty_layers(source, result)
+        if background:
+            layers.append(source.output("background", result.background, "image", result))
         if residual:
             layers.append(source.residual_output(result))
         if paths:
             layers.append(_path_layer(source, result))
         return layers
 
-    return Task(steps, preview, full)
+    def describe(result: Segmentation) -> str:
+        classes = zip(result.class_means, result.class_fractions, strict=True)
+        levels = ", ".join(f"{mean:.4g} ({100 * share:.3g}%)" for mean, share in classes)
+        blur = f" {source.describe_psf(result.psf)}" if psf is None else ""
+        return f"Levels: {levels}. Noise: {result.noise_sd:.3g}.{blur}"
+
+    return Task(steps, preview, full, describe)
 
 
 def _probability_layers(source: Source, result: Segmentation) -> list[LayerData]:
@@ -88,10 +97,10 @@ def _probability_layers(source: Source, result: Segmentation) -> list[LayerData]
 
 def _uncertainty_layers(source: Source, result: Segmentation) -> list[LayerData]:
     doubt = (1 - result.probabilities.max(axis=0)) * (result.labels > 0)
-    style = {"colormap": "magma"}
+    style = {"colormap": "magma", "contrast_limits": (0, 0.5)}
     return [
-        source.output("standard deviation", np.sqrt(result.variance), "image", result, **style),
-        source.output("label doubt", doubt, "image", result, contrast_limits=(0, 0.5), **style),
+        source.deviation_output(result),
+        source.output("label doubt", doubt, "image", result, **style),
     ]
 
 

@@ -32,7 +32,7 @@ def _sentence(error: Exception) -> str:
 
 
 class SolverWidget(Container[Widget]):
-    """A subclass makes its own controls, calls `arrange`, and defines `task` and `describe`."""
+    """A subclass makes its own controls, calls `arrange`, and defines `task`."""
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(labels=False)
@@ -57,13 +57,10 @@ class SolverWidget(Container[Widget]):
         self._outputs = Outputs(viewer)
         self._job: Job | None = None
         self._source: Hashable = None
+        self._result_source: Hashable = None
 
     def task(self) -> Task[Any]:
         """Read the controls. Raises `InputError` if they do not make sense."""
-        raise NotImplementedError
-
-    def describe(self, result: Any) -> str:
-        """A sentence or two on a result."""
         raise NotImplementedError
 
     def draw(self, result: Any) -> None:
@@ -71,18 +68,20 @@ class SolverWidget(Container[Widget]):
 
     def image_changed(self, layer: Image) -> None:
         """Called when the image, or its calibration, is new."""
-        self.by_plane.visible = layer.ndim > 2
 
     def read_layers(self) -> list[Any]:
-        """The layers that the next run reads."""
-        return [self.image.layer, self.mask.layer]
+        """The layers that the next run reads, besides the image and the mask."""
+        return []
 
     def geometry(self) -> dict[str, Any]:
         """The arguments that every task takes."""
         by_plane = self.by_plane.value and self.image.required().ndim > 2
         return {"mask": self.mask.layer, "spacing": self.voxel.spacing, "by_plane": by_plane}
 
-    def arrange(self, main: Sequence[Widget], advanced: Sequence[Widget]) -> None:
+    def arrange(
+        self, main: Sequence[Widget], advanced: Sequence[Widget] | None, *plots: Plot
+    ) -> None:
+        """Lay the dock out. With no ``advanced`` section, the mask and voxel size are left out."""
         buttons = column([self.run_button, self.stop_button], layout="horizontal", labels=False)
         self.extend([column([self.image, *main]), buttons, self.progress])
         self.progress.visible = False
@@ -90,11 +89,15 @@ class SolverWidget(Container[Widget]):
         self.status.native.setTextFormat(Qt.TextFormat.PlainText)
         self.status.native.setWordWrap(True)
         self.status.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self._advanced = column([*advanced, self.mask, *self.voxel.edits, self.by_plane])
-        self.advanced = QCollapsible("Advanced")
-        self.advanced.addWidget(self._advanced.native)
-        self.advanced.layout().setContentsMargins(0, 0, 0, 0)
-        self.native.layout().addWidget(self._scrolling(self.plot.native, self.advanced), 1)
+        self._plots = [self.plot, *plots]
+        parts: list[QWidget] = [plot.native for plot in self._plots]
+        if advanced is not None:
+            self._advanced = column([*advanced, self.mask, *self.voxel.edits, self.by_plane])
+            self.advanced = QCollapsible("Advanced")
+            self.advanced.addWidget(self._advanced.native)
+            self.advanced.layout().setContentsMargins(0, 0, 0, 0)
+            parts.append(self.advanced)
+        self.native.layout().addWidget(self._scrolling(*parts), 1)
         self.native.setMinimumWidth(LEAST_WIDTH)
 
         self.image.changed.connect(self._follow_image)
@@ -114,6 +117,8 @@ class SolverWidget(Container[Widget]):
         layout.addStretch()
         area.setWidget(content)
         area.setWidgetResizable(True)
+        area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        content.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         area.setFrameShape(QFrame.Shape.NoFrame)
         area.setMinimumHeight(LEAST_SCROLL_HEIGHT)
         area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
@@ -122,6 +127,7 @@ class SolverWidget(Container[Widget]):
     def _follow_image(self) -> None:
         layer = self.image.layer
         if layer is not None and self.voxel.fill(layer):
+            self.by_plane.enabled = layer.ndim > 2
             self.image_changed(layer)
 
     def _stop_if_undocked(self, parent: object) -> None:
@@ -131,6 +137,11 @@ class SolverWidget(Container[Widget]):
     @property
     def running(self) -> bool:
         return self._job is not None
+
+    @property
+    def result_source(self) -> Any:
+        """The layer that `result` came from, if it is still open."""
+        return next((x for x in self.viewer.layers if x.unique_id == self._result_source), None)
 
     def run(self) -> None:
         if self.running:
@@ -142,12 +153,14 @@ class SolverWidget(Container[Widget]):
         except Exception as error:
             self.status.value = _sentence(error)
             return
-        self._outputs.release([x.unique_id for x in self.read_layers() if x is not None])
+        read = [self.image.layer, self.mask.layer, *self.read_layers()]
+        self._outputs.release([layer.unique_id for layer in read if layer is not None])
         job = Job(self.native, task)
         job.progressed.connect(self._progressed)
         job.ended.connect(self._ended)
         self._set_job(job)
-        self.plot.native.hide()
+        for plot in self._plots:
+            plot.native.hide()
         self._progressed(Report("Starting (the first run ever also compiles)", 0))
         job.worker.start()
 
@@ -177,7 +190,8 @@ class SolverWidget(Container[Widget]):
             self.status.value = "Stopped before there was an estimate."
         else:
             self.result = result = ending.report.result
+            self._result_source = self._source
             self._progressed(ending.report, complete=True)
             unsettled = "Stopped early." if ending.stopped else "Ended at the iteration limit."
             verdict = "Done." if result.converged else unsettled
-            self.status.value = " ".join([verdict, self.describe(result), *result.notes])
+            self.status.value = " ".join([verdict, ending.report.description, *result.notes])

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .. import __version__
 from ..imaging.arrays import Floats
-from ..imaging.psf import Widths
+from ..imaging.psf import Widths, psf_fwhm
 from ..imaging.validation import InputError, check_image_shape, checked_spacing
 
 LayerData = tuple[Any, dict[str, Any], str]
@@ -68,6 +68,11 @@ class Source:
         unit = layer.units[-1], unit_name(layer)
         return cls(layer.name, data, tuple(map(float, sizes)), *unit, geometry, layer.colormap.name)
 
+    def arguments(self, mask: Layer | ArrayLike | None, by_plane: bool) -> dict[str, Any]:
+        """The solvers' geometry. The mask is copied, since the user may go on painting it."""
+        mask = np.array(finest_data(mask)) if isinstance(mask, Layer) else mask
+        return {"spacing": self.spacing, "mask": mask, "by_plane": by_plane}
+
     def psf_arguments(self, psf: Image | ArrayLike | None) -> dict[str, Any]:
         """``psf``, and its voxel size where both it and the image are calibrated."""
         if not isinstance(psf, Image):
@@ -87,12 +92,34 @@ class Source:
         named = {"name": f"{self.name} {role}", "metadata": {METADATA_KEY: record}}
         return data, {**named, **self.geometry, **style}, kind
 
+    def psf_output(self, psf: Floats, record: Mapping[str, Any], **style: Any) -> LayerData:
+        """A PSF, at the voxel size that the run used, for other widgets to read."""
+        ndim = psf.ndim
+        metadata = {METADATA_KEY: {"output": "PSF", "version": __version__, **record}}
+        geometry = {"scale": self.spacing[-ndim:], "units": (self.unit,) * ndim}
+        named = {"name": f"{self.name} PSF", "metadata": metadata, "rgb": False}
+        return psf, {**named, **geometry, "colormap": "inferno", **style}, "image"
+
+    def estimated_psf_output(self, result: Any, by_plane: bool) -> LayerData:
+        # A flat PSF that serves a whole stack stays 3-D, or it would ask for plane by plane.
+        psf = result.psf[0] if by_plane else result.psf
+        record = {"options": asdict(result.options), "fwhm": self.fwhm(psf)}
+        return self.psf_output(psf, record, visible=False)
+
+    def fwhm(self, psf: Floats) -> dict[str, float]:
+        """The full width at half maximum along each axis, in the layer's unit."""
+        widths = psf_fwhm(psf, self.spacing[-psf.ndim :])
+        return dict(zip("zyx"[-psf.ndim :], map(float, widths), strict=True))
+
+    def describe_psf(self, psf: Floats) -> str:
+        widths = ", ".join(f"{axis} {width:.3g}" for axis, width in self.fwhm(psf).items())
+        return f"Blur (FWHM): {widths} {self.unit_name}."
+
+    def deviation_output(self, result: Any) -> LayerData:
+        deviation = np.sqrt(result.variance)
+        return self.output("standard deviation", deviation, "image", result, colormap="magma")
+
     def residual_output(self, result: Any) -> LayerData:
         reach = 4 * result.noise_sd
         style = {"colormap": "twilight_shifted", "contrast_limits": (-reach, reach)}
         return self.output("residual", result.residual, "image", result, **style)
-
-
-def mask_data(mask: Layer | ArrayLike | None) -> Any:
-    """A snapshot of a mask, which the user may go on painting."""
-    return np.array(finest_data(mask)) if isinstance(mask, Layer) else mask

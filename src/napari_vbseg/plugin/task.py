@@ -10,11 +10,15 @@ from .sources import LayerData
 
 @dataclass(frozen=True)
 class Task(Generic[Result]):
-    """A solver's ``steps``, and the layers that show a result: in ``preview`` and in ``full``."""
+    """A solver's ``steps``, and the layers that show a result: in ``preview`` and in ``full``.
+
+    ``describe`` gives a sentence or two on a result.
+    """
 
     steps: Iterator[Step[Result]]
     preview: Callable[[Result], list[LayerData]]
     full: Callable[[Result], list[LayerData]]
+    describe: Callable[[Result], str]
 
     def run(self) -> list[LayerData]:
         return self.full(finish(self.steps))

@@ -1,0 +1,1 @@
+"""Denoising of photon counts by integrated nested Laplace approximation (INLA)."""

@@ -1,0 +1,120 @@
+"""The default model: a latent field whose links give way at edges."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ..imaging.arrays import Floats
+from ..imaging.steps import Step
+from .edges import EdgeFinder, Tiles
+from .hyperparameters import Model, Preview, settled
+from .laplace import FINAL, PILOT, Counts, Field, Laplace, rate_moments
+
+# With uneven links the prior's determinant is known only while d is negligible.
+NEGLIGIBLE_PROPERNESS = 1e-7
+ROUNDS = 3
+# A field of first differences leaves a fine grain. Smoothing twice, each time with this share of
+# the evidence's precision, adds a cost on curvature that removes it.
+EACH_PASS = 0.75
+# The variance is that of one field with this multiple, which smooths about as much.
+BOTH_PASSES = 2.0
+# The widths of the plain averages that may share in the result, in correlation lengths.
+PLAIN_WIDTHS = (0.6, 0.85, 1.2, 1.7)
+# The size of the change in the counts that measures how closely an estimate follows its noise.
+PROBE_SDS = 0.5
+
+
+def _smoothed_twice(field: Field, start: Floats) -> Floats:
+    """The mode of η after both passes."""
+    field = replace(field, precision=EACH_PASS * field.precision)
+    mode, curvature = Laplace(field, start, 0, FINAL).mode, 4.0 * field.counts.seen
+    both = replace(field.matrix, diagonal=field.matrix.diagonal + curvature)
+    return mode - both.solve(field.matrix @ (mode - field.mean), 1e-3)
+
+
+def _with_flux(rate: Floats, counts: Counts) -> Floats:
+    """The counts fix the total far better than any approximation does."""
+    return rate * (counts.values.sum() / max(rate[counts.seen].sum(), 1e-30))
+
+
+def _plain_average(counts: Counts, sigma: float) -> Floats:
+    sums, weights = (
+        ndimage.gaussian_filter(part.reshape(counts.shape).astype(float), sigma * counts.coupling)
+        for part in (counts.values, counts.seen)
+    )
+    return ((sums + 1e-9 * counts.mean) / (weights + 1e-9)).ravel()
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """The precision that each round used, so that the rounds can be repeated on other counts."""
+
+    finder: EdgeFinder
+    tiles: Tiles
+    precisions: list[float]
+
+    def rate(self, counts: Counts, start: Floats) -> Floats:
+        first, *later = self.precisions
+        field = Field(counts, self.tiles.links, np.sqrt(counts.mean), first, NEGLIGIBLE_PROPERNESS)
+        for precision in later:
+            start = Laplace(field, start, 0, FINAL).mode
+            links = self.finder.links(start, counts) * (self.tiles.links > 0)
+            field = replace(field, links=links, precision=precision)
+        return _with_flux(_smoothed_twice(field, start) ** 2, counts)
+
+    def plain_share(self, start: Floats) -> tuple[float, float]:
+        """The share and width of a plain average that minimise the estimated error (equation 27).
+
+        In texture, links that follow the noise do worse than even ones.
+        """
+        counts = self.tiles.counts
+        values, seen = counts.values, counts.seen
+        size = np.minimum(PROBE_SDS * np.sqrt(values), values / 2)
+        probe = size * np.random.default_rng(1).choice([-1, 1], values.size)
+        nudged = replace(counts, values=values + probe)
+        lever = probe * values / np.maximum(size**2, 1e-30)
+        edged = self.rate(counts, start)
+        edged_change = self.rate(nudged, start) - edged
+        choices = []
+        for sigma in self.finder.length * np.array(PLAIN_WIDTHS):
+            plain = _plain_average(counts, sigma)
+            towards, change = (plain - edged) * seen, _plain_average(nudged, sigma) - plain
+            slope = np.sum((values - edged) * towards + lever * (edged_change - change))
+            distance = np.sum(towards**2) + 1e-30
+            share = float(np.clip(slope / distance, 0, 1))
+            choices.append((share * (2 * slope - share * distance), share, float(sigma)))
+        return max(choices)[1:]
+
+
+def edge_model(counts: Counts, preview: Preview) -> Generator[Step[Any], None, Model]:
+    """Find edges on the whole image, and the precision that suits them on a sample of tiles."""
+    tiles, eta = Tiles.of(counts), counts.rough_field()
+    small = Laplace.first(tiles.counts, tiles.links, NEGLIGIBLE_PROPERNESS, eta[tiles.index])
+    small, converged = yield from settled(small, False, 0.1, "Learning the smoothness")
+    recipe = _Recipe(EdgeFinder(small), tiles, [small.field.precision])
+    field = replace(small.field, counts=counts, links=counts.even_links())
+    for done in range(ROUNDS):
+        pilot = Laplace(field, eta, small.reach, PILOT)
+        yield Step("Finding edges", done / ROUNDS, partial(preview, pilot))
+        eta = pilot.mode
+        field = replace(field, links=recipe.finder.links(eta, counts))
+        small = Laplace(tiles.part_of(field), eta[tiles.index], small.reach, FINAL)
+        small, converged = yield from settled(small, False, 0.15, "Finding edges")
+        field = replace(field, precision=small.field.precision)
+        recipe.precisions.append(field.precision)
+    share, sigma = recipe.plain_share(eta[tiles.index])
+    plain = _plain_average(counts, sigma)
+
+    def moments(at: Laplace) -> tuple[Floats, Floats]:
+        mode = _smoothed_twice(replace(field, precision=at.field.precision), eta)
+        single = replace(field, precision=BOTH_PASSES * at.field.precision)
+        fit = Laplace(single, np.maximum(mode, eta / 2), single.reach(), PILOT)
+        mean = mode + fit.shift
+        rate = _with_flux((1 - share) * (mean**2 + fit.variance) + share * plain, counts)
+        return rate, rate_moments(mean, recipe.finder.widened(fit))[1]
+
+    return Model(small, converged, moments)

@@ -1,0 +1,176 @@
+"""The latent field, and the Laplace approximation of its posterior for given hyperparameters.
+
+Counts are Poisson with rate η², and η is Gaussian with precision τ (L + d I) about a mean, where L
+is a weighted Laplacian. Equation numbers are those of docs/model.md.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from ..imaging.arrays import Booleans, Floats, Shape
+from .sparse import GridMatrix, dot
+
+MOST_NEWTON_STEPS = 60
+# Nats a pixel at which Newton's method stops, for a pilot and for a result.
+PILOT, FINAL = 2e-3, 1e-5
+FIRST_PRECISION = 8.0
+# The variances need fill out to this many correlation lengths in a plane; the limits bound the
+# error below and the cost above. A volume needs less, and each step of reach costs far more.
+FLAT_REACH, DEEP_REACH = (2.5, 4, 20), (1.4, 2, 4)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Flattened counts, with 0 where they are not ``seen``, on a (Z, Y, X) grid."""
+
+    values: Floats
+    seen: Booleans
+    shape: Shape
+    coupling: Floats
+
+    @cached_property
+    def axes(self) -> list[int]:
+        return [a for a in range(3) if self.coupling[a] > 0 and self.shape[a] > 1]
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(int(np.prod(self.shape[axis + 1 :])) for axis in self.axes)
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.values.sum() / self.seen.sum())
+
+    def rough_field(self) -> Floats:
+        """A positive start for Newton's method."""
+        values = np.where(self.seen, self.values, self.mean).reshape(self.shape)
+        return np.sqrt(
+            ndimage.gaussian_filter(values, 1.5 * self.coupling) + 0.1 * self.mean
+        ).ravel()
+
+    def even_links(self) -> Floats:
+        """The paper's weights: 1 between neighbours, and less along an axis of long voxels."""
+        links = np.zeros((len(self.axes), *self.shape))
+        for link, axis in zip(links, self.axes, strict=True):
+            np.moveaxis(link, axis, 0)[:-1] = self.coupling[axis] ** 2
+        return links.reshape(len(self.axes), self.values.size)
+
+    @cached_property
+    def eigenvalues(self) -> Floats:
+        """Those of the Laplacian of `even_links`."""
+        angles = np.ix_(*(np.pi * np.arange(size) / size for size in self.shape))
+        return sum(c**2 * (2 - 2 * np.cos(w)) for c, w in zip(self.coupling, angles, strict=True))
+
+
+@dataclass(frozen=True)
+class Field:
+    """The prior of η: its ``links``, ``mean``, precision τ = 1/σ², and d, which makes it proper."""
+
+    counts: Counts
+    links: Floats
+    mean: Floats | float
+    precision: float
+    properness: float
+
+    @cached_property
+    def matrix(self) -> GridMatrix:
+        diagonal = np.full(self.counts.values.size, self.precision * self.properness)
+        return GridMatrix(self.counts.strides, self.precision * self.links, diagonal)
+
+    def reach(self) -> int:
+        """How much fill the variances need."""
+        lengths, least, most = DEEP_REACH if len(self.counts.axes) == 3 else FLAT_REACH
+        typical = np.median(self.links.max(axis=0, initial=0)[::13])
+        # One count's curvature is 4 on average, whatever the rate.
+        return int(np.clip(np.ceil(lengths * np.sqrt(self.precision * typical / 4)), least, most))
+
+
+class Laplace:
+    """The Gaussian at the mode of p(η | counts), with the first correction of its mean."""
+
+    def __init__(self, field: Field, start: Floats, reach: int, tolerance: float) -> None:
+        """Newton's method stops when a step gains under ``tolerance`` nats a pixel."""
+        self.field, self.reach = field, reach
+        self._lit = field.counts.values > 0
+        self.mode, self._height = start, self._log_joint(start)
+        for _ in range(MOST_NEWTON_STEPS):
+            if self._newton_step() < tolerance * start.size:
+                break
+
+    @classmethod
+    def first(cls, counts: Counts, links: Floats, properness: float, start: Floats) -> "Laplace":
+        """Where the search for the hyperparameters starts."""
+        field = Field(counts, links, float(np.sqrt(counts.mean)), FIRST_PRECISION, properness)
+        return cls(field, start, field.reach(), PILOT)
+
+    def _log_joint(self, eta: Floats) -> float:
+        counts, lit, away = self.field.counts, self._lit, eta - self.field.mean
+        if np.any(lit & (eta <= 0)):
+            return -np.inf
+        likelihood = 2 * dot(counts.values, np.log(np.where(lit, eta, 1))) - dot(
+            counts.seen * eta, eta
+        )
+        return likelihood - dot(away, self.field.matrix @ away) / 2
+
+    def _over_mode(self) -> Floats:
+        """1/η where there are counts, and 0 elsewhere."""
+        return np.divide(1, self.mode, out=np.zeros_like(self.mode), where=self._lit)
+
+    def curvature(self) -> Floats:
+        return 2 * (self.field.counts.values * self._over_mode() ** 2 + self.field.counts.seen)
+
+    def hessian(self) -> GridMatrix:
+        return replace(self.field.matrix, diagonal=self.field.matrix.diagonal + self.curvature())
+
+    def _newton_step(self) -> float:
+        counts, eta = self.field.counts, self.mode
+        slope = 2 * (counts.values * self._over_mode() - counts.seen * eta)
+        slope -= self.field.matrix @ (eta - self.field.mean)
+        step = self.hessian().solve(slope, 0.03)
+        # No pixel with counts may lose more than this much at once, so the rest need not wait.
+        step = np.where(self._lit, np.maximum(step, -0.8 * eta), step)
+        for length in 0.5 ** np.arange(20):
+            height = self._log_joint(eta + length * step)
+            if height >= self._height:
+                gain, self.mode, self._height = height - self._height, eta + length * step, height
+                return gain
+        return 0.0
+
+    @cached_property
+    def _inverse(self) -> tuple[Floats, float]:
+        return self.hessian().variances(self.reach)
+
+    @property
+    def variance(self) -> Floats:
+        return self._inverse[0]
+
+    @cached_property
+    def shift(self) -> Floats:
+        """From the mode to the mean (equation 24). Without it the flux is off by up to 3%."""
+        skew = 4 * self.field.counts.values * self._over_mode() ** 3
+        return self.hessian().solve(skew * self.variance / 2, 1e-3)
+
+    @property
+    def log_evidence(self) -> float:
+        """ln p(counts | τ, d) up to a constant (equation 23), for even links."""
+        field = self.field
+        prior = np.log(field.precision * (field.counts.eigenvalues + field.properness)).sum()
+        return self._height + (float(prior) - self._inverse[1]) / 2
+
+    def balance(self, with_properness: bool) -> Floats:
+        """Rows (a, b) for ln τ and perhaps ln d: the log evidence's slope is (a − b) / 2."""
+        field, away = self.field, self.mode - self.field.mean
+        spread = away + 2 * self.shift
+        rows = [(dot(self.curvature(), self.variance), dot(spread, field.matrix @ away))]
+        if with_properness:
+            d, pull = field.properness, field.precision * field.properness
+            prior = np.sum(d / (field.counts.eigenvalues + d))
+            rows.append((float(prior - pull * self.variance.sum()), pull * dot(spread, away)))
+        return np.array(rows)
+
+
+def rate_moments(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of η²."""
+    return mean**2 + variance, variance * (4 * mean**2 + 2 * variance)
