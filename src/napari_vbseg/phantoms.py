@@ -3,7 +3,6 @@
 Label maps here count from 1, as a segmentation's do.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +45,7 @@ def pores(
     shape: Shape,
     porosity: float,
     inclusions: float = 0.0,
-    radii: Sequence[float] = (1.5, 5.0),
+    radii: tuple[float, float] = (1.5, 5.0),
     seed: int = 0,
 ) -> Integers:
     """Round pores (1) and bright inclusions (3) in a material (2), up to the given shares."""
@@ -109,6 +108,17 @@ def porous_scene(side: int = 64, seed: int = 0) -> Scene:
     psf = gaussian_psf(1.2, ndim=3)
     labels = pores((side + len(psf) - 1,) * 3, 0.04, 0.01, (2, 6), seed)
     return simulate(labels, psf, 0.1, seed=seed)
+
+
+def ct_scene(shape: Shape, porosity: float, correlation: float, seed: int = 0) -> Scene:
+    """A porous solid with 20% cupping, under noise that is smoothed over ``correlation`` pixels."""
+    psf, noise_sd = gaussian_psf(1.2, ndim=len(shape)), 0.1
+    labels = pores(tuple(size + len(psf) - 1 for size in shape), porosity, radii=(2, 5), seed=seed)
+    y, x = np.ix_(*(np.linspace(-1, 1, size) for size in labels.shape[-2:]))
+    truth = (labels - 1) * (0.8 + 0.1 * (y**2 + x**2))
+    blurred, seen = photograph(truth, psf)
+    noise = noise_sd * smooth_noise(shape, correlation, np.random.default_rng([seed, 2]))
+    return Scene((blurred + noise).astype(np.float32), truth[seen], labels[seen], psf, noise_sd)
 
 
 def photon_scene(side: int = 256, seed: int = 0) -> tuple[Integers, Floats]:

@@ -1,4 +1,4 @@
-"""The paper's free-form PSF: h = Φw, with small bumps for Φ and a learnt precision on each weight."""
+"""The paper's free-form PSF: h = Φw, with bumps for Φ and a learnt precision for each weight."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,7 +37,7 @@ class BumpPsf:
     def near(cls, psf: Floats, signed: bool = False) -> "BumpPsf":
         """Bumps round a first ``psf``, with weights that reproduce it."""
         region = ndimage.maximum_filter(psf > FAINTEST * psf.max(), 2 * MARGIN + 1, mode="constant")
-        sites, ndim = np.argwhere(region), max(np.count_nonzero(np.array(psf.shape) > 1), 1)
+        sites, ndim = np.argwhere(region), max(sum(size > 1 for size in psf.shape), 1)
         pitch = int(np.ceil((len(sites) / MOST_BUMPS) ** (1 / ndim)))
         sites = sites[np.all((sites - np.array(psf.shape) // 2) % pitch == 0, axis=1)]
         distance = np.indices(psf.shape) - sites[:, :, None, None, None]
@@ -78,6 +78,8 @@ class BumpPsf:
         else:
             target = linalg.solve_triangular(root, slope, trans="T")
             weights = nnls(root, target, maxiter=50 * len(root))[0]
+        if weights.sum() <= 0:
+            return self
         weights /= weights.sum()
         relevance = 1 / (weights**2 + covariance.diagonal())
         return BumpPsf(self.basis, weights, relevance, covariance, self.signed)

@@ -39,7 +39,9 @@ def _signal_at_high_frequencies(problem: Problem) -> float:
     optics = problem.optics
     band = sum(w**2 for w in angular_frequencies(optics.shape)) > LOWEST_IN_IMAGE**2
     return float(
-        np.mean(optics.power * band) / max(np.mean(band), 1e-9) * problem.observation.values.var()
+        np.mean(optics.power * band)
+        / max(float(np.mean(band)), 1e-9)
+        * problem.observation.values.var()
     )
 
 
@@ -165,7 +167,7 @@ def deconvolve(
         fields of "first-differences" or "second-differences".
     method
         How the noise and the prior's weight are learnt: "vb", "em", or "jmap", which ignores the
-        image's uncertainty and so smooths too much.
+        image's uncertainty and so tends to no smoothing or to far too much.
     adaptive_noise
         Let the noise be correlated, grow with the signal, and hold outliers.
     floor

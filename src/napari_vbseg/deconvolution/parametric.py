@@ -1,4 +1,4 @@
-"""A family of centred PSFs with few parameters: from heavy tails through Gaussian to disc and box."""
+"""Centred PSFs with few parameters: from heavy tails through Gaussian to disc and box."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,6 +31,16 @@ def search_support(observation: Observation) -> Shape:
     reach = DEEP_REACH if observation.coupling[0] > 0 else FLAT_REACH
     sizes = zip(reach, observation.values.shape, strict=True)
     return tuple(2 * min(radius, size // 2) + 1 for radius, size in sizes)
+
+
+def streak(support: Shape, length: float, angle: float) -> Floats:
+    """Even motion over ``length`` pixels, through the centre of a flat ``support``."""
+    along = np.linspace(-0.5, 0.5, 101) * length
+    y, x = (
+        np.maximum(1 - np.abs(np.arange(size)[:, None] - size // 2 - along * part), 0)
+        for size, part in zip(support[1:], (np.sin(angle), np.cos(angle)), strict=True)
+    )
+    return (y @ x.T / np.sum(y @ x.T))[None]
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ class ParametricPsf:
         z, y, x = np.ix_(*((np.arange(n * f) - (n * f - 1) / 2) / f for n, f in sizes))
         depth, height, width, _, steepness, squareness = np.exp(self.parameters)
         # Holding the second moment fixed keeps the widths apart from the steepness.
-        ndim = max(np.count_nonzero(np.array(self.support) > 1), 1)
+        ndim = max(sum(size > 1 for size in self.support), 1)
         moment = np.exp(gammaln((ndim + 2) / steepness) - gammaln(ndim / steepness)) / ndim
         sheared = np.abs(x - self.parameters[SHEAR] * y) / width
         in_plane = (np.abs(y / height) ** squareness + sheared**squareness) ** (2 / squareness)

@@ -77,12 +77,11 @@ class Restoration:
         prior: ImagePrior,
         method: Method = "vb",
         floor: float | None = None,
-        start: Floats | None = None,
     ) -> None:
         observation = problem.observation
         self.prior, self.method = prior, method
         differences = Differences(observation.coupling, prior.first, prior.second)
-        start = problem.optics.extend(observation.values) if start is None else start
+        start = problem.optics.continued(observation.values)
         self.solver = Splitting(problem.blur, differences, start, floor)
         self.seen = problem.optics.pad(observation.observed)
         self.set_problem(problem, observation.noise_sd**2)

@@ -28,6 +28,7 @@ from .parametric import (
     WIDTH,
     ParametricPsf,
     search_support,
+    streak,
 )
 from .restoration import PRIORS, ImagePrior, Restoration
 
@@ -35,9 +36,10 @@ STAGE = "Estimating the blur"
 SCORING_ITERATIONS, STEPS = 10, 2
 SIGMA_SCAN = (0.3, 0.6, 1.0, 1.5, 2.2, 3.2)
 # A hard rim makes the free energy jagged in the radius, so radii are scanned, in units of the
-# best Gaussian's width. A few iterations under a Gaussian prior pick the best three for a real test.
+# best Gaussian's width. A few iterations under a Gaussian prior pick three for a real test.
 DISC_SCAN = 1.07 ** np.arange(-3, 15)
 QUICK, QUICK_ITERATIONS = ImagePrior(first=1, second=0.35), 3
+STREAK_ANGLES, STREAK_LENGTHS = np.radians(np.arange(0, 180, 15)), 3 * 1.12 ** np.arange(17)
 GUESS_SCAN = (0.75, 0.87, 1.15, 1.33)
 # The nats a pixel by which a shape must beat a round Gaussian, and a free form any shape. With
 # less, the image's own grain is taken for the PSF's.
@@ -177,8 +179,25 @@ class Search:
         best = _best(*(yield from self._try(*shapes[-3:])))
         return (yield from self._along(best, (HEIGHT, WIDTH), 0.025))
 
+    def _streak(self) -> Seeking:
+        """Motion along a line: its direction, then its length, then both more finely."""
+
+        def quick(length: float, angle: float) -> float:
+            return self._score(streak(self.support, length, angle), QUICK, QUICK_ITERATIONS)
+
+        angle = max(STREAK_ANGLES, key=lambda a: max(quick(5, a), quick(9, a)))
+        length = max(STREAK_LENGTHS, key=lambda n: quick(n, angle))
+        angle = max(angle + np.radians([-8, -4, 0, 4, 8]), key=lambda a: quick(length, a))
+        return _best(
+            *(
+                yield from self._try(
+                    *(streak(self.support, length * f, angle) for f in (0.96, 1, 1.04))
+                )
+            )
+        )
+
     def _stretched(self, best: Candidate) -> Seeking:
-        """Astigmatism or a streak."""
+        """Astigmatism, or heavy tails."""
         for step in (0.25, 0.2, 0.1):
             before = best.score
             for parameter in (HEIGHT, WIDTH, SHEAR, STEEPNESS):
@@ -211,6 +230,7 @@ class Search:
             best = yield from self._flat_gaussian()
             assert best.model is not None
             hard = (yield from self._hard_edged(best.model)).handicapped(SHAPE_HANDICAP)
+            hard = _best(hard, (yield from self._streak()).handicapped(STRETCH_HANDICAP))
             best = _best(
                 best, hard, (yield from self._stretched(best)).handicapped(STRETCH_HANDICAP)
             )

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, ndimage
 
 from .arrays import Floats, Region, Shape, Spectrum
 from .compiled import thread_count
 
 # Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
 SEAM = 2
+SLOPE_REACH = 4
 
 
 def grid_shape(image_shape: Shape, psf_shape: Shape) -> Shape:
@@ -62,6 +63,20 @@ class Blur:
         """An image on the grid, mirrored into the margin."""
         return np.pad(image.astype(np.float32, copy=False), self._padding, "symmetric")
 
+    def continued(self, image: Floats) -> Floats:
+        """An image on the grid, with its slopes carried a little way into the margin.
+
+        A mirror would put a kink at the border, which a restoration is slow to undo.
+        """
+        trend = ndimage.uniform_filter(image, 3, mode="nearest")
+        near = [(min(margin, SLOPE_REACH),) * 2 for margin, _ in self._padding]
+        rest = [
+            (margin - done,) * 2 for (margin, _), (done, _) in zip(self._padding, near, strict=True)
+        ]
+        field = np.pad(np.pad(trend, near, "reflect", reflect_type="odd"), rest, "edge")
+        field[self.interior] = image
+        return field
+
     def with_psf(self, psf: Floats) -> "Blur":
         """Another blur on the same grid."""
         return Blur(psf, tuple(part.stop - part.start for part in self.interior), self.shape)
@@ -74,7 +89,7 @@ class Blur:
 
     @cached_property
     def spectral_shares(self) -> Floats:
-        """The share of all frequencies that each entry along the real FFT's last axis stands for."""
+        """The share of all frequencies that each entry on the real FFT's last axis stands for."""
         width = self.shape[-1]
         index = np.arange(width // 2 + 1)
         return np.where((index == 0) | (2 * index == width), 1.0, 2.0) / math.prod(self.shape)

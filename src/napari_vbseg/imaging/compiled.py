@@ -32,15 +32,19 @@ def kernel(function: Function) -> Function:
     return cast(Function, jit(function))
 
 
+def _most_threads() -> int:
+    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
 def thread_count(pixels: int) -> int:
     """Threads worth using on an array of this size. NUMBA_NUM_THREADS sets the most."""
-    return max(1, min(numba.config.NUMBA_NUM_THREADS, pixels // PIXELS_PER_THREAD))
+    return max(1, min(_most_threads(), pixels // PIXELS_PER_THREAD))
 
 
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool without its threads.
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "vbseg")
+    return ThreadPoolExecutor(_most_threads(), "vbseg")
 
 
 def over_rows(row_kernel: Callable[..., None], shape: Shape, *arguments: Any) -> None:

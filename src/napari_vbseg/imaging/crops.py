@@ -25,7 +25,7 @@ def _block_means(values: Floats, block: Shape) -> Floats:
     whole = values[tuple(slice(n * side) for n, side in zip(counts, block, strict=True))]
     for axis, side in enumerate(block):
         parts = (whole[(slice(None),) * axis + (slice(i, None, side),)] for i in range(side))
-        whole = sum(parts, np.float32(0)) / side
+        whole = np.mean(list(parts), axis=0)
     return whole
 
 

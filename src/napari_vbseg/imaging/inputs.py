@@ -12,7 +12,7 @@ from .observation import Observation, observe
 from .psf import Widths, compact
 from .validation import check_image_shape, check_memory, checked_psf, checked_spacing
 
-NO_BLUR = np.ones((1, 1, 1))
+NO_BLUR: Floats = np.ones((1, 1, 1))
 
 
 @dataclass(frozen=True)

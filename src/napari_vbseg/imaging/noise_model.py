@@ -78,7 +78,7 @@ class NoiseSpectrum:
         return NoiseSpectrum({**self.terms, WHITE: self.terms.get(WHITE, 0) + variance})
 
     def whitening(self, shape: Shape) -> Floats | None:
-        """The filter of unit gain that makes this noise white, on a real-FFT grid; None if it is."""
+        """The filter of unit gain that whitens this noise, on a real-FFT grid; None if white."""
         if self.level <= FLAT * self.at(HIGHEST):
             return None
         frequencies = angular_frequencies(shape)
@@ -183,7 +183,8 @@ def relative_precision(squares: Floats, brightness: Floats, usable: Booleans) ->
     squares, level = sample(squares[usable]), sample(brightness[usable])
     if not squares.any() or np.ptp(level) == 0:
         return None
-    knots = np.linspace(*np.quantile(level, (0.001, 0.999)), BRIGHTNESS_KNOTS)
+    darkest, brightest = np.quantile(level, (0.001, 0.999))
+    knots = np.linspace(darkest, brightest, BRIGHTNESS_KNOTS)
     hats = np.array([np.interp(level, knots, unit) for unit in np.eye(BRIGHTNESS_KNOTS)])
     variance = (hats @ (squares / squares.mean()) + KNOT_PRIOR) / (hats.sum(axis=1) + KNOT_PRIOR)
     if variance.max() < FLAT * variance.min():

@@ -13,8 +13,11 @@ from .arrays import Booleans, Floats, Shape
 from .noise import sample, white_noise_sd
 from .validation import InputError, checked_image, checked_mask, checked_spacing
 
-# No image is trusted to better than this share of its range; it keeps noiseless input finite.
+# No image is trusted to better than this share of its range.
 NOISE_FLOOR = 1e-4
+# A computed image with no noise at all is given this much. With less, the solvers take hundreds of
+# iterations to fill the margin, and borders ring meanwhile.
+NOISELESS = 3e-3
 # Flat areas at an extreme value are padding or saturation, unless they are most of the image:
 # then they are its background.
 MOST_BLANK = 0.5
@@ -159,7 +162,9 @@ def observe(
         noisy=observed & ~flat,
         offset=offset,
         scale=scale,
-        noise_sd=max(noise_sd * unit / scale, NOISE_FLOOR),
+        noise_sd=noise_sd * unit / scale
+        if noise_sd * unit > NOISE_FLOOR * scale / 10
+        else NOISELESS,
         coupling=coupling,
         shape=shape,
     )

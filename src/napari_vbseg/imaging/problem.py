@@ -57,7 +57,7 @@ class Problem:
         squares = problem.whitened_squares(residual)
         precision = relative_precision(squares, brightness, observation.noisy)
         weighted = squares if precision is None else squares * precision
-        variance = float(weighted[observation.observed].mean(dtype=float))
+        variance = float(weighted[observation.observed].sum(dtype=float)) / self.count
         return replace(problem, precision=precision), variance
 
     def whitened_squares(self, residual: Floats) -> Floats:
@@ -92,7 +92,7 @@ class Problem:
     @cached_property
     def count(self) -> int:
         """The number of pixels that carry noise."""
-        return max(np.count_nonzero(self.observation.noisy), 1)
+        return max(int(np.count_nonzero(self.observation.noisy)), 1)
 
     @cached_property
     def log_jacobian(self) -> float:
@@ -111,12 +111,12 @@ class Problem:
         return self._whitened_discrepancy * float(weights.sum(dtype=float))
 
     def noise_sd(self, precision: float) -> float:
-        """The noise's RMS in the image, when that of the whitened, weighted data is this precise."""
+        """The noise's RMS in the image, when the whitened, weighted data have this precision."""
         variance = 1 / precision
         if self.whitening is not None:
             variance *= self.optics.spectral_mean(self.whitening**-2)
         if self.precision is not None:
-            variance *= float(np.mean(1 / self.precision[self.observation.observed]))
+            variance *= float(np.mean(1 / self.precision[self.observation.noisy]))
         return float(np.sqrt(max(variance - self.discrepancy, self.observation.noise_sd**2 / 4)))
 
     def residual(self, image: Floats) -> Floats:

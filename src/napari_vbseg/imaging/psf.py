@@ -1,6 +1,6 @@
 """Simple point spread functions, and the form in which solvers hold any PSF."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from functools import reduce
 
 import numpy as np
@@ -24,7 +24,7 @@ Widths = float | Sequence[float]
 
 def in_pixels(widths: Widths, spacing: Widths | None, ndim: int | None) -> Floats:
     """Physical ``widths`` in pixels. ``ndim`` defaults to the length of either, else to 2."""
-    ndim = ndim or next((np.size(v) for v in (widths, spacing) if np.ndim(v)), 2)
+    ndim = ndim or next((len(v) for v in (widths, spacing) if isinstance(v, Sized)), 2)
     values = np.asarray(widths, float)
     if values.shape not in ((), (ndim,)) or not np.all(np.isfinite(values) & (values >= 0)):
         raise InputError(f"A PSF's width must be 0 or more, once or for {ndim} axes: not {widths}.")
@@ -107,7 +107,7 @@ def psf_fwhm(psf: ArrayLike, spacing: Widths | None = None) -> Floats:
 
 
 def effective_sigmas(psf: Floats) -> Floats:
-    """Along each axis, the deviation of the Gaussian that is as concentrated; tails hardly count."""
+    """Along each axis, the deviation of an equally concentrated Gaussian; tails hardly count."""
     axes = range(psf.ndim)
     profiles = (psf.sum(axis=tuple(a for a in axes if a != axis)) for axis in axes)
     return np.array([p.sum() ** 2 / (p @ p) for p in profiles]) / (2 * np.sqrt(np.pi))

@@ -73,8 +73,10 @@ class Rung:
 
     def refine(self, fields: Floats) -> Floats:
         # The last axis cannot be vectorised, so it is done while the array is smallest.
-        for axis, (*taps, _) in reversed(self._axes.items()):
-            fields = self._restacked(_interpolate(self._flat(fields, axis), *taps), fields, axis)
+        for axis, taps in reversed(self._axes.items()):
+            fields = self._restacked(
+                _interpolate(self._flat(fields, axis), *taps[:3]), fields, axis
+            )
         return fields
 
     def collect(self, fields: Floats) -> Floats:

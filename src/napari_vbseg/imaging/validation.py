@@ -1,6 +1,6 @@
 """The one place where input is checked. Every refusal is a sentence that names its cause."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
@@ -79,13 +79,13 @@ def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
     return as_volume(inside)
 
 
-def checked_spacing(spacing: float | Sequence[float] | None, ndim: int) -> Floats:
+def checked_spacing(spacing: ArrayLike | None, ndim: int) -> Floats:
     """The voxel size along each of ``ndim`` axes."""
     sizes = _real_array(1.0 if spacing is None else spacing, "spacing").astype(float)
     if sizes.shape not in ((), (ndim,)):
-        raise InputError(f"The spacing needs one value for each of {ndim} axes, not {spacing}.")
+        raise InputError(f"The spacing needs one value for each of {ndim} axes, not {sizes}.")
     if not np.all(np.isfinite(sizes) & (sizes > 0)):
-        raise InputError(f"The spacing must be positive and finite, not {spacing}.")
+        raise InputError(f"The spacing must be positive and finite, not {sizes}.")
     return np.broadcast_to(sizes, ndim).copy()
 
 

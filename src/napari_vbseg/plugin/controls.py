@@ -30,7 +30,9 @@ def column(widgets: Sequence[Widget], **options: Any) -> Container[Widget]:
 class NumberEdit(LineEdit):
     """A number of any size. A spin box would round 1e-7 to 0."""
 
-    def __init__(self, label: str, tooltip: str, number: float | None = None, blank: str = ""):
+    def __init__(
+        self, label: str, tooltip: str, number: float | None = None, blank: str = ""
+    ) -> None:
         super().__init__(label=label, tooltip=tooltip)
         self.native.setPlaceholderText(blank)
         self.native.setMinimumWidth(40)

@@ -52,7 +52,8 @@ def denoise_task(
 
     def describe(result: PoissonDenoising) -> str:
         camera = f"Gain {result.gain:.3g}, offset {result.offset:.4g}."
-        are_counts = (result.gain, result.offset) == (1, 0)
-        return f"{'The values are photon counts.' if are_counts else camera} Click a pixel to see its posterior."
+        if (result.gain, result.offset) == (1, 0):
+            camera = "The values are photon counts."
+        return f"{camera} Click a pixel to see its posterior."
 
     return Task(steps, preview, full, describe)

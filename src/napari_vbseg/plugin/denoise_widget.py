@@ -52,12 +52,15 @@ class DenoiseWidget(SolverWidget):
         self.native.destroyed.connect(lambda: clicked in callbacks and callbacks.remove(clicked))
 
     def task(self) -> Task[PoissonDenoising]:
+        camera: dict[str, Any] = {
+            name: edit.optional_number() for name, edit in self.camera.items()
+        }
         return denoise_task(
             self.image.required(),
             level=self.level.number() / 100,
             prior=self.prior.value,
             integration=self.integration.value,
-            **{name: edit.optional_number() for name, edit in self.camera.items()},
+            **camera,
             **{name: box.value for name, box in self.extras.items()},
             **self.geometry(),
         )
@@ -78,6 +81,7 @@ class DenoiseWidget(SolverWidget):
             return
         observed, sd = float(data[index]), np.sqrt(self.result.variance[index])
         mark = observed if np.isfinite(observed) else None
-        self.plot.show(*self.result.density(index), ("Value (line: observed)", "Posterior"), mark)
+        values, density = self.result.density(index)
+        self.plot.show(values, density, ("Value (line: observed)", "Posterior"), mark)
         estimate = f"{self.result.image[index]:.4g} ± {sd:.2g}"
         self.status.value = f"Pixel {index}: observed {observed:.4g}, estimated {estimate}."

@@ -42,13 +42,13 @@ class PsfWidget(SolverWidget):
         self.kind = Choice("From", "What is known of the blur.", kinds)
         self.na = NumberEdit("NA", "The objective's numerical aperture.", 1.4)
         self.wavelength = NumberEdit("Emission (nm)", "The wavelength of the emitted light.", 520)
-        self.index = NumberEdit("Immersion index", "Air 1, water 1.33, oil 1.515.", 1.515)
+        self.medium = NumberEdit("Immersion index", "Air 1, water 1.33, oil 1.515.", 1.515)
         self.pinhole = NumberEdit("Pinhole (AU)", "The pinhole's diameter in Airy units.", 1)
         self.width_edit = NumberEdit("Width", "The full width at half maximum in a plane.")
         self.depth_edit = NumberEdit("Depth", "The full width at half maximum across planes.")
         optics, shapes = [WIDEFIELD, CONFOCAL], [GAUSSIAN, DISC, BOX]
         self._used_by: list[tuple[Widget, list[str]]] = [
-            *((edit, optics) for edit in (self.na, self.wavelength, self.index)),
+            *((edit, optics) for edit in (self.na, self.wavelength, self.medium)),
             (self.pinhole, [CONFOCAL]),
             (self.width_edit, shapes),
             (self.depth_edit, [GAUSSIAN, BOX]),
@@ -84,7 +84,7 @@ class PsfWidget(SolverWidget):
             self.na.number(),
             self.wavelength.number() / 1000 / micrometres,
             source.spacing,
-            refractive_index=self.index.number(),
+            refractive_index=self.medium.number(),
             microscope="confocal" if self.kind.value == CONFOCAL else "widefield",
             pinhole=self.pinhole.number(),
         )

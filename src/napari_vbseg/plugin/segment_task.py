@@ -82,7 +82,7 @@ def segment_task(
         classes = zip(result.class_means, result.class_fractions, strict=True)
         levels = ", ".join(f"{mean:.4g} ({100 * share:.3g}%)" for mean, share in classes)
         blur = f" {source.describe_psf(result.psf)}" if psf is None else ""
-        return f"Levels: {levels}. Noise: {result.noise_sd:.3g}.{blur}"
+        return f"Levels: {levels}. Noise: {result.noise_sd:.3g}. Score: {result.score:.3f}.{blur}"
 
     return Task(steps, preview, full, describe)
 

@@ -38,7 +38,10 @@ class SolverWidget(Container[Widget]):
         super().__init__(labels=False)
         self.viewer = viewer
         self.image = LayerChoice(viewer, Image, "Image", "The 2-D image or 3-D stack to process.")
-        self.image.choose(viewer.layers.selection.active)
+        # The selected image, else the topmost; a hidden one is likely to be a PSF.
+        for layer in (*viewer.layers, viewer.layers.selection.active):
+            if layer is not None and layer.visible:
+                self.image.choose(layer)
         self.mask = LayerChoice(
             viewer, Labels, "Mask", "Only the labelled pixels are used.", nothing="Whole image"
         )
@@ -95,7 +98,8 @@ class SolverWidget(Container[Widget]):
             self._advanced = column([*advanced, self.mask, *self.voxel.edits, self.by_plane])
             self.advanced = QCollapsible("Advanced")
             self.advanced.addWidget(self._advanced.native)
-            self.advanced.layout().setContentsMargins(0, 0, 0, 0)
+            if layout := self.advanced.layout():
+                layout.setContentsMargins(0, 0, 0, 0)
             parts.append(self.advanced)
         self.native.layout().addWidget(self._scrolling(*parts), 1)
         self.native.setMinimumWidth(LEAST_WIDTH)

@@ -53,7 +53,7 @@ def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
     high = order >= max(order.max() / 2, 1e-9)
     low = (order > 0) & ~high
     if not (len(blocks) and low.any()):
-        return np.zeros((3, 0))  # type: ignore[return-value]
+        return np.zeros(0), np.zeros(0), np.zeros(0)
     power = fft.dctn(blocks, axes=(1, 2), norm="ortho") ** 2
     return blocks.mean(axis=(1, 2)), power[:, low].mean(axis=1), power[:, high].mean(axis=1)
 
@@ -77,25 +77,29 @@ def _flat_blocks(observation: Observation) -> tuple[Floats, Floats]:
     return means[flat], high[flat]
 
 
+def _slope(
+    x: Floats, y: Floats, weights: Floats, centre: float, level: float, darkest: float
+) -> float:
+    """Of the line through (``centre``, ``level``), round which blocks lie at ``x`` and ``y``."""
+    # With little contrast the slope cannot be seen, and the line is drawn through 0.
+    through_zero, least = level / centre if centre > 0 else 0.0, (level / MOST_COUNTS) ** 0.5
+    doubt = ZERO_PRIOR / max(through_zero, least) ** 2
+    slope = float(
+        (np.sum(weights * x * y) + doubt * through_zero) / (np.sum(weights * x**2) + doubt)
+    )
+    return max(min(slope, level / (centre - darkest) if centre > darkest else np.inf), least)
+
+
 def _line(means: Floats, variances: Floats, gain: float | None, darkest: float) -> Camera:
     """The weighted fit of variance = gain × (mean − zero), with the zero below ``darkest``."""
     expected = np.full_like(variances, variances.mean())
     for _ in range(6):
         weights = 1 / np.maximum(expected, 0.05 * variances.mean()) ** 2
-        centre, level = np.average(means, weights=weights), np.average(variances, weights=weights)
-        slope = gain
-        if slope is None:
-            spread = np.sum(weights * (means - centre) ** 2)
-            cross = np.sum(weights * (means - centre) * (variances - level))
-            # With little contrast the slope cannot be seen, and the line is drawn through 0.
-            through_zero = level / centre if centre > 0 else 0.0
-            doubt = ZERO_PRIOR / max(through_zero, np.sqrt(level / MOST_COUNTS)) ** 2
-            slope = (cross + doubt * through_zero) / (spread + doubt)
-            steepest = level / (centre - darkest) if centre > darkest else np.inf
-            slope = max(min(slope, steepest), np.sqrt(level / MOST_COUNTS))
+        centre, level = (float(np.average(part, weights=weights)) for part in (means, variances))
+        slope = gain or _slope(means - centre, variances - level, weights, centre, level, darkest)
         zero = min(centre - level / slope, darkest)
         expected = slope * (means - zero)
-    return Camera(float(slope), float(zero))
+    return Camera(slope, zero)
 
 
 def _are_counts(means: Floats, variances: Floats) -> bool:
@@ -115,9 +119,10 @@ def calibrate(observation: Observation, options: PoissonOptions) -> Camera:
     is_whole = bool(np.all(values == np.round(values)))
     means, variances = _flat_blocks(observation)
     variances = np.maximum(variances, 1e-9 * (NOISE_FLOOR * observation.scale) ** 2)
-    if is_whole and values.min() >= 0 and gain in (None, 1) and offset in (None, 0):
-        if not options.read_noise and (_are_counts(means, variances) or not values.any()):
-            return Camera(1.0, 0.0)
+    may_be_counts = gain in (None, 1) and offset in (None, 0) and not options.read_noise
+    may_be_counts &= is_whole and bool(values.min() >= 0)
+    if may_be_counts and _are_counts(means, variances):
+        return Camera(1.0, 0.0)
 
     # Values below the offset can only be read noise; if none is given, it has to be estimated.
     if offset is not None and (options.read_noise is not None or values.min() >= offset):

@@ -15,7 +15,8 @@ PILOT_SIGMA, PILOT_GROWTH = 0.85, 0.7
 SHORTEST_LENGTH = 0.6
 # A difference of this many noise deviations is where a link starts to give way.
 EDGE_SDS = 3.0
-WEAKEST_LINK = 1e-3
+# Any stronger, and a few very bright spots would loosen the whole field.
+WEAKEST_LINK = 1e-5
 # Each link heeds this share of the other axes' differences, which keeps oblique edges whole.
 SHARED = 0.2
 # How far an edge may be from where the weights put it (equation 26).
@@ -34,10 +35,10 @@ class Tiles:
     @classmethod
     def of(cls, counts: Counts) -> "Tiles":
         """Tiles from the quietest to the busiest, so that a few bright spots are not missed."""
-        number, size = DEEP_TILES if 0 in counts.axes else FLAT_TILES
-        if counts.values.size <= 1.5 * number * math.prod(size):
+        number, largest = DEEP_TILES if 0 in counts.axes else FLAT_TILES
+        if counts.values.size <= 1.5 * number * math.prod(largest):
             return cls(slice(None), counts, counts.even_links())
-        size = tuple(map(min, size, counts.shape))
+        size = tuple(map(min, largest, counts.shape))
         across = [full // side for full, side in zip(counts.shape, size, strict=True)]
         index = np.arange(counts.values.size).reshape(counts.shape)
         index = index[tuple(slice(n * side) for n, side in zip(across, size, strict=True))]

@@ -61,7 +61,8 @@ class Counts:
     def eigenvalues(self) -> Floats:
         """Those of the Laplacian of `even_links`."""
         angles = np.ix_(*(np.pi * np.arange(size) / size for size in self.shape))
-        return sum(c**2 * (2 - 2 * np.cos(w)) for c, w in zip(self.coupling, angles, strict=True))
+        z, y, x = (c**2 * (2 - 2 * np.cos(w)) for c, w in zip(self.coupling, angles, strict=True))
+        return z + y + x
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def _sweep(
     classes = len(levels)
     logit, centre = np.empty(classes), np.empty(classes)
     for z, y, x in np.ndindex(labels.shape):
-        site, old = (z, y, x), labels[z, y, x]
+        site, old = (z, y, x), int(labels[z, y, x])
         value, tau = levels[old, z, y, x] + offsets[z, y, x], precision * sensitivity[z, y, x]
         pull = precision * _under_psf(weighted, weight, psf, site, np.float32(0))
         for k in range(classes):
@@ -105,13 +105,13 @@ def _sweep(
         for k in range(classes):
             probability[k, z, y, x] = logit[k] / total
             left -= logit[k]
-            new += left > 0 and k < classes - 1
+            new += int(left > 0 and k < classes - 1)
         offset = centre[new] + draws[1][z, y, x] / np.sqrt(1 / variances[new] + tau)
         _under_psf(weighted, weight, psf, site, np.float32(levels[new, z, y, x] + offset - value))
         if new != old:
             _tell(contexts[0], links[0], site, old, -1.0)
             _tell(contexts[0], links[0], site, new, 1.0)
-        _tell(contexts[1], links[1], site, old, -offsets[z, y, x])
+        _tell(contexts[1], links[1], site, old, -float(offsets[z, y, x]))
         _tell(contexts[1], links[1], site, new, offset)
         labels[z, y, x], offsets[z, y, x] = new, offset
 

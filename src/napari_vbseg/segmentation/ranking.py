@@ -1,6 +1,7 @@
 """Comparing fits of one image, with different classes or starts, by their free energy."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.special import entr
@@ -9,7 +10,7 @@ from .adaptation import under
 from .variational import Fit
 
 
-def _log_normaliser(fit: Fit) -> float:
+def _potts_normaliser(fit: Fit) -> float:
     """What the Potts prior gives, at best, to classes of these sizes with no data at all.
 
     It is ln Z in the same mean-field approximation as the posterior's: each class fills its share
@@ -26,10 +27,22 @@ def _log_normaliser(fit: Fit) -> float:
     return float((entr(states).sum(axis=1) + energy) @ fit.counts)
 
 
+def _markov_normaliser(fit: Fit) -> float:
+    """ln Z of the Gauss-Markov links, as if one class filled the grid."""
+    if fit.mixture.markov is None:
+        return 0.0
+    (profiles,), optics = fit.mixture.markov.rings, fit.mixture.problem.optics
+    ring = reduce(np.multiply.outer, profiles)
+    response = (optics.transfer_of(ring).real - 1) / (ring.sum() - 1)
+    correlation = fit.mixture.markov.links[0, 0, 0]
+    return -fit.mean.size * optics.spectral_mean(np.log1p(-correlation * response)) / 2
+
+
 def score(fit: Fit) -> float:
     """The free energy a pixel, with the terms that are constant within one model."""
     stiffness = fit.stiffness(float(fit.posterior.laws.noise.mean))
-    constants = fit.posterior.shading.occam_cost(stiffness) + _log_normaliser(fit)
+    constants = fit.posterior.shading.occam_cost(stiffness) + _potts_normaliser(fit)
+    constants += _markov_normaliser(fit)
     return float((fit.free_energy - constants) / fit.mixture.problem.count)
 
 

@@ -39,8 +39,10 @@ class Segmentation:
         The noise's standard deviation.
     free_energy
         One value an iteration, in nats; higher is better. Empty for the Gibbs sampler.
+    score
+        The free energy a pixel with all its constants, by which runs on one image can be compared.
     class_scores
-        The free energy a pixel of each number of classes that was compared.
+        The score of each number of classes that was tried, on the crops that they were tried on.
     converged
         Whether the free energy, or the sampled labels, settled.
     notes
@@ -60,6 +62,7 @@ class Segmentation:
     psf: Floats
     noise_sd: float
     free_energy: Floats
+    score: float
     class_scores: dict[int, float]
     converged: bool
     options: SegmentOptions
@@ -121,7 +124,7 @@ def _classes(summary: Summary, run: Run) -> tuple[Floats, Floats, Floats]:
         means[: slots.start], means[slots.stop :] = min(low, *found), max(high, *found)
     probabilities = np.zeros((classes, *observation.values.shape), np.float32)
     means[slots], variances[slots] = found[order], summary.class_variances[order]
-    probabilities[slots] = summary.probability[(order, *summary.problem.blur.interior)]
+    probabilities[slots] = [summary.probability[k][summary.problem.blur.interior] for k in order]
     _label_blank(probabilities, observation, means)
     return means, variances, probabilities
 
@@ -154,6 +157,7 @@ def segmentation_of(
         noise_sd=scale * problem.noise_sd(summary.precision),
         # The solver's values are densities of the normalised image.
         free_energy=np.array(free_energy, float) - problem.count * np.log(scale),
+        score=summary.score - float(np.log(scale)),
         class_scores={k: score - float(np.log(scale)) for k, score in sorted(run.scores.items())},
         converged=converged,
         options=run.options,

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..imaging.arrays import Floats
 from ..imaging.problem import Problem
+from .ranking import score
 from .variational import Fit
 
 
@@ -21,6 +22,7 @@ class Summary:
     class_means: Floats
     class_variances: Floats
     precision: float
+    score: float
 
     @classmethod
     def of(cls, fit: Fit) -> "Summary":
@@ -35,4 +37,5 @@ class Summary:
             means,
             variances,
             float(fit.posterior.laws.noise.mean),
+            score(fit),
         )

@@ -66,7 +66,7 @@ def _count_up(bench: Bench) -> Search:
         elif classes == 2:
             wanted = gain > SOME_GAIN or trial.is_plain
         else:
-            wanted = gain > CLEAR_GAIN and trial.misfit < EVEN_ENOUGH * trial.gaps.min()
+            wanted = gain > CLEAR_GAIN and _is_even(trial)
         scores[classes] = scores[best.classes] + gain
         if wanted and trial.gaps.all():
             best = trial
@@ -75,11 +75,20 @@ def _count_up(bench: Bench) -> Search:
     return Survey(best, scores, bench.problem.optics.psf)
 
 
+def _is_even(trial: Trial) -> bool:
+    return bool(trial.misfit < EVEN_ENOUGH * trial.gaps.min())
+
+
+def _may_be_a_layer(trial: Trial, bench: Bench) -> bool:
+    """Among even materials, a spare class lives on as a thin layer in their borders."""
+    return trial.classes > max(bench.starts.peaks, 2) and _is_even(trial)
+
+
 def _count_down(bench: Bench, classes: int) -> Search:
     """The given number of classes, less any that the image does not have."""
     best = yield from bench.trial(classes)
     scores: dict[int, float] = {}
-    while not best.is_plain:
+    while not best.is_plain or _may_be_a_layer(best, bench):
         fewer = yield from bench.trial(best.classes - 1)
         gain = advantage(best.fit, fewer.fit)
         scores[fewer.classes] = scores.setdefault(best.classes, score(best.fit)) - gain

@@ -86,7 +86,10 @@ class Fit:
         )
         self._sums = sums.sum(axis=0, dtype=float).T
         self.counts: Floats = self._sums[kernels.COUNT]
-        unlinked = np.zeros(posterior.logits.shape, np.float32), np.zeros(classes)
+        unlinked: tuple[Floats, Floats] = (
+            np.zeros(posterior.logits.shape, np.float32),
+            np.zeros(classes),
+        )
         self.label_context, self._label_products = (
             mixture.potts.around(self.probability) if mixture.potts else unlinked
         )

@@ -1,0 +1,176 @@
+"""Deconvolution, against dense algebra and known pictures."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+from dense import convolution_matrix
+from scipy import ndimage
+from skimage import data, restoration
+
+import napari_vbseg as vb
+from napari_vbseg import phantoms
+from napari_vbseg.deconvolution.restoration import PRIORS, Restoration
+from napari_vbseg.imaging.observation import observe
+from napari_vbseg.imaging.problem import Problem
+
+
+def decibels(image, truth):
+    return -10 * np.log10(np.mean((image - truth) ** 2))
+
+
+def degraded(truth, psf, snr):
+    blurred, seen = phantoms.photograph(truth, psf)
+    sd = blurred.std() * 10 ** (-snr / 20)
+    return blurred + sd * np.random.default_rng(0).standard_normal(blurred.shape), truth[seen], sd
+
+
+def coins(side=110):
+    return data.coins()[100 : 100 + side, 100 : 100 + side] / 255
+
+
+# JMAP with second differences has no fixed point short of a flat image.
+@pytest.mark.parametrize(
+    ("prior", "method"),
+    [
+        ("first-differences", "jmap"),
+        *product(["first-differences", "second-differences"], ["em", "vb"]),
+    ],
+)
+def test_gauss_markov_fixed_points_are_the_dense_ones(prior, method):
+    psf = np.array([[[1, 2, 1], [2, 4, 3], [1, 2, 1]]]) / 17
+    image, _, _ = degraded(coins(60)[::2, ::2], psf[0], 14)
+    problem = Problem.of(observe(image, psf), psf)
+    state = Restoration(problem, PRIORS[prior], method)
+    for _ in range(400):
+        state.advance()
+
+    shape, seen = problem.blur.shape, problem.weight.ravel() > 0
+    blur, g = convolution_matrix(psf, shape)[seen], problem.data.ravel()[seen]
+    roughness = convolution_matrix(np.array([[[0, -1, 0], [-1, 4, -1], [0, -1, 0]]]), shape)
+    roughness = roughness if prior == "first-differences" else roughness @ roughness
+    noise, smoothness = state.noise_variance, state.typical / state.noise_variance
+    covariance = np.linalg.inv(blur.T @ blur / noise + smoothness * roughness)
+    mean = covariance @ blur.T @ g / noise
+    np.testing.assert_allclose(state.solver.image.ravel()[seen], mean[seen], atol=1e-3)
+
+    # The paper's equations 36 and 37, with their traces. The solver's are locally stationary.
+    misfit, energy = np.sum((g - blur @ mean) ** 2), mean @ roughness @ mean
+    if method == "jmap":
+        assert noise == pytest.approx(misfit / len(g), rel=0.01)
+        assert smoothness == pytest.approx(len(g) / energy, rel=0.01)
+    else:
+        misfit += np.sum((blur @ covariance) * blur)
+        energy += np.sum(roughness * covariance)
+        assert noise == pytest.approx(misfit / len(g), rel=0.05)
+        assert smoothness == pytest.approx((len(mean) - 1) / energy, rel=0.05)
+    ratio = state.variance().ravel()[seen] / covariance.diagonal()[seen]
+    assert np.median(ratio) == pytest.approx(1, abs=0.03)
+    assert 0.6 < ratio.min() < ratio.max() < 1.6
+
+
+@pytest.mark.parametrize(("psf", "snr"), [(vb.gaussian_psf(1.5), 25), (vb.disc_psf(7), 40)])
+def test_beats_richardson_lucy_at_its_best_and_finds_the_noise(psf, snr):
+    image, truth, sd = degraded(coins(), psf, snr)
+    padded = np.pad(image, 30, "edge")
+    peers = (restoration.richardson_lucy(padded, psf, n)[30:-30, 30:-30] for n in (5, 15, 40, 120))
+    result = vb.deconvolve(image, psf)
+    assert result.converged
+    assert decibels(result.image, truth) > 1 + max(decibels(peer, truth) for peer in peers)
+    assert result.noise_sd == pytest.approx(sd, rel=0.15)
+    assert 0.4 < np.mean((result.image - truth) ** 2) / result.variance.mean() < 2.5
+
+
+def test_hot_pixels_cost_little():
+    psf = vb.gaussian_psf(1.5)
+    image, truth, _ = degraded(coins(), psf, 30)
+    rng = np.random.default_rng(1)
+    hot = image + (rng.random(image.shape) < 0.005) * rng.uniform(0.05, 2, image.shape)
+    clean, spoilt = (decibels(vb.deconvolve(version, psf).image, truth) for version in (image, hot))
+    assert spoilt > clean - 0.5
+
+
+def test_fluorescence_keeps_its_flux_and_has_no_halo():
+    truth, psf = np.zeros((24, 48, 80)), vb.gaussian_psf((2, 1.3, 1.3))
+    truth[10:14, 21:27, 17:23], truth[10:14, 21:27, 57:63] = 200, 1000
+    image = np.random.default_rng(0).poisson(10 + ndimage.convolve(truth, psf)) + 100
+    restored = vb.deconvolve(image, psf).image - 110
+    for spot in (np.s_[4:20, 14:34, 10:30], np.s_[4:20, 14:34, 50:70]):
+        assert restored[spot].sum() == pytest.approx(truth[spot].sum(), rel=0.03)
+    assert restored.sum() == pytest.approx((image - 110).sum(), abs=0.01 * (image - 100).sum())
+    assert restored.min() > -1
+
+
+def test_dark_objects_are_not_cut_off_by_the_floor():
+    scene = phantoms.simulate(
+        phantoms.pores((200, 200), 0.001, radii=(3, 4)), vb.gaussian_psf(1.5), 0.03
+    )
+    restored = vb.deconvolve(scene.image + 5, scene.psf).image - 5
+    assert restored[scene.labels == 1].mean() < 0.2
+
+
+def test_correlated_noise_is_not_sharpened():
+    scene = phantoms.ct_scene((150, 150), 0.1, 0.7)
+    result = vb.deconvolve(scene.image, scene.psf)
+    assert decibels(result.image, scene.truth) > decibels(scene.image, scene.truth) + 2
+
+
+def psf_error(found, true):
+    shape = np.maximum(found.shape, true.shape)
+    found, true = (np.pad(h, [(gap // 2,) * 2 for gap in shape - h.shape]) for h in (found, true))
+    return np.linalg.norm(found - true) / np.linalg.norm(true)
+
+
+@pytest.mark.parametrize(
+    "psf", [vb.gaussian_psf(2), vb.gaussian_psf((2.4, 1.3)), vb.disc_psf(7), np.ones((1, 9)) / 9]
+)
+def test_myopic_finds_the_blur_from_nothing(psf):
+    image, truth, _ = degraded(phantoms.mosaic((130, 130), 4, seed=7) / 4, psf, 30)
+    result = vb.deconvolve_myopic(image)
+    assert result.psf_identified
+    assert psf_error(result.psf, psf) < 0.15
+    assert result.psf.min() >= 0
+    assert result.psf.sum() == pytest.approx(1)
+    assert ndimage.center_of_mass(result.psf) == pytest.approx(
+        np.array(result.psf.shape) // 2, abs=0.1
+    )
+    assert decibels(result.image, truth) > decibels(vb.deconvolve(image, psf).image, truth) - 1
+
+
+def test_myopic_in_a_volume():
+    psf = vb.gaussian_psf((2, 1.2, 1.2))
+    image, _, _ = degraded(phantoms.blobs((40, 44, 44), seed=3) - 1.0, psf, 30)
+    assert psf_error(vb.deconvolve_myopic(image).psf, psf) < 0.12
+
+
+def test_the_free_form_mends_a_guess_of_the_wrong_shape():
+    cross = np.zeros((11, 11))
+    cross[5, 2:9] = cross[2:9, 5] = 1 / 13
+    psf, guess = (ndimage.gaussian_filter(cross, sigma) for sigma in (0.5, 0.8))
+    image, _, _ = degraded(phantoms.mosaic((120, 120), 4, seed=8) / 4, psf, 35)
+    assert psf_error(vb.deconvolve_myopic(image, guess).psf, psf) < 0.7 * psf_error(guess, psf)
+
+
+@pytest.mark.parametrize("guess", [None, vb.gaussian_psf(1.2)])
+def test_a_smooth_image_is_not_over_sharpened(guess):
+    smooth = phantoms.smooth_noise((120, 120), 3, np.random.default_rng(1))
+    image, truth, _ = degraded(smooth, vb.gaussian_psf(1.5), 35)
+    result = vb.deconvolve_myopic(image, guess)
+    assert not result.psf_identified
+    assert ("mild" if guess is None else "guess") in result.notes[-1]
+    assert decibels(result.image, truth) > decibels(image, truth)
+
+
+def test_a_sharp_image_is_only_denoised():
+    image, truth, _ = degraded(coins(), np.ones((1, 1)), 20)
+    result = vb.deconvolve_myopic(image)
+    assert result.psf.shape == (1, 1)
+    assert decibels(result.image, truth) > decibels(image, truth)
+
+
+def test_the_papers_preset_moves_a_guess_towards_the_truth():
+    psf, guess = vb.gaussian_psf(2), vb.gaussian_psf(1.2)
+    image, _, _ = degraded(coins(), psf, 30)
+    result = vb.deconvolve_myopic(image, guess, preset="paper", prior="first-differences")
+    assert result.psf.sum() == pytest.approx(1)
+    assert psf_error(result.psf, psf) < 0.8 * psf_error(guess, psf)

@@ -1,0 +1,135 @@
+"""The shared building blocks and the PSFs, against closed forms."""
+
+import numpy as np
+import pytest
+from dense import convolution_matrix
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal, special
+
+import napari_vbseg as vb
+from napari_vbseg import phantoms
+from napari_vbseg.imaging.blur import Blur
+from napari_vbseg.imaging.compiled import fast_exp, fast_log
+from napari_vbseg.imaging.noise_model import fit_spectrum
+from napari_vbseg.imaging.pyramid import pyramid
+
+shapes = st.tuples(st.integers(1, 4), st.integers(2, 7), st.integers(2, 7))
+
+
+@given(shapes, st.tuples(*[st.sampled_from([1, 3])] * 3))
+def test_blur_is_a_convolution_that_does_not_wrap(shape, support):
+    rng = np.random.default_rng(0)
+    psf, image = rng.random(support), rng.random(shape)
+    blur = Blur(psf / psf.sum(), shape)
+    matrix, field = convolution_matrix(blur.psf, blur.shape), rng.random(blur.shape, np.float32)
+    plain = signal.convolve(image, blur.psf, "same")
+    np.testing.assert_allclose(blur.forward(blur.pad(image))[blur.interior], plain, atol=1e-5)
+    np.testing.assert_allclose(blur.adjoint(field).ravel(), matrix.T @ field.ravel(), atol=1e-5)
+    np.testing.assert_allclose(
+        blur.gram_diagonal(field).ravel(), field.ravel() @ matrix**2, atol=1e-5
+    )
+
+
+@given(shapes)
+def test_collecting_is_the_transpose_of_refining(shape):
+    rng, shape = np.random.default_rng(0), tuple(3 * size - 2 for size in shape)
+    for rung in pyramid(shape, np.array([0.5, 1, 1]), 4):
+        fine, coarse = rng.random((2, *shape), np.float32), rng.random((2, *rung.shape), np.float32)
+        assert np.vdot(rung.refine(coarse), fine) == pytest.approx(
+            np.vdot(coarse, rung.collect(fine)), 1e-4
+        )
+        np.testing.assert_allclose(rung.refine(np.ones_like(coarse)), 1)
+        shape = rung.shape
+    assert shape == (1, 1, 1)
+
+
+def test_fast_exp_and_log():
+    for x in np.linspace(-60, 60, 301, dtype=np.float32):
+        assert fast_exp(x) == pytest.approx(np.exp(float(x)), rel=1e-5)
+        assert fast_log(np.exp(x)) == pytest.approx(x, rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("width", [0, 0.5, 0.8])
+def test_high_frequencies_tell_the_noises_power_at_low_ones(width):
+    noise = phantoms.smooth_noise((200, 200), width, np.random.default_rng(0))[None]
+    spectrum = fit_spectrum(noise.astype(np.float32), np.ones(noise.shape, bool), 1.0)
+    assert spectrum.level == pytest.approx(1 / np.sum(vb.gaussian_psf(width) ** 2), rel=0.1)
+
+
+def test_simple_psfs_have_their_widths_in_physical_units():
+    spacing = (0.3, 0.1, 0.1)
+    gaussian = vb.gaussian_psf((0.9, 0.3, 0.4), spacing=spacing)
+    assert vb.psf_fwhm(gaussian, spacing) == pytest.approx(2.355 * np.array([0.9, 0.3, 0.4]), 0.01)
+    assert vb.psf_fwhm(vb.box_psf(0.9, spacing=spacing), spacing) == pytest.approx([0.9] * 3)
+    assert vb.disc_psf(1.2, spacing=0.1).max() == pytest.approx(1 / (np.pi * 6**2), 0.005)
+    np.testing.assert_allclose(vb.box_psf((1, 4)), [[1 / 8, 1 / 4, 1 / 4, 1 / 4, 1 / 8]])
+
+
+def test_the_plane_of_focus_is_the_airy_pattern():
+    psf = vb.optical_psf(1.2, 0.5, 0.01, shape=(1, 161))[0]
+    v = 2 * np.pi * 1.2 / 0.5 * 0.01 * np.arange(1, 81)
+    np.testing.assert_allclose(psf[81:] / psf[80], (2 * special.j1(v) / v) ** 2, atol=2e-3)
+
+
+def test_the_axis_follows_the_closed_form_at_low_aperture():
+    psf = vb.optical_psf(0.2, 0.5, (1.0, 0.05, 0.05), refractive_index=1.33, shape=(121, 1, 1))
+    expected = np.sinc(0.2**2 * np.arange(-60, 61) / (2 * 1.33 * 0.5)) ** 2
+    np.testing.assert_allclose(psf.ravel() / psf.max(), expected, atol=0.01)
+
+
+def test_a_closed_pinhole_sharpens_by_root_two_and_rejects_defocused_light():
+    spacing, optics = (0.1, 0.03, 0.03), {"shape": (21, 81, 81)}
+    wide = vb.optical_psf(1.2, 0.5, spacing, **optics)
+    confocal = vb.optical_psf(1.2, 0.5, spacing, microscope="confocal", pinhole=0.1, **optics)
+    assert vb.psf_fwhm(wide) / vb.psf_fwhm(confocal) == pytest.approx([1.44] * 3, rel=0.05)
+    assert wide[0].sum() > 0.8 * wide[10].sum()
+    assert confocal[0].sum() < 0.1 * confocal[10].sum()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [((1.6, 0.5, 0.1), "index"), ((1.4, 520, 0.1), "unit")]
+)
+def test_impossible_optics_are_refused(arguments, cause):
+    with pytest.raises(vb.InputError, match=cause):
+        vb.optical_psf(*arguments)
+
+
+def test_beads_are_aligned_and_averaged_without_the_clump():
+    rng, sigmas, grid = (
+        np.random.default_rng(0),
+        np.array([2.0, 1.4, 1.4]),
+        np.indices((30, 130, 130)),
+    )
+    centres = [
+        np.add((15, y, x), rng.uniform(-2, 2, 3)) for y in (22, 65, 108) for x in (22, 65, 108)
+    ]
+    centres += [centres[0] + (0, 2.5, 0), centres[0] + (0, 0, 2.5)]
+    light = sum(
+        np.exp(-0.5 * np.sum(((grid.T - centre) / sigmas).T ** 2, axis=0)) for centre in centres
+    )
+    psf = vb.psf_from_beads(rng.poisson(100 + 2000 * light))
+    assert vb.psf_fwhm(psf) == pytest.approx(vb.psf_fwhm(vb.gaussian_psf(sigmas)), rel=0.03)
+    assert psf[tuple(np.array(psf.shape) // 2)] == pytest.approx(
+        vb.gaussian_psf(sigmas).max(), rel=0.05
+    )
+
+
+def test_an_image_without_beads_is_refused():
+    with pytest.raises(vb.InputError, match="No bead"):
+        vb.psf_from_beads(np.random.default_rng(0).normal(size=(50, 50)))
+
+
+@pytest.mark.parametrize(
+    "psf",
+    [
+        *(vb.gaussian_psf(sigma, ndim=ndim) for sigma in (0.6, 1.06, 2.5) for ndim in (2, 3)),
+        vb.gaussian_psf(2)[3:-3, 3:-3],
+        vb.disc_psf(7),
+        vb.box_psf(5),
+        np.eye(7),
+        vb.optical_psf(1.4, 0.5, (0.3, 0.1, 0.1), shape=(15, 31, 31)),
+    ],
+)
+def test_a_computed_psf_is_left_as_it_is(psf):
+    np.testing.assert_allclose(vb.prepare_psf(psf), psf / psf.sum(), atol=1e-6)

@@ -1,0 +1,86 @@
+"""The package's shape, its command, and the code in its manual."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib import resources
+from importlib.util import resolve_name
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+import tifffile
+from typer.testing import CliRunner
+
+from napari_vbseg import phantoms
+from napari_vbseg.cli import app
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    "imaging",
+    "phantoms",
+    "poisson",
+    "deconvolution",
+    "segmentation",
+    "measure",
+    "plugin",
+    "cli",
+]
+VIEWER_PACKAGES = {"napari", "magicgui", "qtpy", "superqt", "pyqtgraph"}
+
+
+def imports_of(path):
+    package = ".".join(path.relative_to(ROOT / "src").parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from ([*module.split("."), alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    source = ROOT / "src" / "napari_vbseg"
+    paths = [*source.glob(f"{layer}.py"), *source.glob(f"{layer}/*.py")]
+    assert paths
+    for path in paths:
+        for top, *rest in imports_of(path):
+            assert layer == "plugin" or top not in VIEWER_PACKAGES, path
+            if top == "napari_vbseg" and rest[0] != "__version__":
+                assert LAYERS.index(rest[0]) <= LAYERS.index(layer), path
+
+
+def test_the_package_and_its_command_load_no_viewer():
+    code = "import sys, napari_vbseg.cli; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not (VIEWER_PACKAGES | {"dask"}) & set(loaded.stdout.split())
+
+
+def test_the_installed_manifest_is_the_top_level_one():
+    installed = resources.files("napari_vbseg_manifest") / "napari.yaml"
+    assert installed.read_bytes() == (ROOT / "napari.yaml").read_bytes()
+
+
+def test_without_a_display_the_demo_writes_files_and_overwrites_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("napari_vbseg.cli.why_no_viewer", lambda: "there is no display")
+    for folder in ("vbseg-demo", "vbseg-demo-2"):
+        assert folder in CliRunner().invoke(app, ["demo"]).output
+        labels = tifffile.imread(tmp_path / folder / "demo_labels.ome.tif")
+        assert np.mean(labels != phantoms.box_blur_scene().labels) < 0.02
+        assert imageio.imread(tmp_path / folder / "demo.png").shape == (256, 768, 3)
+    assert CliRunner().invoke(app, ["demo", "-o", "vbseg-demo"]).exit_code == 2
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_manuals_code_runs(page):
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL
+    )
+    assert blocks
+    exec("\n".join(blocks), {})
