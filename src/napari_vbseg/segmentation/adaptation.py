@@ -27,6 +27,8 @@ from .variational import Fit, Mixture, Posterior
 ITERATIONS = 24
 # The labels wait this long for the levels to catch up with the image.
 LABELS_FROM = 1
+# Until then, fine structure that the start has lost would pass for unevenness.
+UNEVEN_FROM = 3
 LEARN_SHADING_FROM = 5
 REFIT_NOISE_AT = (0, 3, 7, 12, 18)
 REFIT_PSF_AT = range(1, ITERATIONS - 1, 2)
@@ -120,7 +122,7 @@ def under(fit: Fit, problem: Problem) -> Fit:
 
 
 def _with_noise_refitted(fit: Fit, iteration: int) -> Fit:
-    uneven = unevenness(fit)
+    uneven = unevenness(fit) * (iteration >= UNEVEN_FROM)
     shading = fit.posterior.shading.limited(
         SHADING_ROOM * uneven, iteration <= REOPEN_SHADING_UNTIL
     )

@@ -10,7 +10,7 @@ from ..imaging.arrays import Booleans, Floats
 from .variational import Fit
 
 # A pixel is inside its class when this share of its light comes from that class.
-PURE = 0.95
+PURE = 0.985
 # The noise is allowed this many times its expected variance before the rest counts.
 NOISE_ALLOWANCE = 1.3
 # Imagined pixels that are even, which keep a class with little inside from seeming uneven.
