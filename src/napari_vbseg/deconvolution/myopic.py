@@ -48,7 +48,7 @@ def myopic_steps(
         found = (yield from search.best()).psf
         if effective_sigmas(found).max() < SHARP:
             found, notes = NO_BLUR, (*notes, "The image is sharp already, so it was only denoised.")
-        elif not search.can_tell(found):
+        elif not (yield from search.can_tell(found)):
             found, identified = guess_or_gaussian(MILD_SIGMA), False
             instead = "a mild one" if guess is None else "the first guess"
             notes += (f"The image has too few edges to tell its blur, so {instead} was used.",)

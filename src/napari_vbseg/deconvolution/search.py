@@ -15,7 +15,7 @@ from ..imaging.blur import Blur, grid_shape
 from ..imaging.measured import resampled
 from ..imaging.observation import Observation
 from ..imaging.problem import Problem
-from ..imaging.psf import compact
+from ..imaging.psf import compact, effective_sigmas
 from ..imaging.steps import Step
 from .bumps import BumpPsf
 from .evidence import PsfEvidence
@@ -58,13 +58,14 @@ DEEP_NOISE, DEEP_DOUBT = (1.0, 0.15), 0.7
 
 # A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
 SHARP = 0.7
-# Two rival accounts of a soft image: smooth objects under little blur, and a texture with no
-# edges. The PSF is believed if it leads each by this share of what it gains over little blur.
-# Real edges led by 0.22 and 0.06 or more on the tuning pictures, soft cells by 0.2 or less.
-SMOOTH = replace(PRIORS["edges"], first=0)
-LEAD_OVER_SMOOTH, LEAD_OVER_TEXTURE = 0.205, 0.045
-# With less gain than this the noise hides what a wrong PSF would spoil.
-HARMLESS_GAIN = 0.1
+# A texture without edges is the rival account of a soft image. The PSF must lead it by this share
+# of what it gains over little blur, unless that gain is so small that noise hides any harm.
+LEAD_OVER_TEXTURE, HARMLESS_GAIN = 0.045, 0.1
+# Soft objects are the other. Refitted to the strongest edges alone, with the noise imagined at this
+# many typical differences, a true blur stays as it is. Theirs spreads by more than this factor, and
+# leaves no step of this share of the range.
+STRONG_EDGES, STRONG_EDGE_ITERATIONS = 1.5, 22
+SOFT_SPREAD, SOFT_STEP = 1.15, 0.33
 
 
 @dataclass(frozen=True)
@@ -156,19 +157,34 @@ class Search:
         best = _best(*(yield from self._try(*shapes)))
         return (yield from self._along(best, (HEIGHT, WIDTH), 0.15))
 
-    def _deep_gaussian(self) -> Seeking:
-        """Alternate between the volume and the widths. Its free energy would make them too wide."""
-        model = ParametricPsf.gaussian(self.support, np.full(3, DEEP_SIGMA))
-        state = Restoration(self._problem(model.psf), replace(SPARSE, doubt=DEEP_DOUBT))
-        first, last = np.maximum(np.square(DEEP_NOISE) * state.roughness, state.noise_variance)
-        held = SHEAR, STEEPNESS, SQUARENESS
-        for iteration in range(DEEP_ITERATIONS):
-            state.advance(STEPS, first * (last / first) ** (iteration / DEEP_ITERATIONS))
+    def _alternated(
+        self,
+        model: ParametricPsf,
+        doubt: float,
+        noise: Floats,
+        held: tuple[int, ...],
+        boldness: float,
+    ) -> Generator[Step[Any], None, ParametricPsf]:
+        """Fit a shape with the image, imagining each ``noise`` in turn, in typical differences."""
+        state = Restoration(self._problem(model.psf), replace(SPARSE, doubt=doubt))
+        variances = np.maximum(noise**2 * state.roughness, state.noise_variance)
+        for iteration, variance in enumerate(variances):
+            state.advance(STEPS + (self.support[0] == 1), float(variance))
             if iteration >= WARM_UP:
-                evidence = _evidence(state, state.solver.prior_power, DEEP_BOLDNESS)
+                evidence = _evidence(state, state.solver.prior_power, boldness)
                 model = model.improved(evidence, held).improved(evidence, held)
                 _set_psf(state, model.psf)
-            yield Step(STAGE, iteration / DEEP_ITERATIONS)
+            yield Step(STAGE, iteration / len(noise))
+        return model
+
+    def _deep_gaussian(self) -> Seeking:
+        """In a volume the free energy would make the widths too large."""
+        first = ParametricPsf.gaussian(self.support, np.full(3, DEEP_SIGMA))
+        noise, held = (
+            np.geomspace(DEEP_NOISE[0], DEEP_NOISE[1], DEEP_ITERATIONS),
+            (SHEAR, STEEPNESS, SQUARENESS),
+        )
+        model = yield from self._alternated(first, DEEP_DOUBT, noise, held, DEEP_BOLDNESS)
         return (yield from self._try(model))[0]
 
     def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
@@ -247,16 +263,23 @@ class Search:
             best = _best(best, free.handicapped(FREE_FORM_HANDICAP))
         return best
 
-    def can_tell(self, psf: Floats) -> bool:
+    def can_tell(self, psf: Floats) -> Generator[Step[Any], None, bool]:
         """Whether the image has the edges that it takes to tell ``psf`` from its own softness."""
-        little = ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf
-        score = self._score(psf)
-        gain = score - self._score(little)
-        if gain < HARMLESS_GAIN:
+        state = self._restored(psf, PRIORS["edges"], SCORING_ITERATIONS)
+        score = state.free_energy / state.problem.count
+        gain = score - self._score(ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf)
+        if gain > HARMLESS_GAIN and score - self._score(psf, QUICK) < LEAD_OVER_TEXTURE * gain:
+            return False
+        image = state.solver.image
+        slopes = sum(np.gradient(image, axis=a) ** 2 for a in np.flatnonzero(self.crops.coupling))
+        if np.quantile(np.sqrt(slopes)[state.seen > 0], 0.999) > SOFT_STEP:
             return True
-        over_smooth = score - self._score(little, SMOOTH)
-        over_texture = score - self._score(psf, QUICK)
-        return over_smooth > LEAD_OVER_SMOOTH * gain and over_texture > LEAD_OVER_TEXTURE * gain
+        first = ParametricPsf.gaussian(self.support, effective_sigmas(psf))
+        noise = np.full(STRONG_EDGE_ITERATIONS, STRONG_EDGES)
+        refitted = yield from self._alternated(first, 0.5, noise, (SQUARENESS,), DEEP_BOLDNESS / 2)
+        change = refitted.parameters - first.parameters
+        spread = change[[HEIGHT, WIDTH]].mean() + max(-change[STEEPNESS], 0) / 2
+        return bool(spread < np.log(SOFT_SPREAD))
 
     def as_in_the_paper(self, first: Floats, method: Method) -> Iterator[BumpPsf]:
         """A Gaussian image prior, a learnt noise, and signed weights with ARD. Yields each PSF."""

@@ -26,14 +26,17 @@ FEW_BLOCKS = 16
 ZERO_PRIOR = 0.05
 # Noise that hardly grows with the signal reads as this many counts, not as infinitely many.
 MOST_COUNTS = 1e4
+# Gains are estimated, and known, to about this share.
+ESTIMATE_DOUBT = 0.04
 
 
 @dataclass(frozen=True)
 class Camera:
-    """``gain`` and ``zero`` in the image's units."""
+    """``gain`` and ``zero`` in the image's units, and the relative ``doubt`` about the noise."""
 
     gain: float
     zero: float
+    doubt: float = ESTIMATE_DOUBT
 
 
 def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
@@ -122,7 +125,7 @@ def calibrate(observation: Observation, options: PoissonOptions) -> Camera:
     may_be_counts = gain in (None, 1) and offset in (None, 0) and not options.read_noise
     may_be_counts &= is_whole and bool(values.min() >= 0)
     if may_be_counts and _are_counts(means, variances):
-        return Camera(1.0, 0.0)
+        return Camera(1.0, 0.0, doubt=0.0)
 
     # Values below the offset can only be read noise; if none is given, it has to be estimated.
     if offset is not None and (options.read_noise is not None or values.min() >= offset):

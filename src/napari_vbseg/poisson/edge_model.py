@@ -26,6 +26,10 @@ BOTH_PASSES = 2.0
 PLAIN_WIDTHS = (0.6, 0.85, 1.2, 1.7)
 # The size of the change in the counts that measures how closely an estimate follows its noise.
 PROBE_SDS = 0.5
+# How far off the field's own variance typically is, and how far it may be corrected.
+MISCALIBRATION, CALIBRATION_RANGE = 0.4, (0.4, 2.0)
+# Errors are not quite normal; this much more variance than their mean square covers them.
+HEAVY_TAILS = 1.25
 
 
 def _smoothed_twice(field: Field, start: Floats) -> Floats:
@@ -66,8 +70,8 @@ class _Recipe:
             field = replace(field, links=links, precision=precision)
         return _with_flux(_smoothed_twice(field, start) ** 2, counts)
 
-    def plain_share(self, start: Floats) -> tuple[float, float]:
-        """The share and width of a plain average that minimise the estimated error (equation 27).
+    def plain_share(self, start: Floats) -> tuple[float, float, float]:
+        """The least estimated error (equation 27), and the share and width of plain average for it.
 
         In texture, links that follow the noise do worse than even ones.
         """
@@ -79,6 +83,7 @@ class _Recipe:
         lever = probe * values / np.maximum(size**2, 1e-30)
         edged = self.rate(counts, start)
         edged_change = self.rate(nudged, start) - edged
+        risk = np.sum(((values - edged) ** 2 - values) * seen + 2 * lever * edged_change)
         choices = []
         for sigma in self.finder.length * np.array(PLAIN_WIDTHS):
             plain = _plain_average(counts, sigma)
@@ -86,8 +91,19 @@ class _Recipe:
             slope = np.sum((values - edged) * towards + lever * (edged_change - change))
             distance = np.sum(towards**2) + 1e-30
             share = float(np.clip(slope / distance, 0, 1))
-            choices.append((share * (2 * slope - share * distance), share, float(sigma)))
-        return max(choices)[1:]
+            error = (risk - share * (2 * slope - share * distance)) / seen.sum()
+            choices.append((float(error), share, float(sigma)))
+        return min(choices)
+
+
+def _calibration(error: float, variance: Floats, counts: Counts) -> float:
+    """The factor that brings the variance towards the estimated ``error``, as far as that is sure."""
+    claimed, values = float(variance[counts.seen].mean()), counts.values[counts.seen]
+    doubt = np.mean(2 * values**2 + values) / values.size + (counts.gain_doubt * counts.mean) ** 2
+    trust = 1 / (1 + doubt / (MISCALIBRATION * claimed + 1e-30) ** 2)
+    return float(
+        np.clip(1 + trust * (HEAVY_TAILS * error / (claimed + 1e-30) - 1), *CALIBRATION_RANGE)
+    )
 
 
 def edge_model(counts: Counts, preview: Preview) -> Generator[Step[Any], None, Model]:
@@ -106,7 +122,7 @@ def edge_model(counts: Counts, preview: Preview) -> Generator[Step[Any], None, M
         small, converged = yield from settled(small, False, 0.15, "Finding edges")
         field = replace(field, precision=small.field.precision)
         recipe.precisions.append(field.precision)
-    share, sigma = recipe.plain_share(eta[tiles.index])
+    error, share, sigma = recipe.plain_share(eta[tiles.index])
     plain = _plain_average(counts, sigma)
 
     def moments(at: Laplace) -> tuple[Floats, Floats]:
@@ -115,6 +131,7 @@ def edge_model(counts: Counts, preview: Preview) -> Generator[Step[Any], None, M
         fit = Laplace(single, np.maximum(mode, eta / 2), single.reach(), PILOT)
         mean = mode + fit.shift
         rate = _with_flux((1 - share) * (mean**2 + fit.variance) + share * plain, counts)
-        return rate, rate_moments(mean, recipe.finder.widened(fit))[1]
+        variance = rate_moments(mean, recipe.finder.widened(fit))[1]
+        return rate, variance * _calibration(error, variance[tiles.index], tiles.counts)
 
     return Model(small, converged, moments)

@@ -20,7 +20,7 @@ WEAKEST_LINK = 1e-5
 # Each link heeds this share of the other axes' differences, which keeps oblique edges whole.
 SHARED = 0.2
 # How far an edge may be from where the weights put it (equation 26).
-EDGE_DOUBT = 0.3
+EDGE_DOUBT = 0.6
 FLAT_TILES, DEEP_TILES = (32, (1, 48, 48)), (12, (16, 24, 24))
 
 
@@ -49,8 +49,11 @@ class Tiles:
         order = np.argsort(np.var(np.sqrt(counts.values[index]), axis=1), kind="stable")
         index = index[np.unique(order[np.linspace(0, len(order) - 1, number).round().astype(int)])]
         shape = (len(index) * size[0], *size[1:])
-        tiled = Counts(
-            counts.values[index.ravel()], counts.seen[index.ravel()], shape, counts.coupling
+        tiled = replace(
+            counts,
+            values=counts.values[index.ravel()],
+            seen=counts.seen[index.ravel()],
+            shape=shape,
         )
         links = tiled.even_links()
         if 0 in tiled.axes:

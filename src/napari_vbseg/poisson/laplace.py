@@ -24,12 +24,16 @@ FLAT_REACH, DEEP_REACH = (2.5, 4, 20), (1.4, 2, 4)
 
 @dataclass(frozen=True)
 class Counts:
-    """Flattened counts, with 0 where they are not ``seen``, on a (Z, Y, X) grid."""
+    """Flattened counts, with 0 where they are not ``seen``, on a (Z, Y, X) grid.
+
+    ``gain_doubt`` is the relative error of the gain that they were counted with.
+    """
 
     values: Floats
     seen: Booleans
     shape: Shape
     coupling: Floats
+    gain_doubt: float = 0.0
 
     @cached_property
     def axes(self) -> list[int]:

@@ -51,7 +51,11 @@ class _Run:
         if deficit.any():
             deficit = ndimage.gaussian_filter(deficit, 3 * observation.coupling)
         counts = Counts(
-            np.maximum(photons, 0).ravel(), seen.ravel(), seen.shape, observation.coupling
+            np.maximum(photons, 0).ravel(),
+            seen.ravel(),
+            seen.shape,
+            observation.coupling,
+            camera.doubt,
         )
         return cls(replace(observation, observed=seen), camera, counts, deficit, options)
 
@@ -62,11 +66,8 @@ class _Run:
         hyperparameters: Hyperparameters | None = None,
         converged: bool = False,
     ) -> PoissonDenoising:
-        observation, (gain, zero), shape = (
-            self.observation,
-            vars(self.camera).values(),
-            self.counts.shape,
-        )
+        observation, shape = self.observation, self.counts.shape
+        gain, zero = self.camera.gain, self.camera.zero
         image = gain * (rate.reshape(shape) - self.deficit) + zero
         return PoissonDenoising(
             image=observation.restored((image - observation.offset) / observation.scale),

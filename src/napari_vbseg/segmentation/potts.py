@@ -12,7 +12,7 @@ from .neighbours import Neighbourhood, ring
 # The log odds that two touching pixels share a class: regions about 5 and 35 pixels across.
 ODDS = (1.6, 3.6)
 # The energy of a pixel whose neighbours are all of another class.
-STRENGTH = (3.25, 8.0)
+STRENGTH = (3.5, 8.0)
 NEAR_SIGMA = (0.7, 1.15)
 # A field strong enough to keep regions pure also shrinks small ones. Repulsion from a wider ring
 # cancels most of that surface tension, and leaves a cost on rough borders.

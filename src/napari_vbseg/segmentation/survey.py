@@ -19,14 +19,16 @@ from .trials import Bench, Trial
 # A further class must gain this many nats a pixel. Beyond the true count, the free energy of the
 # tuning scenes creeps by less.
 CLEAR_GAIN = 0.025
-# A second class, or one that the user asked for, is kept on less.
-SOME_GAIN = 0.005
+# A phase that has under this share of the pixels cannot gain as much, and is kept on less.
+RARE, SOME_GAIN = 0.1, 0.005
 # A third material without a peak of its own must leave all of them this even, as a share of the
 # smallest gap. Otherwise it is only a slice of a continuum.
 EVEN_ENOUGH = 0.1
 # The PSF's first deviation, in pixels. Too wide is the safe side: from a narrow start, blurred
 # borders are taken for layers of another material.
-FIRST_SIGMA = 2.1
+# Volumes are sampled more coarsely, and their small objects give way to a wide PSF more readily.
+FLAT_SIGMA, DEEP_SIGMA = 2.1, 1.5
+# A second search starts this much wider than the first one ended.
 SECOND_START = 1.04
 # If the estimate is off from there by more than this factor, the search starts again from it.
 FAR_FROM_START = 1.6
@@ -64,7 +66,7 @@ def _count_up(bench: Bench) -> Search:
             gain = max(gain, score(trial.fit) - score(best.fit))
             wanted = gain + bench.starts.valley(peaks) > 0
         elif classes == 2:
-            wanted = gain > SOME_GAIN or trial.is_plain
+            wanted = gain > _needed_gain(trial) or trial.is_plain
         else:
             wanted = gain > CLEAR_GAIN and _is_even(trial)
         scores[classes] = scores[best.classes] + gain
@@ -73,6 +75,11 @@ def _count_up(bench: Bench) -> Search:
         elif classes >= peaks:
             break
     return Survey(best, scores, bench.problem.optics.psf)
+
+
+def _needed_gain(trial: Trial) -> float:
+    sizes = trial.fit.class_moments[2]
+    return SOME_GAIN if sizes.min() < RARE * sizes.sum() else CLEAR_GAIN
 
 
 def _is_even(trial: Trial) -> bool:
@@ -92,7 +99,7 @@ def _count_down(bench: Bench, classes: int) -> Search:
         fewer = yield from bench.trial(best.classes - 1)
         gain = advantage(best.fit, fewer.fit)
         scores[fewer.classes] = scores.setdefault(best.classes, score(best.fit)) - gain
-        if best.gaps.all() and (best.classes <= bench.starts.peaks or gain > SOME_GAIN):
+        if best.gaps.all() and (best.classes <= bench.starts.peaks or gain > _needed_gain(best)):
             break
         best = fewer
     return Survey(best, scores, bench.problem.optics.psf)
@@ -117,7 +124,8 @@ def survey(crops: Observation, psf: Floats | None, options: SegmentOptions) -> S
             (yield from _search(crops, compact(psf, crops.values.shape), options)), psf=psf
         )
 
-    first = ParametricPsf.gaussian(search_support(crops), np.full(3, FIRST_SIGMA))
+    sigma = DEEP_SIGMA if crops.coupling[0] > 0 else FLAT_SIGMA
+    first = ParametricPsf.gaussian(search_support(crops), np.full(3, sigma))
     found = yield from _search(crops, first, options)
     optics = _credible_optics(found.trial)
     if optics:
