@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from magicgui.widgets import SpinBox
 from napari.components import ViewerModel
 from napari.layers import Image
 
@@ -28,14 +27,12 @@ class SegmentWidget(SolverWidget):
         super().__init__(napari_viewer)
         defaults = SegmentOptions()
         self.blur = BlurControls(napari_viewer)
-        self.materials = SpinBox(
-            label="Materials",
+        self.materials = Choice(
+            "Materials",
+            "How many materials there are, counting the background or the pores.",
+            [("Choose for me", 0), *((str(count), count) for count in range(1, MOST_CLASSES + 1))],
             value=defaults.n_classes or 0,
-            min=0,
-            max=MOST_CLASSES,
-            tooltip="How many materials there are, counting the background or the pores.",
         )
-        self.materials.native.setSpecialValueText("Choose")
         self.extras = {
             "probabilities": tick("Probabilities", "A layer with each material's probability."),
             "uncertainty": tick("Uncertainty", "Layers with each label's and each value's doubt."),

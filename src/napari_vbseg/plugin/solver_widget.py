@@ -19,7 +19,7 @@ from .plot import Plot
 from .task import Task
 
 LEAST_WIDTH = 290
-LEAST_SCROLL_HEIGHT = 170
+LEAST_SCROLL_HEIGHT = 60
 
 
 def _sentence(error: Exception) -> str:

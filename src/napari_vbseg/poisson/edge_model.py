@@ -97,7 +97,7 @@ class _Recipe:
 
 
 def _calibration(error: float, variance: Floats, counts: Counts) -> float:
-    """The factor that brings the variance towards the estimated ``error``, as far as that is sure."""
+    """The factor that takes the variance towards the estimated ``error``, as far as it is sure."""
     claimed, values = float(variance[counts.seen].mean()), counts.values[counts.seen]
     doubt = np.mean(2 * values**2 + values) / values.size + (counts.gain_doubt * counts.mean) ** 2
     trust = 1 / (1 + doubt / (MISCALIBRATION * claimed + 1e-30) ** 2)

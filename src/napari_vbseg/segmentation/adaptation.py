@@ -59,6 +59,8 @@ SHADING_ROOM = 1.2
 # variances add up to. Without this factor PSFs come out 10 to 40% too narrow in heavy noise.
 PSF_DOUBT = 1.5
 PSF_BOLDNESS = 2.0
+# Noise that takes this much gain to whiten is correlated over most of a pixel or more.
+STREAKY = 4.0
 
 
 def smallest_gap(levels: Floats) -> float:
@@ -139,7 +141,8 @@ def _with_potts_refitted(fit: Fit, options: SegmentOptions, count_contacts: bool
     observed, coupling, classes = problem.weight > 0, problem.observation.coupling, len(fit.counts)
     if count_contacts:
         table = contacts(fit.labels, observed, coupling, classes)
-        potts = potts_field(coupling, classes, table, options.potts)
+        streaky = problem.whitening is not None and problem.whitening.max() > STREAKY
+        potts = potts_field(coupling, classes, table, options.potts, streaky)
         context, _ = potts.around(fit.probability)
     singletons = neutral_singletons(fit.probability, context, observed)
     return replace(fit.mixture, potts=potts, singletons=singletons)

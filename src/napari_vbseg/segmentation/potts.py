@@ -21,6 +21,8 @@ FAR_SIGMA = 3.0
 
 # Before any labels are known.
 FIRST_COARSENESS = 0.4
+# Correlated noise has spots of its own, which a weaker field would keep as specks.
+STREAKY_COARSENESS = 0.5
 # Two classes that touch less often than this share of chance are held apart.
 RARE_CONTACT = 0.7
 # From twice the usual cost on, a border gives way to a layer of a third class.
@@ -45,9 +47,16 @@ def contacts(labels: Integers, inside: Booleans, coupling: Floats, classes: int)
 
 
 def potts_field(
-    coupling: Floats, classes: int, table: Floats | None = None, strength: float | None = None
+    coupling: Floats,
+    classes: int,
+    table: Floats | None = None,
+    strength: float | None = None,
+    streaky: bool = False,
 ) -> Neighbourhood:
-    """The field (equation 4) for a ``table`` of `contacts`. A given ``strength`` is kept."""
+    """The field (equation 4) for a ``table`` of `contacts`. A given ``strength`` is kept.
+
+    ``streaky`` noise is strongly correlated.
+    """
     unlike = 1 - np.eye(classes)
     coarseness, aversion = FIRST_COARSENESS, unlike
     if table is not None:
@@ -55,6 +64,7 @@ def potts_field(
         partners = max(np.count_nonzero(table.sum(axis=1)) - 1, 1)
         odds = np.log(partners * (np.trace(table) + 1) / borders.sum())
         coarseness = float(np.interp(odds, ODDS, (0, 1)))
+        coarseness = max(coarseness, STREAKY_COARSENESS * streaky)
         share = borders / borders.sum(axis=1, keepdims=True)
         rarity = np.log(RARE_CONTACT / (partners * np.maximum(share, share.T)))
         aversion = unlike * np.clip(1 + rarity, 1, MOST_AVERSION)
