@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+import tifffile
 from common import Padded, arguments, in_parallel, print_table, psnr
 from pictures import nuclei, pictures
 from skimage.restoration import unsupervised_wiener
@@ -119,8 +120,21 @@ def volumes(options):
     print_table(["Volume", "PSF error", "dB lost", "Gain, dB"], rows)
 
 
+def bead(options):
+    path = options.data / "beads-measured" / "widefield_wl520nm_z300nm_x130nm_na0.85_n1.0.tif"
+    spacing = (0.3, 0.13, 0.13)
+    psfs = {
+        "measured bead": vb.psf_from_beads(tifffile.imread(path)),
+        "from its optics": vb.optical_psf(0.85, 0.52, spacing, refractive_index=1.0),
+    }
+    print_table(
+        ["FWHM, µm", *"zyx"], [(name, *vb.psf_fwhm(psf, spacing)) for name, psf in psfs.items()]
+    )
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (known, myopic, volumes)}
+    parts = {part.__name__: part for part in (known, myopic, volumes, bead)}
     options = arguments(__doc__, parts)
     for name in options.parts:
-        parts[name](options)
+        if options.data or name != "bead":
+            parts[name](options)

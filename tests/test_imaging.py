@@ -133,3 +133,9 @@ def test_an_image_without_beads_is_refused():
 )
 def test_a_computed_psf_is_left_as_it_is(psf):
     np.testing.assert_allclose(vb.prepare_psf(psf), psf / psf.sum(), atol=1e-6)
+
+
+def test_saturated_beads_are_refused():
+    beads = np.tile(np.pad(vb.gaussian_psf(1.5), 12), (3, 3))
+    with pytest.raises(vb.InputError, match="saturated"):
+        vb.psf_from_beads(np.minimum(np.random.default_rng(0).poisson(20 + 1e4 * beads), 255))

@@ -119,7 +119,7 @@ def test_pixels_outside_the_mask_have_no_say(solve):
 
 
 @each(GAUSSIAN)
-@pytest.mark.parametrize("radius", [36, 8], ids=["zero corners", "mostly zero"])
+@pytest.mark.parametrize("radius", [36, 9], ids=["zero corners", "mostly zero"])
 def test_noise_is_measured_outside_exact_zeros(solve, radius):
     inside = np.hypot(*(np.indices(grey().shape) - 33.0)) < radius
     image = (
@@ -249,3 +249,34 @@ def test_bad_psfs_are_refused_by_name(solve, psf, cause):
 def test_bad_options_are_refused_by_name(solve, option):
     with pytest.raises(vb.InputError, match=next(iter(option))):
         solve(scene().image, **option)
+
+
+DISC = np.hypot(*(np.indices((64, 64)) - 31.0)) < 15
+
+
+@each({name: partial(solver, psf=np.ones((1, 1))) for name, solver in WITH_PSF.items()} | BLIND)
+@pytest.mark.parametrize("noise", [0, 0.5, 5])
+def test_a_sharp_clean_image_is_denoised_not_spoilt(solve, noise):
+    truth = 50.0 + 100 * DISC
+    image = truth + np.random.default_rng(0).normal(0, noise, truth.shape)
+    assert rms(solve(image).image - truth) < 0.5 * noise + 0.1
+
+
+def test_a_blurred_noiseless_disc_has_two_classes():
+    result = vb.segment(ndimage.convolve(100.0 * DISC, PSF), PSF)
+    np.testing.assert_array_equal(result.labels, 1 + DISC)
+
+
+def test_numpy_numbers_serve_as_options():
+    result = vb.segment(scene().image, PSF, n_classes=np.int8(2), max_iterations=np.uint8(255))
+    assert result.options == vb.SegmentOptions(2, max_iterations=255)
+
+
+def test_labels_far_from_any_data_are_in_doubt():
+    image = np.where(np.arange(72) < 36, np.nan, scene().image)
+    assert vb.segment(image, PSF, n_classes=2).probabilities[:, :, :24].max() < 0.7
+
+
+def test_a_psfs_spacing_means_nothing_without_the_images():
+    with pytest.raises(vb.InputError, match="spacing too"):
+        vb.deconvolve(scene().image, PSF, psf_spacing=0.1)

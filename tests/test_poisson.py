@@ -200,3 +200,13 @@ def test_an_interval_holds_its_share_of_the_density(level, pixel):
     assert integrate.trapezoid(values * density, values) == pytest.approx(
         result.image[index], rel=0.01
     )
+
+
+def test_lone_photons_are_not_hot_pixels():
+    counts = np.random.default_rng(1).poisson(0.01, (128, 128))
+    assert vb.denoise_poisson(counts).image.sum() == pytest.approx(counts.sum(), rel=0.005)
+
+
+def test_bright_edges_do_not_pass_for_gain():
+    truth = 1e4 * (50 + 100 * (np.hypot(*(np.indices((128, 128)) - 63.0)) < 30))
+    assert vb.denoise_poisson(counts_of(truth)).gain == 1

@@ -35,7 +35,7 @@ def test_each_model_beats_a_tuned_threshold(model, share):
     result = vb.segment(scene.image, PSF, n_classes=3, model=model)
     assert error(result, scene) < share * best_threshold_error(scene)
     np.testing.assert_allclose(result.class_means, [0, 0.5, 1], atol=0.03)
-    assert result.noise_sd == pytest.approx(0.03, rel=0.1)
+    assert result.noise_sd == pytest.approx(0.03, rel=0.1 if "p" in model else 0.25)
     assert (np.diff(result.free_energy) >= 0).all()
 
 

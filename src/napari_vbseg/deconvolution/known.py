@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from ..imaging.arrays import Floats
 from ..imaging.inputs import Inputs, read_inputs
-from ..imaging.noise import finest_detail
+from ..imaging.noise import detail_squares
 from ..imaging.noise_model import LOWEST_IN_IMAGE, fit_spectrum, relative_precision
 from ..imaging.problem import Problem
-from ..imaging.psf import Widths
+from ..imaging.psf import Widths, effective_sigmas
 from ..imaging.stencil import angular_frequencies
 from ..imaging.steps import Step, finish
 from ..imaging.validation import InputError
@@ -24,7 +25,7 @@ from .restoration import PRIORS, Restoration
 from .result import Deconvolution
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
-BYTES_PER_PIXEL = 190
+BYTES_PER_PIXEL = 200
 # The noise model is refitted at these iterations, once the image leaves mostly noise behind.
 REFIT_NOISE_AT = (4, 10)
 # A frequency in the band where the noise's colour is read, in radians a pixel along z, y and x.
@@ -32,6 +33,9 @@ NOISE_ONLY = (0.0, 1.8, 1.8)
 # Each pixel's noise precision is Gamma distributed with this many degrees of freedom. Up to this
 # many deviations it is left at 1, which keeps the flux of skewed photon noise.
 FREEDOM, ORDINARY_SDS = 4.0, 3.5
+FEW_STEPS = 4
+# Flux is kept over this many widths of the PSF, in this many passes, and then over the image.
+FLUX_REACH, FLUX_PASSES = 2.0, 2
 
 
 def _signal_at_high_frequencies(problem: Problem) -> float:
@@ -57,9 +61,7 @@ def _refit_noise(state: Restoration) -> None:
     discrepancy = 0.0 if whitening is None else spectrum.shortfall
     problem = replace(problem, whitening=whitening, discrepancy=discrepancy)
     # The finest detail is noise even while the image is still far from converged.
-    squares = problem.whitened_squares(residual)
-    if whitening is None and min(residual.shape[1:]) > 2:
-        squares = np.pad(finest_detail(residual) ** 2, [(0, 0), (1, 1), (1, 1)], "edge")
+    squares = detail_squares(residual) if whitening is None else problem.whitened_squares(residual)
     precision = relative_precision(squares, brightness, observation.noisy)
     weighted = squares if precision is None else squares * precision
     variance = float(weighted[observation.noisy].sum(dtype=float)) / problem.count
@@ -70,10 +72,38 @@ def _refit_noise(state: Restoration) -> None:
 
 def _discount_outliers(state: Restoration) -> None:
     """The mean of each pixel's noise precision (equation 18)."""
-    weight = state.problem.weight
-    surprise = weight * state.residual**2 / np.float32(state.noise_variance)
+    weight, squares = state.problem.weight, state.residual**2
+    surprise = weight * squares / np.float32(state.noise_variance)
+    # An outlier stands alone, unlike a spot that is not yet fitted, and is more than a few photons.
+    around = (9 * ndimage.uniform_filter(surprise, (1, 3, 3)) - surprise) / 8
+    surprise *= (squares > (FEW_STEPS * state.problem.observation.grey_step) ** 2) / np.maximum(
+        around, 1
+    )
     trust = np.float32(FREEDOM + ORDINARY_SDS**2) / (np.float32(FREEDOM) + surprise)
     state.weight = weight * np.minimum(trust, 1)
+
+
+def _with_local_flux(state: Restoration, image: Floats) -> Floats:
+    """Rescale what stands above the floor so that it gives the light that was seen round it.
+
+    Under photon noise bright spots weigh little, and the prior would be free to dim them.
+    """
+    problem, floor = state.problem, state.solver.floor
+    if floor is None or problem.precision is None:
+        return image
+    optics, observation = problem.optics, problem.observation
+    sigmas = FLUX_REACH * (effective_sigmas(optics.psf) + 1) * (observation.coupling > 0)
+    # Where there is no more light than the averaged noise, nothing is changed.
+    noise = observation.noise_sd**2 / np.prod(np.maximum(2 * np.sqrt(np.pi) * sigmas, 1))
+    for total in (partial(ndimage.gaussian_filter, sigma=sigmas),) * FLUX_PASSES + (np.sum,):
+        residual = problem.residual(image) * observation.observed
+        missing, light = (
+            total(residual),
+            total((observation.values - floor) * observation.observed - residual),
+        )
+        factor = np.clip(1 + missing * light / (light**2 + noise), 0.5, 2)
+        image = floor + (image - floor) * optics.extend(np.broadcast_to(factor, residual.shape))
+    return image
 
 
 def _result(
@@ -87,6 +117,7 @@ def _result(
 ) -> Deconvolution:
     observation, problem = inputs.observation, state.problem
     interior, scale = problem.blur.interior, observation.scale
+    image = _with_local_flux(state, image)
     residual = problem.residual(image) * observation.observed * np.float32(scale)
     return Deconvolution(
         image=observation.restored(image[interior]),

@@ -47,7 +47,8 @@ def myopic_steps(
     else:
         found = (yield from search.best()).psf
         if effective_sigmas(found).max() < SHARP:
-            found, notes = NO_BLUR, (*notes, "The image is sharp already, so it was only denoised.")
+            found, identified = NO_BLUR, False
+            notes += ("No blur could be measured, so the image was only denoised.",)
         elif not (yield from search.can_tell(found)):
             found, identified = guess_or_gaussian(MILD_SIGMA), False
             instead = "a mild one" if guess is None else "the first guess"

@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ..imaging.validation import MOST_ITERATIONS, check_choice, check_number, check_whole
+from ..imaging.validation import (
+    MOST_ITERATIONS,
+    check_choice,
+    check_number,
+    check_whole,
+    unbox_scalars,
+)
 
 Prior = Literal["edges", "first-differences", "second-differences"]
 Method = Literal["vb", "em", "jmap"]
@@ -22,6 +28,7 @@ class DeconvolveOptions:
     tolerance: float = 2e-3
 
     def __post_init__(self) -> None:
+        unbox_scalars(self)
         check_choice("prior", self.prior, get_args(Prior))
         check_choice("method", self.method, get_args(Method))
         check_whole("max_iterations", self.max_iterations, 1, MOST_ITERATIONS)

@@ -89,7 +89,8 @@ class Restoration:
         self.roughness = max(float(energies.mean(dtype=float)), self.noise_variance / 100)
         self.typical = self.noise_variance / (4 * self.roughness)
         self.smoothing = np.full_like(start, self.typical)
-        self.determined = self.free_energy = 0.0
+        self.determined = self.free_energy = self._last_change = 0.0
+        self._pace = 1.0
 
     def set_problem(self, problem: Problem, noise_variance: float) -> None:
         """Change the blur or the noise model."""
@@ -127,10 +128,17 @@ class Restoration:
         else:
             self.noise_variance = scale = noise_variance
         middle = float(np.exp(sums[traces.LOG_SHAPE] / self.seen.sum(dtype=float)))
-        limits = self.typical / LARGEST_CHANGE, self.typical * LARGEST_CHANGE
-        self.typical = float(np.clip(np.clip(scale * middle, *limits), *SMOOTHING_RANGE))
+        self.typical = float(np.clip(self.typical * self._paced(scale * middle), *SMOOTHING_RANGE))
         shape *= np.float32(self.typical / middle)
         self.smoothing = shape
+
+    def _paced(self, wanted: float) -> float:
+        """The factor on the prior's weight. Swinging to and fro with the image slows it down."""
+        change = float(np.log(np.clip(wanted / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)))
+        swings = change * self._last_change < 0 and abs(change) > abs(self._last_change) / 2
+        self._pace = max(self._pace / 2, 0.1) if swings else min(1.2 * self._pace, 1.0)
+        self._last_change = change
+        return float(np.exp(self._pace * change))
 
     def _reweighed(self) -> tuple[Floats, Floats]:
         prior, grid = self.prior, self.problem.blur.shape

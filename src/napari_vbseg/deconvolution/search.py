@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from ..imaging.arrays import Floats, Shape
 from ..imaging.blur import Blur, grid_shape
 from ..imaging.measured import resampled
+from ..imaging.noise import detail_squares
+from ..imaging.noise_model import relative_precision
 from ..imaging.observation import Observation
 from ..imaging.problem import Problem
 from ..imaging.psf import compact, effective_sigmas
@@ -113,9 +116,14 @@ class Search:
             crops.values.shape, tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
         )
         self._scored = 0
+        # Shot noise in bright parts would otherwise pass for sharp detail.
+        brightness = ndimage.gaussian_filter(crops.values, 2 * crops.coupling)
+        self._precision = relative_precision(detail_squares(crops.values), brightness, crops.noisy)
 
     def _problem(self, psf: Floats) -> Problem:
-        return Problem(self.crops, Blur(psf, self.crops.values.shape, self._grid))
+        return Problem(
+            self.crops, Blur(psf, self.crops.values.shape, self._grid), precision=self._precision
+        )
 
     def _restored(self, psf: Floats, prior: ImagePrior, iterations: int) -> Restoration:
         state = Restoration(self._problem(psf), prior)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage, spatial
 
-from .arrays import Floats, Integers
+from .arrays import Booleans, Floats, Integers
 from .measured import core_offset, without_background
 from .noise import clipped_sd
 from .observation import observe
@@ -53,14 +53,22 @@ def _lone(peaks: Integers, widths: Floats) -> Integers:
     return peaks[distance >= min(REACH + 1, distance.max())][:MOST_BEADS]
 
 
+def _clipped(source: Floats) -> Booleans:
+    """Where a camera's highest value fills several touching pixels."""
+    top = np.nanmax(source)
+    at_top = (source == top) & (top == np.round(top))
+    return at_top & (
+        ndimage.convolve(at_top.astype(int), np.ones((3, 3, 3), int), mode="constant") >= 3
+    )
+
+
 def psf_from_beads(image: ArrayLike) -> Floats:
     """Find lone beads, take off the background, align them and average. The result sums to 1.
 
     The beads' own size stays in the PSF, so they should be smaller than the resolution.
     """
     observation = observe(image, None)
-    # A saturated bead has lost its shape, and is marked so that it is left out.
-    saturated = observation.blank & (observation.source > observation.offset)
+    saturated = _clipped(observation.source)
     values = observation.values.astype(float)
     smooth = ndimage.gaussian_filter(values, 1.0)
     peaks = _peaks(smooth)

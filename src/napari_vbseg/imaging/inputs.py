@@ -47,8 +47,8 @@ def read_inputs(
     if psf is not None:
         kernel, ndim = checked_psf(psf, shape, by_plane), np.ndim(psf)
         by_plane = by_plane or ndim == 2
-        voxel = checked_spacing(spacing, len(shape))
-        kernel, notes = prepared(kernel, zoom_between(psf_spacing, tuple(voxel), ndim))
+        voxel = None if spacing is None else tuple(checked_spacing(spacing, len(shape)))
+        kernel, notes = prepared(kernel, zoom_between(psf_spacing, voxel, ndim))
         kernel = compact(kernel, volume)
     check_memory(grid_shape(volume, kernel.shape), bytes_per_pixel)
 

@@ -1,7 +1,5 @@
 """A PSF as it comes from a microscope: on a camera offset, off-centre, at another voxel size."""
 
-from collections.abc import Sized
-
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
@@ -124,6 +122,8 @@ def zoom_between(psf_spacing: Widths | None, spacing: Widths | None, ndim: int) 
     """Image pixels to a pixel of a PSF of ``ndim`` axes, along z, y and x."""
     zoom = np.ones(3)
     if psf_spacing is not None:
-        voxel = checked_spacing(spacing, len(spacing) if isinstance(spacing, Sized) else 3)
+        if spacing is None:
+            raise InputError("psf_spacing needs the image's spacing too.")
+        voxel = checked_spacing(spacing, np.size(spacing) if np.ndim(spacing) else 3)
         zoom[-ndim:] = checked_spacing(psf_spacing, ndim) / np.append(1.0, voxel)[-ndim:]
     return zoom

@@ -25,6 +25,13 @@ def finest_detail(values: Floats) -> Floats:
     return values
 
 
+def detail_squares(values: Floats) -> Floats:
+    """The squared `finest_detail` at every pixel."""
+    squares = finest_detail(values) ** 2
+    lost = np.subtract(values.shape, squares.shape) // 2
+    return np.pad(squares, np.column_stack([lost, lost]), "edge")
+
+
 def clipped_sd(samples: Floats) -> float:
     """The standard deviation of the normal core of zero-mean ``samples``; 0 without any.
 

@@ -43,7 +43,10 @@ class Observation:
     observed
         The pixels that enter the likelihood.
     noisy
-        Those of them that are not in an exactly flat area, and so tell the noise level.
+        Those of them that are not in an exactly flat area, and so tell the noise level; all of
+        them if the image has no noise.
+    grey_step
+        The smallest difference between two values.
     coupling
         How strongly a prior links neighbours along each axis: 1 along the finest, less where
         voxels are longer, and 0 where the planes are to be treated one by one.
@@ -60,6 +63,7 @@ class Observation:
     offset: float
     scale: float
     noise_sd: float
+    grey_step: float
     coupling: Floats
     shape: Shape
 
@@ -95,7 +99,7 @@ def filled(values: Floats, known: Booleans) -> Floats:
 def _grey_step(values: Floats) -> float:
     """The smallest difference between values: one grey level in a quantised image."""
     steps = np.diff(np.unique(values))
-    return float(steps.min()) if steps.size > 1 else 0.0
+    return float(steps.min()) if steps.size else 0.0
 
 
 def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -> Booleans:
@@ -145,26 +149,28 @@ def observe(
     values = (centred / unit).astype(np.float32)
     flat = defects.flat_areas(values)
     noise_sd = white_noise_sd(values, ~flat)
+    step = _grey_step(sample(values[present]))
     blank = _blank(source, present, flat, noise_sd)
-    grain = max(noise_sd, _grey_step(sample(values[present])), NOISE_FLOOR)
+    grain = max(noise_sd, step, NOISE_FLOOR)
     observed = present & ~blank
     observed &= ~defects.spikes(filled(values, present), grain, psf)
     if not observed.any():
         observed = present
 
     scale = float(np.ptp(centred[observed])) or unit
+    noisy = observed & ~flat
+    is_noiseless = noise_sd * unit < NOISE_FLOOR * scale / 10 or not noisy.any()
     return Observation(
         values=filled((centred / scale).astype(np.float32), observed),
         source=source,
         inside=inside,
         blank=blank,
         observed=observed,
-        noisy=observed & ~flat,
+        noisy=observed if is_noiseless else noisy,
         offset=offset,
         scale=scale,
-        noise_sd=noise_sd * unit / scale
-        if noise_sd * unit > NOISE_FLOOR * scale / 10
-        else NOISELESS,
+        noise_sd=NOISELESS if is_noiseless else noise_sd * unit / scale,
+        grey_step=step * unit / scale,
         coupling=coupling,
         shape=shape,
     )

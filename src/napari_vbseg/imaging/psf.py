@@ -1,6 +1,6 @@
 """Simple point spread functions, and the form in which solvers hold any PSF."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -24,7 +24,7 @@ Widths = float | Sequence[float]
 
 def in_pixels(widths: Widths, spacing: Widths | None, ndim: int | None) -> Floats:
     """Physical ``widths`` in pixels. ``ndim`` defaults to the length of either, else to 2."""
-    ndim = ndim or next((len(v) for v in (widths, spacing) if isinstance(v, Sized)), 2)
+    ndim = ndim or next((v.size for v in map(np.asarray, (widths, spacing)) if v.ndim), 2)
     values = np.asarray(widths, float)
     if values.shape not in ((), (ndim,)) or not np.all(np.isfinite(values) & (values >= 0)):
         raise InputError(f"A PSF's width must be 0 or more, once or for {ndim} axes: not {widths}.")

@@ -106,6 +106,13 @@ def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> F
     return as_volume(values)
 
 
+def unbox_scalars(options: Any) -> None:
+    """Give a frozen dataclass Python numbers for NumPy's, which overflow and do not serialise."""
+    for name, value in vars(options).items():
+        if isinstance(value, np.generic):
+            object.__setattr__(options, name, value.item())
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -18,6 +18,8 @@ BLOCK = 8
 BRIGHTNESS_BINS = 16
 # A block is taken for flat while its low frequencies are within this factor of the noise.
 FLAT_ENOUGH = 1.3
+# Noise never makes them this many times the high ones, nor those this many times their peers'.
+STRUCTURED, OUTLYING = 3.0, 8.0
 # Whole numbers whose variance over their mean lies here are photon counts. Fine texture raises
 # the ratio by up to 15%, and a counter's dead time lowers it as much.
 COUNT_RATIO, PART_RATIO = (0.8, 1.17), (0.7, 1.35)
@@ -75,8 +77,12 @@ def _flat_blocks(observation: Observation) -> tuple[Floats, Floats]:
     ):
         # At very low counts a quiet block is one that caught few photons, so only structure that
         # is well above the noise may count against a block.
+        typical = np.median(high[members])
+        members = members[high[members] <= (OUTLYING * typical or np.inf)]
         limit = max(np.median(low[members]), 2 * FLAT_ENOUGH * np.mean(high[members]))
         flat[members] = low[members] <= limit
+    if np.any(noise_like := flat & (low <= STRUCTURED * high)):
+        flat = noise_like
     return means[flat], high[flat]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ..imaging.validation import check_choice, check_number
+from ..imaging.validation import check_choice, check_number, unbox_scalars
 
 Prior = Literal["edges", "icar"]
 Integration = Literal["mode", "ccd", "grid"]
@@ -20,6 +20,7 @@ class PoissonOptions:
     integration: Integration = "mode"
 
     def __post_init__(self) -> None:
+        unbox_scalars(self)
         check_choice("prior", self.prior, get_args(Prior))
         check_choice("integration", self.integration, get_args(Integration))
         if self.gain is not None:

@@ -22,7 +22,7 @@ from .potts import contacts, neutral_singletons, potts_field
 from .shading import Shading
 from .start import Start
 from .unevenness import unevenness
-from .variational import Fit, Mixture, Posterior
+from .variational import SHORTEST_STRIDE, Fit, Mixture, Posterior
 
 ITERATIONS = 24
 # The labels wait this long for the levels to catch up with the image.
@@ -43,8 +43,13 @@ REOPEN_SHADING_UNTIL = 7
 FINEST_SHADING = 4
 # The first amplitude of its coarse rungs, as a share of the smallest gap between levels.
 FIRST_SHADING = 0.15
-# The prior spread of a pixel about its level, in the same unit.
-FIRST_TEXTURE = 0.02
+# The prior spread of a pixel about its level, in the same unit. With little blur it cannot be told
+# from noise, and may take at most this share of that.
+FIRST_TEXTURE, TEXTURE_IN_NOISE = 0.02, 0.2
+# For that reason, without blur its prior outweighs the image this many times.
+FIRM_TEXTURE = 10.0
+# A step that raises the misfit by this factor has overshot, and later ones are halved.
+OVERSHOOT = 1.5
 # ρ. The papers' value, 1, leaves the level of a region undetermined.
 CORRELATION = 0.98
 MARKOV_SIGMA = 0.85
@@ -53,6 +58,9 @@ PRIOR_PIXELS = 2.0
 # The most evidence, τ gap², that one pixel may have about itself. Independent pixels overstate
 # the cost of doubt, and beyond this they freeze where they start and are sure of their mistakes.
 MOST_SELF_EVIDENCE = 15.0
+# With a smaller discount, doubt is so cheap that fractions of a label fit the noise. A cleaner
+# image than that is given a discrepancy instead.
+LEAST_DISCOUNT = 0.1
 # The most amplitude that a fine rung of the shading may have, in units of its class's unevenness.
 SHADING_ROOM = 1.2
 # Neighbours along a border err together, so the labels' doubt says more about the PSF than their
@@ -75,11 +83,17 @@ def _discount(problem: Problem, laws: Laws) -> float:
 def first_fit(problem: Problem, options: SegmentOptions, start: Start, noise_sd: float) -> Fit:
     classes, gap = len(start.levels), smallest_gap(start.levels)
     coupling = problem.observation.coupling
+    texture = min(
+        FIRST_TEXTURE * gap, TEXTURE_IN_NOISE * noise_sd / np.sqrt(problem.sensitivity.max())
+    )
+    firmness = 0 if options.pixels_interact else FIRM_TEXTURE * problem.sensitivity.max() ** 2
     # Values are in units of the image's range about its median, so these follow the data's scale.
     prior = Laws(
         noise=Gamma.about(problem.observation.noise_sd**2, PRIOR_PIXELS),
         means=Normal(np.zeros(classes), np.ones(classes)),
-        texture=Gamma.about((FIRST_TEXTURE * gap) ** 2, np.full(classes, PRIOR_PIXELS)),
+        texture=Gamma.about(
+            float(texture) ** 2, np.full(classes, PRIOR_PIXELS + firmness * problem.count)
+        ),
         weights=Dirichlet(np.ones(classes)),
     )
     laws = prior._replace(
@@ -129,7 +143,14 @@ def _with_noise_refitted(fit: Fit, iteration: int) -> Fit:
         SHADING_ROOM * uneven, iteration <= REOPEN_SHADING_UNTIL
     )
     # Materials that are uneven between knots are about as uneven within them.
-    discrepancy = float(uneven.max()) ** 2
+    sharpest = float(np.sum(fit.mixture.problem.optics.psf**2))
+    least = (
+        LEAST_DISCOUNT
+        * sharpest
+        * smallest_gap(fit.posterior.laws.means.mean) ** 2
+        / MOST_SELF_EVIDENCE
+    )
+    discrepancy = max(float(uneven.max()) ** 2, least)
     problem, variance = fit.mixture.problem.with_noise_of(fit.mean, discrepancy)
     laws = fit.posterior.laws._replace(noise=Gamma.about(variance, problem.count))
     mixture = replace(fit.mixture, problem=problem, discount=_discount(problem, laws))
@@ -155,10 +176,10 @@ def adapt(
 
     Given ``optics``, the PSF is refitted too.
     """
-    velocity = None
+    velocity, stride = None, 1.0
     for iteration in range(ITERATIONS):
         mixture, problem = fit.mixture, fit.mixture.problem
-        posterior, velocity = fit.advanced(velocity, learn_shading=iteration >= LEARN_SHADING_FROM)
+        posterior, velocity = fit.advanced(velocity, stride, iteration >= LEARN_SHADING_FROM)
         if iteration < LABELS_FROM:
             posterior, velocity = replace(posterior, logits=fit.posterior.logits), None
         if optics and iteration in REFIT_PSF_AT:
@@ -168,7 +189,9 @@ def adapt(
         if mixture.potts and iteration in BALANCE_AT:
             mixture = _with_potts_refitted(fit, options, iteration in COUNT_CONTACTS_AT)
         mixture = replace(mixture, problem=problem, discount=_discount(problem, posterior.laws))
-        fit = Fit(mixture, posterior)
+        before, fit = fit, Fit(mixture, posterior)
+        if fit.misfit > OVERSHOOT * (before.misfit + problem.imagined_misfit):
+            velocity, stride = None, max(stride / 2, SHORTEST_STRIDE)
         if iteration in REFIT_NOISE_AT:
             fit = _with_noise_refitted(fit, iteration)
         yield fit, optics

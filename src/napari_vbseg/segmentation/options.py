@@ -3,7 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from ..imaging.validation import MOST_ITERATIONS, check_choice, check_number, check_whole
+from ..imaging.validation import (
+    MOST_ITERATIONS,
+    check_choice,
+    check_number,
+    check_whole,
+    unbox_scalars,
+)
 
 Model = Literal["msg", "msgm", "mgp", "mgmp"]
 Method = Literal["vb", "gibbs"]
@@ -29,6 +35,7 @@ class SegmentOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        unbox_scalars(self)
         if isinstance(self.model, str):
             name = self.model.lower()
             object.__setattr__(self, "model", OTHER_NAMES.get(name, name))

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ..imaging.arrays import Booleans, Floats, Integers
 from ..imaging.inputs import Inputs
 from ..imaging.observation import Observation
 from .options import SegmentOptions
 from .summary import Summary
+
+# The root of the share of a pixel's light that is observed, below which nothing is known of it.
+UNREACHED = 0.02
 
 
 @dataclass(frozen=True)
@@ -125,6 +129,12 @@ def _classes(summary: Summary, run: Run) -> tuple[Floats, Floats, Floats]:
     probabilities = np.zeros((classes, *observation.values.shape), np.float32)
     means[slots], variances[slots] = found[order], summary.class_variances[order]
     probabilities[slots] = [summary.probability[k][summary.problem.blur.interior] for k in order]
+    # Beyond the reach of all data the mean field is as sure as ever, of whatever it started with.
+    unreached = summary.problem.root_coverage[summary.problem.blur.interior] < UNREACHED
+    unreached &= observation.inside & ~observation.observed
+    if unreached.any():
+        shares = probabilities[:, observation.observed].mean(axis=1)
+        probabilities[:, ndimage.binary_opening(unreached, np.ones((1, 3, 3)))] = shares[:, None]
     _label_blank(probabilities, observation, means)
     return means, variances, probabilities
 

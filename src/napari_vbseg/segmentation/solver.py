@@ -22,7 +22,7 @@ from .trials import Bench
 from .variational import Fit, climb
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
-BYTES_PER_PIXEL, BYTES_PER_CLASS = 130, 70
+BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
 USUAL_CLASSES = 3
 # The free energy's gain is judged over this many iterations, since momentum makes it uneven.
 PATIENCE = 3

@@ -158,7 +158,11 @@ class Starts:
 
     def valley(self, classes: int) -> float:
         """How clearly the histogram asks for this many classes rather than one fewer."""
-        return max(histogram.gain(classes) for histogram in self._histograms)
+        plain, flattened = self._histograms
+        # Taking a background off large objects leaves halos that have peaks of their own.
+        if any(plain.gain(count) > CLEAR_VALLEY for count in range(2, MOST_PEAKS + 1)):
+            return plain.gain(classes)
+        return max(plain.gain(classes), flattened.gain(classes))
 
     @cached_property
     def peaks(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..deconvolution.parametric import ParametricPsf, search_support
 from ..imaging.arrays import Floats
@@ -20,14 +21,17 @@ from .trials import Bench, Trial
 # tuning scenes creeps by less.
 CLEAR_GAIN = 0.025
 # A phase that has under this share of the pixels cannot gain as much, and is kept on less.
-RARE, SOME_GAIN = 0.1, 0.005
-# A third material without a peak of its own must leave all of them this even, as a share of the
-# smallest gap. Otherwise it is only a slice of a continuum.
+RARE, SOME_GAIN = 0.05, 0.005
+# A third material without a peak of its own must be rare, and leave all of them this even, as a
+# share of the smallest gap. Otherwise it is only a slice of a continuum.
 EVEN_ENOUGH = 0.1
 # The PSF's first deviation, in pixels. Too wide is the safe side: from a narrow start, blurred
 # borders are taken for layers of another material.
 # Volumes are sampled more coarsely, and their small objects give way to a wide PSF more readily.
 FLAT_SIGMA, DEEP_SIGMA = 2.1, 1.5
+# Over this many pixels, the squared steps of an edge add up to 1 times its squared rise if it is
+# sharp, and to under 0.35 if it is blurred by a pixel or more.
+EDGE_SPAN, CLEAR_EDGE_SDS, SHARP_EDGE, SHARP_SIGMA = 5, 8.0, 0.7, 0.35
 # A second search starts this much wider than the first one ended.
 SECOND_START = 1.04
 # If the estimate is off from there by more than this factor, the search starts again from it.
@@ -68,7 +72,7 @@ def _count_up(bench: Bench) -> Search:
         elif classes == 2:
             wanted = gain > _needed_gain(trial) or trial.is_plain
         else:
-            wanted = gain > CLEAR_GAIN and _is_even(trial)
+            wanted = gain > CLEAR_GAIN and _has_rare_phase(trial) and _is_even(trial)
         scores[classes] = scores[best.classes] + gain
         if wanted and trial.gaps.all():
             best = trial
@@ -77,9 +81,28 @@ def _count_up(bench: Bench) -> Search:
     return Survey(best, scores, bench.problem.optics.psf)
 
 
+def _has_rare_phase(trial: Trial) -> bool:
+    """A rare class between two others is more likely their blurred border, and does not count."""
+    means, _, sizes = trial.fit.class_moments
+    is_extreme = np.argmin(sizes) in (np.argmin(means), np.argmax(means))
+    return bool(is_extreme and sizes.min() < RARE * sizes.sum())
+
+
 def _needed_gain(trial: Trial) -> float:
-    sizes = trial.fit.class_moments[2]
-    return SOME_GAIN if sizes.min() < RARE * sizes.sum() else CLEAR_GAIN
+    return SOME_GAIN if _has_rare_phase(trial) else CLEAR_GAIN
+
+
+def _looks_sharp(crops: Observation) -> bool:
+    """Whether the strongest edges rise within one pixel. A wide first PSF would wreck those."""
+    concentrations = []
+    for values in (crops.values, crops.values.swapaxes(1, 2)):
+        if values.shape[2] > EDGE_SPAN:
+            steps = sliding_window_view(np.diff(values), EDGE_SPAN, axis=2)
+            rise = np.abs(steps.sum(axis=3))
+            strong = rise > max(rise.max() / 2, CLEAR_EDGE_SDS * crops.noise_sd)
+            squares = np.sum(steps[strong] ** 2, axis=1) - 2 * EDGE_SPAN * crops.noise_sd**2
+            concentrations += list(squares / rise[strong] ** 2)
+    return bool(concentrations and np.median(concentrations) > SHARP_EDGE)
 
 
 def _is_even(trial: Trial) -> bool:
@@ -125,6 +148,7 @@ def survey(crops: Observation, psf: Floats | None, options: SegmentOptions) -> S
         )
 
     sigma = DEEP_SIGMA if crops.coupling[0] > 0 else FLAT_SIGMA
+    sigma = SHARP_SIGMA if _looks_sharp(crops) else sigma
     first = ParametricPsf.gaussian(search_support(crops), np.full(3, sigma))
     found = yield from _search(crops, first, options)
     optics = _credible_optics(found.trial)

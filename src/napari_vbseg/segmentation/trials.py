@@ -21,6 +21,8 @@ from .variational import Fit
 
 # Rival starts run side by side for this many iterations, before the better one goes on alone.
 RACE = 10
+# Levels closer than this share of the image's range are one.
+SAME_LEVEL = 0.005
 # A step of this many noise deviations is a border between materials without further test.
 PLAINLY_APART = 2.2
 # Grain counts when it is this many times as strong as the high frequencies foretell.
@@ -44,9 +46,10 @@ class Trial:
 
     @property
     def gaps(self) -> Floats:
-        """The distances between neighbouring levels; 0 if a class is empty."""
+        """The distances between neighbouring levels; 0 if a class is empty or a copy."""
         means, _, sizes = self.fit.class_moments
-        return np.diff(np.sort(means)) * sizes.all()
+        gaps = np.diff(np.sort(means))
+        return gaps * (sizes.all() and np.all(gaps > SAME_LEVEL))
 
     @property
     def misfit(self) -> float:
