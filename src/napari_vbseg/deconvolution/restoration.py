@@ -42,6 +42,9 @@ class ImagePrior:
         The share of the differences' posterior variance that is counted in t.
     caution
         How many times stronger the prior is made than the evidence asks.
+    pace
+        The share of each change of its weight that is made. Second differences alone would swing
+        to and fro with the image.
     """
 
     first: float
@@ -49,6 +52,7 @@ class ImagePrior:
     exponent: float = 2.0
     doubt: float = 1.0
     caution: float = 1.0
+    pace: float = 1.0
 
 
 # The edge prior was chosen on the tuning pictures of benchmarks/deconvolution.py. Second
@@ -56,7 +60,7 @@ class ImagePrior:
 PRIORS = {
     "edges": ImagePrior(first=1, second=0.35, exponent=0.35, doubt=0.55, caution=1.5),
     "first-differences": ImagePrior(first=1, second=0),
-    "second-differences": ImagePrior(first=0, second=1),
+    "second-differences": ImagePrior(first=0, second=1, pace=0.2),
 }
 
 
@@ -89,8 +93,7 @@ class Restoration:
         self.roughness = max(float(energies.mean(dtype=float)), self.noise_variance / 100)
         self.typical = self.noise_variance / (4 * self.roughness)
         self.smoothing = np.full_like(start, self.typical)
-        self.determined = self.free_energy = self._last_change = 0.0
-        self._pace = 1.0
+        self.determined = self.free_energy = 0.0
 
     def set_problem(self, problem: Problem, noise_variance: float) -> None:
         """Change the blur or the noise model."""
@@ -128,17 +131,10 @@ class Restoration:
         else:
             self.noise_variance = scale = noise_variance
         middle = float(np.exp(sums[traces.LOG_SHAPE] / self.seen.sum(dtype=float)))
-        self.typical = float(np.clip(self.typical * self._paced(scale * middle), *SMOOTHING_RANGE))
+        change = np.clip(scale * middle / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)
+        self.typical = float(np.clip(self.typical * change**self.prior.pace, *SMOOTHING_RANGE))
         shape *= np.float32(self.typical / middle)
         self.smoothing = shape
-
-    def _paced(self, wanted: float) -> float:
-        """The factor on the prior's weight. Swinging to and fro with the image slows it down."""
-        change = float(np.log(np.clip(wanted / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)))
-        swings = change * self._last_change < 0 and abs(change) > abs(self._last_change) / 2
-        self._pace = max(self._pace / 2, 0.1) if swings else min(1.2 * self._pace, 1.0)
-        self._last_change = change
-        return float(np.exp(self._pace * change))
 
     def _reweighed(self) -> tuple[Floats, Floats]:
         prior, grid = self.prior, self.problem.blur.shape

@@ -65,7 +65,8 @@ LEAST_DISCOUNT = 0.1
 SHADING_ROOM = 1.2
 # Neighbours along a border err together, so the labels' doubt says more about the PSF than their
 # variances add up to. Without this factor PSFs come out 10 to 40% too narrow in heavy noise.
-PSF_DOUBT = 1.5
+# It grows with the share of labels in doubt, which is large in fine structure.
+PSF_DOUBT, DOUBTFUL_SHARE = (1.5, 2.4), (0.0, 0.08)
 PSF_BOLDNESS = 2.0
 # Noise that takes this much gain to whiten is correlated over most of a pixel or more.
 STREAKY = 4.0
@@ -123,7 +124,13 @@ def _psf_evidence(fit: Fit) -> PsfEvidence:
     pull = image.conj() * optics.to_spectrum(fit.weighted_residual)
     power = np.abs(optics.to_spectrum(optics.to_field(image) * problem.root_coverage)) ** 2
     doubt = float(np.sum(fit.variance * problem.root_coverage**2, dtype=float))
-    spread = PSF_DOUBT * fit.mixture.discount * doubt * whitening**2
+    doubtful = 1 - fit.probability.max(axis=0)[problem.weight > 0].mean()
+    spread = (
+        float(np.interp(doubtful, DOUBTFUL_SHARE, PSF_DOUBT))
+        * fit.mixture.discount
+        * doubt
+        * whitening**2
+    )
     return PsfEvidence.of(optics, power, spread, pull, PSF_BOLDNESS)
 
 

@@ -32,8 +32,6 @@ FLAT_SIGMA, DEEP_SIGMA = 2.1, 1.5
 # Over this many pixels, the squared steps of an edge add up to 1 times its squared rise if it is
 # sharp, and to under 0.35 if it is blurred by a pixel or more.
 EDGE_SPAN, CLEAR_EDGE_SDS, SHARP_EDGE, SHARP_SIGMA = 5, 8.0, 0.7, 0.35
-# A second search starts this much wider than the first one ended.
-SECOND_START = 1.04
 # If the estimate is off from there by more than this factor, the search starts again from it.
 FAR_FROM_START = 1.6
 # Where materials are uneven by more than this share of their contrast, their own softness cannot
@@ -156,7 +154,7 @@ def survey(crops: Observation, psf: Floats | None, options: SegmentOptions) -> S
         # A start that was restored with a nearly right PSF leads closer still.
         moved = np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START)
         again = options if moved else replace(options, n_classes=found.trial.classes)
-        second = yield from _search(crops, optics.widened(SECOND_START), again)
+        second = yield from _search(crops, optics, again)
         found = second if moved else replace(second, scores=found.scores)
         optics = _credible_optics(found.trial)
     if optics:
