@@ -11,15 +11,19 @@ from scipy import fft
 from skimage.filters import threshold_multiotsu
 
 
-def arguments(description, parts=()):
+def main(description, *parts, need_data=()):
+    """Run the parts that the command line names. Those that ``need_data`` are skipped without."""
+    by_name = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(by_name)}; all by default")
     parser.add_argument("--data", type=Path, help="folder of real images (docs/benchmarks.md)")
     parser.add_argument("--tuning", action="store_true", help="use the scenes kept for tuning")
-    if parts:
-        parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
-    parsed = parser.parse_args()
-    parsed.parts = getattr(parsed, "parts", None) or list(parts)
-    return parsed
+    options = parser.parse_args()
+    for name in options.parts or by_name:
+        if by_name[name] in need_data and not options.data:
+            print(f"Skipping {name}, which needs --data.")
+        else:
+            by_name[name](options)
 
 
 def _use_one_thread():

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import tifffile
-from common import Padded, arguments, in_parallel, print_table, psnr
+from common import Padded, in_parallel, main, print_table, psnr
 from pictures import nuclei, pictures
 from skimage.restoration import unsupervised_wiener
 
@@ -133,8 +133,4 @@ def bead(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (known, myopic, volumes, bead)}
-    options = arguments(__doc__, parts)
-    for name in options.parts:
-        if options.data or name != "bead":
-            parts[name](options)
+    main(__doc__, known, myopic, volumes, bead, need_data=[bead])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import tifffile
-from common import arguments, in_parallel, print_table, psnr
+from common import in_parallel, main, print_table, psnr
 from pictures import nuclei, pictures
 from scipy import ndimage
 from skimage.restoration import denoise_tv_chambolle
@@ -108,8 +108,4 @@ def real(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, cameras, real)}
-    options = arguments(__doc__, parts)
-    for name in options.parts:
-        if options.data or name != "real":
-            parts[name](options)
+    main(__doc__, peers, cameras, real, need_data=[real])

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from common import arguments, print_table, psnr, timed
+from common import main, print_table, psnr, timed
 from numpyro import distributions
 from numpyro.infer import MCMC, NUTS, init_to_value
 from poisson import best_anscombe_tv, best_gaussian, photographed
@@ -80,7 +80,4 @@ def experiment(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (moments, experiment)}
-    options = arguments(__doc__, parts)
-    for name in options.parts:
-        parts[name](options)
+    main(__doc__, moments, experiment, need_data=[moments, experiment])

@@ -5,9 +5,9 @@ from dataclasses import replace
 import imageio.v3 as imageio
 import numpy as np
 from common import (
-    arguments,
     geometric_mean,
     in_parallel,
+    main,
     multi_otsu_error,
     print_table,
     timed,
@@ -165,8 +165,4 @@ def gibbs(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (scenes, ct, nuclei, gibbs)}
-    options = arguments(__doc__, parts)
-    for name in options.parts:
-        if options.data or name != "nuclei":
-            parts[name](options)
+    main(__doc__, scenes, ct, nuclei, gibbs, need_data=[nuclei])

@@ -1,7 +1,6 @@
 """The Potts field, fitted to the fineness of the structure and to which classes touch."""
 
 import numpy as np
-from scipy.special import softmax
 
 from ..imaging.arrays import Booleans, Floats, Integers
 from .neighbours import Neighbourhood, ring
@@ -82,11 +81,14 @@ def neutral_singletons(probability: Floats, context: Floats, inside: Booleans) -
     Surface tension alone makes small objects smaller and their levels more extreme. This is the
     pseudo-likelihood estimate of the singleton energies, where the neighbours leave doubt.
     """
-    border = inside & (np.exp(context - context.max(axis=0)).sum(axis=0) > 1 / IN_DOUBT)
-    energies, wanted = context[:, border].astype(float), probability[:, border].sum(axis=1)
-    bonus = np.zeros(len(probability))
+    odds = np.exp(context - context.max(axis=0)).reshape(len(context), -1)
+    border = np.flatnonzero(inside.ravel() & (odds.sum(axis=0) > 1 / IN_DOUBT))
+    odds = odds.take(border, axis=1).astype(float)
+    wanted = probability.reshape(len(odds), -1).take(border, axis=1).sum(axis=1, dtype=float)
+    factors = np.ones(len(odds))
     for _ in range(12):
-        expected = softmax(energies + bonus[:, None], axis=0).sum(axis=1)
-        bonus += np.log((wanted + FEW_PIXELS) / (expected + FEW_PIXELS))
+        expected = factors * np.einsum("kn,n->k", odds, 1 / np.einsum("k,kn->n", factors, odds))
+        factors *= (wanted + FEW_PIXELS) / (expected + FEW_PIXELS)
+    bonus = np.log(factors)
     commonest = np.argmax(probability.sum(axis=(1, 2, 3)))
     return np.clip(bonus - bonus[commonest], -MOST_BONUS, MOST_BONUS)
