@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
+from ..imaging.noise import pixels_averaged
 from ..imaging.observation import Observation
 
 SMOOTHING = 2.0
@@ -27,7 +28,7 @@ def darkest_level(observation: Observation) -> float | None:
     smooth = smooth[inner][(observation.observed | observation.blank)[inner]]
     if smooth.size == 0:
         return None
-    sd = observation.noise_sd / np.sqrt(np.prod(np.maximum(2 * np.sqrt(np.pi) * sigmas, 1)))
+    sd = observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
     zero, lowest = -observation.offset / observation.scale, float(smooth.min())
     dark = smooth[smooth < lowest + (EXTREME_SDS + 3) * sd]
     if dark.size >= BACKGROUND_SHARE * smooth.size:

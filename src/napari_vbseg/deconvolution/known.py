@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from ..imaging.arrays import Floats
 from ..imaging.inputs import Inputs, read_inputs
-from ..imaging.noise import detail_squares
+from ..imaging.noise import detail_squares, pixels_averaged
 from ..imaging.noise_model import LOWEST_IN_IMAGE, fit_spectrum, relative_precision
 from ..imaging.problem import Problem
 from ..imaging.psf import Widths, effective_sigmas
@@ -94,7 +94,7 @@ def _with_local_flux(state: Restoration, image: Floats) -> Floats:
     optics, observation = problem.optics, problem.observation
     sigmas = FLUX_REACH * (effective_sigmas(optics.psf) + 1) * (observation.coupling > 0)
     # Where there is no more light than the averaged noise, nothing is changed.
-    noise = observation.noise_sd**2 / np.prod(np.maximum(2 * np.sqrt(np.pi) * sigmas, 1))
+    noise = observation.noise_sd**2 / pixels_averaged(sigmas)
     for total in (partial(ndimage.gaussian_filter, sigma=sigmas),) * FLUX_PASSES + (np.sum,):
         residual = problem.residual(image) * observation.observed
         missing, light = (

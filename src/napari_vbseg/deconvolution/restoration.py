@@ -88,6 +88,7 @@ class Restoration:
         start = problem.optics.continued(observation.values)
         self.solver = Splitting(problem.blur, differences, start, floor)
         self.seen = problem.optics.pad(observation.observed)
+        self._seen_count = int(np.count_nonzero(observation.observed))
         self.set_problem(problem, observation.noise_sd**2)
         energies = sample(self.solver.energy[self.seen > 0])
         self.roughness = max(float(energies.mean(dtype=float)), self.noise_variance / 100)
@@ -120,7 +121,7 @@ class Restoration:
         )
         misfit += self.problem.imagined_misfit
         count = self.problem.count
-        self.determined = float(sums[traces.DETERMINED]) * count / float(self.seen.sum(dtype=float))
+        self.determined = float(sums[traces.DETERMINED]) * count / self._seen_count
         energy = (misfit + sums[traces.PRIOR_ENERGY]) / self.noise_variance
         volume = sums[traces.LOG_DETERMINANT] * (self.method != "jmap")
         constant = count * np.log(2 * np.pi * self.noise_variance) - 2 * self.problem.log_jacobian
@@ -130,7 +131,7 @@ class Restoration:
             self.noise_variance, scale = self._hyperparameters(misfit, sums)
         else:
             self.noise_variance = scale = noise_variance
-        middle = float(np.exp(sums[traces.LOG_SHAPE] / self.seen.sum(dtype=float)))
+        middle = float(np.exp(sums[traces.LOG_SHAPE] / self._seen_count))
         change = np.clip(scale * middle / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)
         self.typical = float(np.clip(self.typical * change**self.prior.pace, *SMOOTHING_RANGE))
         shape *= np.float32(self.typical / middle)

@@ -34,10 +34,15 @@ def grid_shape(image_shape: Shape, psf_shape: Shape) -> Shape:
     return tuple(map(length, image_shape, psf_shape))
 
 
+def _round_origin(shape: Shape, grid: Shape) -> tuple[NDArray[Any], ...]:
+    """The indices of an odd ``shape`` centred on the origin of a periodic ``grid``."""
+    sizes = zip(shape, grid, strict=True)
+    return np.ix_(*((np.arange(n) - n // 2) % full for n, full in sizes))
+
+
 def near_origin(field: Floats, shape: Shape) -> Floats:
     """The values of a periodic ``field`` on an odd ``shape`` round its origin, in float64."""
-    sizes = zip(shape, field.shape, strict=True)
-    return field[np.ix_(*((np.arange(n) - n // 2) % full for n, full in sizes))].astype(float)
+    return field[_round_origin(shape, field.shape)].astype(float)
 
 
 class Blur:
@@ -110,8 +115,7 @@ class Blur:
     def transfer_of(self, taps: Floats) -> Spectrum:
         """The spectrum of an odd-sized filter centred on the origin."""
         field = np.zeros(self.shape, np.float32)
-        sizes = zip(taps.shape, self.shape, strict=True)
-        np.add.at(field, np.ix_(*((np.arange(n) - n // 2) % full for n, full in sizes)), taps)
+        np.add.at(field, _round_origin(taps.shape, self.shape), taps)
         return self.to_spectrum(field)
 
     @cached_property

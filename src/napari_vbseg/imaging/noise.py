@@ -17,6 +17,11 @@ def sample(values: Floats) -> Floats:
     return values[:: 1 + values.size // MOST_SAMPLES]
 
 
+def pixels_averaged(sigmas: Floats) -> float:
+    """The factor by which a Gaussian filter lowers the variance of white noise."""
+    return np.prod(np.maximum(2 * np.sqrt(np.pi) * sigmas, 1))
+
+
 def finest_detail(values: Floats) -> Floats:
     """Second differences along both axes of each plane, with the variance of white noise kept."""
     for axis in (1, 2):
