@@ -22,6 +22,9 @@ contributions:
     - id: napari-vbseg.import_ct
       title: Import CT volume
       python_name: napari_vbseg.plugin.widgets.ct_import:ImportWidget
+    - id: napari-vbseg.read
+      title: Open OME-TIFF and OME-Zarr
+      python_name: napari_vbseg.plugin.reader:get_reader
     - id: napari-vbseg.write_ome_tiff
       title: Save as OME-TIFF
       python_name: napari_vbseg.plugin.writer:write_ome_tiff
@@ -59,6 +62,10 @@ contributions:
       display_name: Measure
     - command: napari-vbseg.import_ct
       display_name: Import CT volume
+  readers:
+    - command: napari-vbseg.read
+      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr"]
+      accepts_directories: true
   writers:
     - command: napari-vbseg.write_ome_tiff
       display_name: OME-TIFF

@@ -11,7 +11,9 @@ from pathlib import Path
 import pytest
 from doors import Given, by_command, by_function, by_widget
 from hypothesis import settings
+from typer.testing import CliRunner
 
+from napari_vbseg.cli import app
 from napari_vbseg.plugin.display import why_no_viewer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
@@ -36,6 +38,30 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if NO_VIEWER and "viewer" in item.fixturenames:
             item.add_marker(pytest.mark.skip(reason=f"needs a viewer, but {NO_VIEWER}"))
+
+
+@pytest.fixture
+def vbseg(tmp_path, monkeypatch):
+    """Runs the command in a new working folder, which has an empty folder "in"."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+
+    def invoke(*arguments, status=0):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        return done.output
+
+    return invoke
+
+
+@pytest.fixture
+def model():
+    """A viewer without a window, which knows the installed plugins."""
+    from napari.components import ViewerModel
+    from npe2 import PluginManager
+
+    PluginManager.instance().discover()
+    return ViewerModel()
 
 
 @pytest.fixture

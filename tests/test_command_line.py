@@ -8,29 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
-from typer.testing import CliRunner
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.cli import app
 
 PSF = vb.gaussian_psf(1.2)
 SCENE = phantoms.simulate(phantoms.pores((68, 76), 0.1, radii=(3, 5), seed=1), PSF, 0.05)
 GREY = np.round(50 + 150 * SCENE.image).astype(np.uint16)
 QUICK = ["--classes", "2", "--fwhm", "2.83"]
-
-
-@pytest.fixture
-def vbseg(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "in").mkdir()
-
-    def invoke(*arguments, status=0):
-        done = CliRunner().invoke(app, list(arguments), catch_exceptions=False)
-        assert done.exit_code == status, done.output
-        return done.output
-
-    return invoke
 
 
 def summary(folder="out"):

@@ -3,24 +3,18 @@
 import numpy as np
 import pytest
 import tifffile
-from napari.components import ViewerModel
-from napari.layers import Image
+import zarr
+from napari.layers import Image, Labels, Layer
+from ome_sets import write_positions
 
 from napari_vbseg.files.reading import read_metadata, read_picture
+from napari_vbseg.plugin.layer_functions import denoise_layer
 from napari_vbseg.plugin.layer_pictures import picture_of
 from napari_vbseg.plugin.writer import write_ome_tiff
 
 DATA = np.random.default_rng(0).integers(0, 200, (2, 5, 40, 36), np.uint16)
 STACK = DATA[0]
 CALIBRATION = {"scale": (0.5, 0.2, 0.1), "units": ("um",) * 3, "axis_labels": ("z", "y", "x")}
-
-
-@pytest.fixture
-def model():
-    from npe2 import PluginManager
-
-    PluginManager.instance().discover()
-    return ViewerModel()
 
 
 def described(layer):
@@ -159,3 +153,77 @@ def test_slices_are_imported_with_the_pixel_size_they_state(viewer, importer, pr
     assert "scan.log" in message and "No distance" not in message
     assert described(viewer.layers[0]) == ("ZYX", (50, 20, 20), "micrometer", None)
     np.testing.assert_array_equal(np.asarray(viewer.layers[0].data), STACK)
+
+
+GEOMETRIES = {
+    "placed": {**CALIBRATION, "translate": (3, -7.5, 100)},
+    "turned": {**CALIBRATION, "translate": (0, 1, 2), "rotate": 25, "scale": (0.5, -0.2, 0.1)},
+    "in pixels": {"translate": (0, 20, 5)},
+}
+
+
+@pytest.mark.parametrize("ending", [".ome.tif", ".ome.zarr"])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+@pytest.mark.parametrize("kind", ["image", "labels"])
+def test_a_saved_layer_opens_as_it_was(model, tmp_path, ending, geometry, kind):
+    saved = getattr(model, f"add_{kind}")(STACK, name="<b>é", **GEOMETRIES[geometry])
+    saved.save(str(tmp_path / f"a{ending}"), plugin="napari-vbseg")
+    model.layers.clear()
+    (opened,) = model.open(tmp_path / f"a{ending}", plugin="napari-vbseg")
+    assert (type(opened), opened.name, opened.units) == (type(saved), saved.name, saved.units)
+    np.testing.assert_array_equal(np.asarray(opened.data), STACK, strict=True)
+    np.testing.assert_allclose(opened.data_to_world((1, 2, 3)), saved.data_to_world((1, 2, 3)))
+    assert described(opened) == described(saved)
+
+
+def test_the_position_is_where_other_programs_look_for_it(model, tmp_path):
+    saved = model.add_image(STACK, **GEOMETRIES["placed"])
+    for ending in (".ome.tif", ".ome.zarr"):
+        saved.save(str(tmp_path / f"a{ending}"), plugin="napari-vbseg")
+    (image,) = zarr.open_group(tmp_path / "a.ome.zarr").attrs["ome"]["multiscales"]
+    assert image["datasets"][0]["coordinateTransformations"][1]["translation"] == [3, -7.5, 100]
+    xml = tifffile.xml2dict(tifffile.tiffcomment(tmp_path / "a.ome.tif"))
+    plane = xml["OME"]["Image"]["Pixels"]["Plane"][2]
+    assert [plane[f"Position{role}"] for role in "ZYX"] == [4, -7.5, 100]
+
+
+def test_saving_keeps_what_only_the_layers_file_knew(model, tmp_path):
+    entries = {"axes": "TYX", "PhysicalSizeX": 0.2, "PhysicalSizeY": 0.2, "TimeIncrement": 5}
+    tifffile.imwrite(tmp_path / "a.ome.tif", STACK, metadata=entries)
+    model.open(tmp_path / "a.ome.tif", plugin="napari")
+    model.layers.save(str(tmp_path / "b.ome.tif"), plugin="napari-vbseg")
+    (opened,) = model.open(tmp_path / "b.ome.tif", plugin="napari-vbseg")
+    assert described(opened) == ("TYX", (1, 0.2, 0.2), "micrometer", 5)
+    assert opened.scale.tolist() == [1, 0.2, 0.2]
+
+
+def test_naparis_own_reader_opens_saved_labels_as_labels(model, tmp_path):
+    model.add_labels(STACK, **CALIBRATION).save(str(tmp_path / "a.ome.tif"), plugin="napari-vbseg")
+    (opened,) = model.open(tmp_path / "a.ome.tif", plugin="napari")
+    assert isinstance(opened, Labels) and described(opened)[1] == CALIBRATION["scale"]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"units": ("mm",) * 3}, ("ZYX", (0.5, 0.2, 0.1), "millimeter", None)),
+        ({"affine": np.diag([2, 2, 2, 1])}, ("ZYX", (1, 0.4, 0.2), "micrometer", None)),
+        ({"axis_labels": tuple("tyx")}, ("TYX", (1, 0.2, 0.1), "micrometer", None)),
+    ],
+)
+def test_a_correction_on_a_result_layer_counts(change, expected):
+    layer = Layer.create(*denoise_layer(Image(STACK[:, :9, :9], **CALIBRATION))[-1])
+    for name, value in change.items():
+        setattr(layer, name, value)
+    assert described(layer) == expected
+
+
+def test_the_reader_opens_every_position_and_napari_is_said_not_to(model, tmp_path):
+    write_positions(tmp_path)
+    (own,) = model.open(tmp_path / "Pos3.ome.tif", plugin="napari-vbseg")
+    assert (own.data.min() > 2900, own.scale.tolist()) == (True, [2, 0.3, 0.3])
+    (first,) = model.open(tmp_path / "Pos3.ome.tif", plugin="napari")
+    assert first.data.max() < 1300 and "VBSeg reader" in picture_of(first).notes[0]
+    write_positions(tmp_path, "companion")
+    layers = model.open(tmp_path / "set.companion.ome", plugin="napari-vbseg")
+    assert [layer.name for layer in layers] == ["Pos1", "Pos2", "Pos3 [1]"]

@@ -17,7 +17,7 @@ from PIL import Image
 from napari_vbseg.files.folders import find_inputs
 from napari_vbseg.files.picture import Picture
 from napari_vbseg.files.raw import RawLayout
-from napari_vbseg.files.reading import read_calibration, read_metadata, read_picture
+from napari_vbseg.files.reading import read_metadata, read_picture, stored_images
 from napari_vbseg.files.writing import write_picture
 from napari_vbseg.imaging.validation import InputError
 
@@ -35,6 +35,10 @@ COLOUR = noise(40, 36, 3, dtype="uint8")
 def assert_holds(picture, axes, data):
     assert picture.axes == axes
     np.testing.assert_array_equal(np.asarray(picture.data), data, strict=True)
+
+
+def header(path):
+    return stored_images(path)[0].read(False)
 
 
 def said(picture):
@@ -180,7 +184,7 @@ def test_a_big_endian_imagej_stack_has_its_axes_and_voxel_size(tif):
     entries = {"axes": "TZCYX", "unit": "\\u00B5m", "spacing": 0.125, "finterval": 2, "tunit": "ms"}
     path = tif(data, imagej=True, byteorder=">", resolution=(50, 25), metadata=entries)
     assert_holds(read_picture(path), "TZCYX", data)
-    for picture in (read_picture(path), read_calibration(path)):
+    for picture in (read_picture(path), header(path)):
         assert (picture.spacing, picture.unit) == ((0.125, 0.04, 0.02), "micrometer")
         assert (picture.interval, picture.notes) == (0.002, ())
 
@@ -274,7 +278,7 @@ def test_colour_alpha_and_palettes(tmp_path, name):
         assert_holds(through_file(Image.fromarray(grey).convert(mode)), "YX", grey)
     indexed = Image.fromarray(COLOUR).quantize(16)
     assert_holds(through_file(indexed), "YXC", np.asarray(indexed.convert("RGB")))
-    assert read_calibration(tmp_path / name).data.shape == COLOUR.shape
+    assert header(tmp_path / name).data.shape == COLOUR.shape[:2]
 
 
 def test_a_display_table_leaves_measured_values_alone(tif):
@@ -336,7 +340,6 @@ def test_other_unreadable_inputs_name_their_cause(tmp_path):
     for name, cause in causes.items():
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             read_picture(tmp_path / name)
-        assert read_calibration(tmp_path / name) is None
 
 
 def test_ome_zarr_04_gives_its_finest_level_lazily(tmp_path):

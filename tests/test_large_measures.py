@@ -259,7 +259,7 @@ def all_is_large(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "MOST_WHOLE_PIXELS", 1000)
         monkeypatch.setattr(module, "chosen_tile_shape", lambda *_: (80, 160))
     monkeypatch.setattr(measurements, "loaded", lambda _: pytest.fail("It was read whole."))
-    monkeypatch.setattr("napari_vbseg.batch.tiles.stores.user_cache_path", lambda n: tmp_path / n)
+    monkeypatch.setattr("napari_vbseg.batch.tiles.stores.cache_folder", lambda: tmp_path)
 
 
 def test_the_command_line_measures_a_lazy_result(all_is_large, tmp_path, monkeypatch):

@@ -1,6 +1,12 @@
 """Tiled runs, against the same image solved whole."""
 
+import gc
+import os
+import pickle
+import tempfile
+import time
 from functools import cache, partial
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -14,7 +20,9 @@ from typer.testing import CliRunner
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 from napari_vbseg.batch.tiles import driver, sampling
+from napari_vbseg.batch.tiles.cache import cache_folder
 from napari_vbseg.batch.tiles.grid import Tile, chosen_tile_shape, cores
+from napari_vbseg.batch.tiles.stores import Destination
 from napari_vbseg.batch.tiles.work import outcome
 from napari_vbseg.cli import app
 
@@ -34,9 +42,7 @@ def tiled():
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "napari_vbseg.batch.tiles.stores.user_cache_path", lambda name: tmp_path / name
-    )
+    monkeypatch.setattr("napari_vbseg.batch.tiles.stores.cache_folder", lambda: tmp_path)
 
 
 def dice(one, other):
@@ -178,8 +184,49 @@ def test_a_large_lazy_image_goes_to_ome_zarr(kind, tmp_path, monkeypatch):
     for name in ("image", "labels", "probabilities", "contours", "source"):
         assert isinstance(getattr(result, name), da.Array)
         np.testing.assert_array_equal(getattr(result, name), getattr(tiled(), name), strict=True)
-    (path,) = tmp_path.glob("napari-vbseg/*/labels.ome.zarr")
-    assert vb.read_picture(path).spacing[1:] == (2, 2) and str(path.parent) in result.notes[-1]
+    (path,) = tmp_path.glob("napari-vbseg-*/labels.ome.zarr")
+    assert vb.read_picture(path).spacing[1:] == (2, 2) and "temporary" in result.notes[-1]
+
+    part, copy = result.labels[:5] + 0, pickle.dumps(result.labels)
+    del result
+    gc.collect()
+    np.testing.assert_array_equal(part, tiled().labels[:5])
+    del part
+    gc.collect()
+    assert not list(tmp_path.glob("napari-vbseg-*"))
+    with pytest.raises(vb.InputError, match="have gone"):
+        np.asarray(pickle.loads(copy))
+
+
+def test_only_old_leftovers_are_cleared_from_the_cache(tmp_path):
+    ages = {
+        "napari-vbseg-unfinished-old": 8,
+        "napari-vbseg-unfinished-recent": 6,
+        "napari-vbseg-in-use-99999999-killed": 2,
+        f"napari-vbseg-in-use-{os.getpid()}-open": 30,
+        "something else": 30,
+    }
+    for name, days in ages.items():
+        (tmp_path / name).mkdir()
+        os.utime(tmp_path / name, (time.time() - days * 86400,) * 2)
+    Destination().check_room(0)
+    gone = set(ages) - {path.name for path in tmp_path.iterdir()}
+    assert gone == {"napari-vbseg-unfinished-old", "napari-vbseg-in-use-99999999-killed"}
+
+
+def test_a_cache_that_cannot_be_made_gives_way_to_the_temporary_folder(tmp_path, monkeypatch):
+    (tmp_path / "a file").touch()
+    for name in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "a file"))
+    assert cache_folder() == Path(tempfile.gettempdir())
+
+
+def test_a_stopped_run_is_not_measured():
+    steps = driver.solver_steps([scene().image], PSF, vb.SegmentOptions(3), TILE)
+    stopped = next(step for step in steps if step.estimate).estimate()
+    for measure in (vb.measure_objects, vb.measure_porosity):
+        with pytest.raises(vb.InputError, match="was stopped"):
+            measure(stopped)
 
 
 def test_a_stopped_run_resumes_and_no_other_run_uses_its_folder(tmp_path, monkeypatch):

@@ -214,3 +214,45 @@ def test_the_demo_docks_the_widget_and_shows_its_result(viewer, qtbot):
     menu = viewer.window.layers_menu
     submenus = {action.text(): action.menu() for action in menu.actions() if action.menu()}
     assert any("Restore and segment" in action.text() for action in submenus["Segment"].actions())
+
+
+def test_after_make_psf_the_specimen_is_the_image_and_never_its_psf(viewer, dock, run):
+    scan = viewer.add_image(SCENE.image, name="scan")
+    before, maker = dock("Restore and segment"), dock("Make PSF")
+    maker.kind.value = "Gaussian"
+    run(maker)
+    widget, psf = dock("Deconvolve"), viewer.layers["scan PSF"]
+    widget.blur.mode.value = "From a layer"
+    for own in (before, widget):
+        assert (own.input.layer, own.blur.layer.layer) == (scan, psf)
+    widget.blur.layer.choose(scan)
+    assert "the image itself" in run(widget)
+    widget.blur.layer.choose(viewer.add_image(phantoms.blobs((80, 80), size=3), name="other"))
+    assert "as a specimen does" in run(widget)
+    widget.input.choose(psf)
+    assert "'scan PSF' is a PSF" in run(widget)
+
+
+@pytest.mark.parametrize(
+    ("axes", "tiles", "said"),
+    [("YX", (40, 40), "miss the rest"), ("YX", None, "unfinished"), ("TYX", None, "not reached")],
+)
+def test_measure_knows_a_stopped_run_even_after_saving(
+    viewer, dock, run, tmp_path, axes, tiles, said
+):
+    from napari.layers import Layer
+
+    from napari_vbseg.plugin.layer_pictures import picture_of
+    from napari_vbseg.plugin.solver_task import solver_task
+    from napari_vbseg.plugin.sources import Source
+
+    image = viewer.add_image(SCENE.image if axes == "YX" else np.array([SCENE.image] * 2))
+    recipe = vb.Recipe(vb.SegmentOptions(2), [vb.Channel(SCENE.psf)], axes, tile_shape=tiles)
+    task = solver_task(Source.of(image, picture_of(image), recipe), recipe)
+    first = next(step for step in task.steps if step.estimate).estimate()
+    labels = viewer.add_layer(Layer.create(*task.full(first)[1]))
+    measure = dock("Measure")
+    assert said in run(measure)
+    labels.save(str(tmp_path / "a.ome.tif"), plugin="napari-vbseg")
+    measure.input.choose(*viewer.open(tmp_path / "a.ome.tif", plugin="napari-vbseg"))
+    assert "stopped" in run(measure)

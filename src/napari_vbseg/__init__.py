@@ -16,7 +16,7 @@ from .deconvolution.options import DeconvolveOptions, MyopicOptions
 from .deconvolution.result import Deconvolution
 from .files.picture import Picture
 from .files.raw import RawLayout
-from .files.reading import read_metadata, read_picture
+from .files.reading import list_series, read_metadata, read_picture
 from .files.writing import write_picture
 from .imaging.beads import psf_from_beads
 from .imaging.measured import prepare_psf
@@ -63,6 +63,7 @@ __all__ = [
     "denoise_poisson",
     "disc_psf",
     "gaussian_psf",
+    "list_series",
     "load_recipe",
     "measure_objects",
     "measure_porosity",

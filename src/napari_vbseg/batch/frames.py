@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..files.lazy import as_dask, is_lazy, sliceable
+from ..files.lazy import as_dask, sliceable
 from ..files.picture import UNKNOWN, Picture, axes_agree
-from ..files.units import converted
+from ..files.units import in_unit
 from ..imaging.arrays import is_dask, loaded
-from ..imaging.validation import InputError, selected
+from ..imaging.validation import InputError
 from .recipe import Channel, Recipe
 
 # An image's only unnamed axis may be channels if it is this short; otherwise it is depth.
@@ -42,31 +42,42 @@ def assumed_axes(picture: Picture) -> str:
     return "".join(axes)
 
 
-def settled(picture: Picture, recipe: Recipe) -> Picture:
-    """The picture with the axes and voxel size that a run uses: its own, or else the recipe's."""
+def _with_axes(picture: Picture, recipe: Recipe) -> Picture:
     axes = recipe.axes
     picture = replace(picture, data=sliceable(picture.data)).suited_to(axes)
     if axes and (recipe.override_axes or axes_agree(picture.axes, axes)):
         if not axes_agree(picture.axes, axes):
             note = f"The axes were taken to be {axes}, not the image's own {picture.axes}."
             picture = replace(picture, notes=(*picture.notes, note))
-        colour = picture.rgb and axes.find("C") == picture.axes.find("C")
-        names = picture.channel_names if axes.find("C") == picture.axes.find("C") else ()
-        picture = replace(picture, axes=axes, rgb=colour, channel_names=names)
+        if axes.find("C") != picture.axes.find("C"):
+            picture = replace(picture, rgb=False, channel_names=())
+        picture = picture.with_axes(axes)
     elif UNKNOWN not in (assumed := assumed_axes(picture)):
         is_guess = "Z" not in picture.axes and replace(picture, axes=assumed).size("Z") > 1
-        picture = replace(picture, axes=assumed, notes=picture.notes + (TAKEN_AS_STACK,) * is_guess)
+        notes = picture.notes + (TAKEN_AS_STACK,) * is_guess
+        picture = replace(picture, notes=notes).with_axes(assumed)
     if UNKNOWN in picture.axes:
         raise InputError(
             f"The image has shape {tuple(picture.data.shape)} and axes {picture.axes}. Give the "
             "axes, with T (time), C (channel) or Z (depth) in place of each '?'."
         )
+    return picture
+
+
+def settled(picture: Picture, recipe: Recipe) -> Picture:
+    """The picture with the axes and voxel size that a run uses: its own, or else the recipe's."""
+    picture = _with_axes(picture, recipe)
     if recipe.spacing is None or (picture.spacing is not None and not recipe.override_spacing):
         return picture
-    notes = picture.notes
-    if picture.spacing not in (None, recipe.spacing) or picture.unit not in (None, recipe.unit):
-        notes += ("The image's own voxel size was replaced by the one given.",)
-    return replace(picture, spacing=recipe.spacing, unit=recipe.unit, notes=notes)
+    own, (z, y, x) = in_unit(picture.stated_spacing, picture.unit, recipe.unit), recipe.spacing
+    # A recipe for flat images says nothing of the distance between planes.
+    if "Z" in picture.axes and (z is None or "Z" not in (recipe.axes or "Z")):
+        z = own[0] if own and bool(picture.unit) == bool(recipe.unit) else None
+    is_replaced = own and (own[1:] != (y, x) or own[0] not in (None, z))
+    if is_replaced or picture.unit not in (None, recipe.unit):
+        note = "The image's own voxel size was replaced by the one given."
+        picture = replace(picture, notes=(*picture.notes, note))
+    return picture.with_spacing((z, y, x), recipe.unit)
 
 
 def spatial_axes(axes: str) -> str:
@@ -106,42 +117,8 @@ def psf_frames(picture: Picture) -> list[NDArray[Any]]:
 
 def psf_channels(picture: Picture, unit: str | None) -> list[Channel]:
     """The PSFs in a picture, with their voxel size in an image's ``unit`` if they have one."""
-    sizes: Any = picture.spacing
-    if sizes and picture.unit and unit:
-        sizes = tuple(converted(size, picture.unit, unit) for size in sizes)
+    sizes = in_unit(picture.stated_spacing, picture.unit, unit)
     return [Channel(psf, sizes and sizes[-psf.ndim :]) for psf in psf_frames(picture)]
-
-
-def overlay_axes(overlay: Any, picture: Picture, name: str) -> str:
-    """The axes of a mask or of strokes: the picture's, less any along which they are the same."""
-    shape = tuple(np.shape(overlay))
-    for missing in ("", "C", "T", "TC", "TCZ"):
-        axes = "".join(role for role in picture.axes if role not in missing)
-        if shape == tuple(map(picture.size, axes)):
-            return axes
-    raise InputError(
-        f"The shape of the {name} is {shape}, but the image has shape {tuple(picture.data.shape)}."
-    )
-
-
-def shared_mask(mask: Any, picture: Picture) -> Any:
-    """A mask that is painted at only one time point, or in only one channel, holds for all."""
-    if mask is None or is_lazy(mask := sliceable(mask)):
-        return mask
-    axes = overlay_axes(mask, picture, "mask")
-    for axis in (axes.index(role) for role in "TC" if role in axes):
-        (painted,) = np.nonzero(selected(mask).any(axis=tuple(set(range(len(axes))) - {axis})))
-        if len(painted) == 1:
-            mask = np.broadcast_to(mask.take(painted, axis), mask.shape)
-    return mask
-
-
-def overlay_frame(overlay: Any, picture: Picture, frame: Frame, name: str) -> NDArray[Any] | None:
-    if overlay is None:
-        return None
-    overlay = sliceable(overlay)
-    view = frame_view(overlay, overlay_axes(overlay, picture, name), frame)
-    return np.broadcast_to(view, tuple(map(picture.size, spatial_axes(picture.axes))))
 
 
 def _stacked_lazily(arrays: Mapping[Frame, Any], like: Picture, axes: str) -> Any:
@@ -172,4 +149,4 @@ def stacked(arrays: Mapping[Frame, NDArray[Any]], like: Picture, channels: bool 
             if channels or frame.channel == 0:
                 frame_view(data, axes, frame)[...] = array
     names = like.channel_names if channels else ()
-    return replace(like, data=data, axes=axes, channel_names=names, rgb=False, notes=())
+    return replace(like, data=data, axes=axes, channel_names=names, rgb=False, notes=(), dropped=())

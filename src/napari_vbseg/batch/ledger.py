@@ -1,7 +1,7 @@
 """What a batch has written to a folder, and with which settings: how it resumes."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..files.folders import natural_order
 from ..imaging.saving import new_file
 from ..imaging.validation import InputError
 from ..measure.tables import write_csv
+from .inputs import Input, file_state
 from .records import digest, read_record, write_record
 
 FOLDER, SUMMARY = ".vbseg", "summary"
@@ -19,10 +20,16 @@ Row = dict[str, Any]
 Settings = dict[str, list[str]]
 
 
-def file_state(path: Path) -> list[Any]:
-    """Changes when a file, or any file in a folder, is replaced."""
-    files = sorted(own for own in path.rglob("*") if own.is_file()) if path.is_dir() else [path]
-    return [(own.name, own.stat().st_size, own.stat().st_mtime_ns) for own in files]
+def _relative(path: Path, folder: Path) -> str | None:
+    """The way from a folder to a path, which stays the same when both are moved together."""
+    if path.anchor != folder.resolve().anchor:
+        return None
+    return Path(os.path.relpath(path, folder.resolve())).as_posix()
+
+
+def _product(name: str) -> str:
+    """A file's name, less the ending that only chooses an image's format."""
+    return name.removesuffix(".ome.tif").removesuffix(".ome.zarr")
 
 
 class Entry:
@@ -31,15 +38,35 @@ class Entry:
     Settings are a pair of digests: of the run, and of what else the file depends on.
     """
 
-    def __init__(self, folder: Path, stem: str, source: Path) -> None:
-        self.folder, self._path = folder, folder / FOLDER / f"{digest(stem)[:24]}.json"
+    def __init__(self, folder: Path, stem: str, source: Input) -> None:
+        self.folder, self._path = folder, _record_path(folder, stem)
+        self._source = source
         self._content = read_record(self._path) or {
             "stem": stem,
             "files": {},
             "finished": {},
             "rows": [],
         }
-        self._content["source"] = str(source)
+        self._content |= {
+            "source": str(source.path),
+            "relative": _relative(source.path, folder),
+            "series": source.series,
+        }
+
+    def input_state(self) -> list[Any]:
+        """Changes when the input does. A copy has other times, but keeps the state of its bytes."""
+        state, kept = file_state(self._source.files), self._content.get("state")
+        is_copy = kept and digest(kept) != digest(state) and self._has_same_bytes(kept, state)
+        return kept if kept and is_copy else state
+
+    def _has_same_bytes(self, kept: list[Any], state: list[Any]) -> bool:
+        sizes = ([size for _, size, _ in own] for own in (kept, state))
+        return next(sizes) == next(sizes) and self._content["content"] == self._source.content
+
+    def remember_input(self, state: list[Any]) -> None:
+        """Unless it has changed again since it was read in this ``state``."""
+        if digest(state) == digest(file_state(self._source.files)):
+            self._content |= {"state": state, "content": self._source.content}
 
     @property
     def scratch(self) -> Path:
@@ -50,11 +77,22 @@ class Entry:
         self._content |= changes
         write_record(self._path, self._content)
 
+    def stale(self, wanted: Settings) -> list[str]:
+        """Files from other settings, which would pass for part of the ``wanted`` ones."""
+        (run,) = {run for run, _ in wanted.values()}
+        products = {_product(name): own for name, own in wanted.items()}
+        return [
+            name
+            for name, own in self._content["files"].items()
+            if (own[0] != run or products.get(_product(name), own) != own)
+            and os.path.lexists(self.folder / name)
+        ]
+
     def pending(self, wanted: Settings, overwrite: bool) -> list[str]:
         """Which of the ``wanted`` files are to be written."""
         present = [name for name in wanted if os.path.lexists(self.folder / name)]
-        foreign = [name for name in present if self._content["files"].get(name) != wanted[name]]
-        if foreign and not overwrite:
+        foreign = [name for name in present if name not in self._content["files"]]
+        if (foreign := foreign + self.stale(wanted)) and not overwrite:
             raise InputError(
                 f"{foreign[0]} already exists, from another input or other settings. Choose "
                 "another folder, or replace it with --overwrite."
@@ -70,11 +108,14 @@ class Entry:
             path.rmdir()
         path.unlink(missing_ok=True)
 
-    def remove_other_runs(self, run: str) -> None:
-        """What an earlier run wrote, and this one does not, would pass for part of this one."""
-        for name, (own, _) in self._content["files"].items():
-            if own != run:
-                self._remove(name)
+    def remove(self, names: Collection[str]) -> None:
+        for name in names:
+            self._remove(name)
+        kept = {
+            key: {name: own for name, own in self._content[key].items() if name not in names}
+            for key in ("files", "finished")
+        }
+        self._save(**kept)
 
     def write(self, name: str, settings: list[str], writer: Callable[[Path], None]) -> None:
         """Write a pending file. An old one goes first, or a kill could leave it marked as new."""
@@ -94,12 +135,17 @@ class Entry:
         if {run for run, _ in finished.values()} == {run for run, _ in wanted.values()}:
             rows = [old | new for old, new in zip(earlier, rows, strict=True)]
             wanted = finished | wanted
-        self._save(finished=wanted, rows=rows, failure=None)
+        files = self._content["files"] | wanted
+        self._save(files=files, finished=wanted, rows=rows, failure=None)
 
     def record_failure(self, row: Row | None) -> None:
         # The results of an earlier run stay, and the two rows are seen to be of one input.
         earlier = {"output": self._content["stem"]} if self._content["rows"] else {}
         self._save(failure=row and row | earlier)
+
+
+def _record_path(folder: Path, stem: str) -> Path:
+    return folder / FOLDER / f"{digest(stem)[:24]}.json"
 
 
 def _entries(folder: Path) -> Iterator[dict[str, Any]]:
@@ -109,12 +155,60 @@ def _entries(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def written_files(folder: Path) -> set[Path]:
-    return {(folder / name).resolve() for entry in _entries(folder) for name in entry["files"]}
+    """All that batches have put into a folder."""
+    names = [name for entry in _entries(folder) for name in entry["files"]]
+    tables = folder.glob(f"{SUMMARY}*.csv") if (folder / FOLDER).is_dir() else ()
+    return {own.resolve() for own in (*(folder / name for name in (*names, FOLDER)), *tables)}
 
 
-def known_stems(folder: Path) -> dict[Path, str]:
-    """The inputs that were run into a folder, and the stems of their results."""
-    return {Path(entry["source"]): entry["stem"] for entry in _entries(folder)}
+def _was_at(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    return Path(entry["source"]) == source.path
+
+
+def _moved_with_results(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    relative, old = _relative(source.path, folder), Path(entry["source"])
+    if "relative" in entry or relative is None:
+        return relative is not None and entry["relative"] == relative
+    # The first release recorded only the full path, whose end is then all there is to go by.
+    tail = tuple(part for part in Path(relative).parts if part != "..")
+    return old.parts[-len(tail) :] == tail and not old.exists()
+
+
+def _moved_alone(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    is_gone = source.image is not None and not Path(entry["source"]).exists()
+    return is_gone and "content" in entry and entry["content"] == source.content
+
+
+def known_stems(folder: Path, inputs: Sequence[Input]) -> tuple[dict[int, str], list[str]]:
+    """The stems of the inputs that were run into a folder before, by their places; and all stems.
+
+    An input is known again after it, or the folder that holds it and its results, was moved.
+    """
+    entries, known = list(_entries(folder)), dict[int, str]()
+    unclaimed: dict[str, list[dict[str, Any]]] = {}
+    for entry in entries:
+        unclaimed.setdefault(Path(entry["source"]).name, []).append(entry)
+    for is_same in (_was_at, _moved_with_results, _moved_alone):
+        for place, source in enumerate(inputs):
+            namesakes = unclaimed.get(source.path.name, [])
+            alike = (own for own in namesakes if own.get("series") == source.series)
+            if place not in known and (
+                found := next((own for own in alike if is_same(own, source, folder)), None)
+            ):
+                known[place] = found["stem"]
+                namesakes.remove(found)
+    return known, [entry["stem"] for entry in entries]
+
+
+def retire_superseded(folder: Path, stems: Mapping[str, Input]) -> None:
+    """Drop the rows of files that are now known to be part of these inputs, or to hold several."""
+    members = {(own, source.series is None) for source in stems.values() for own in source.sources}
+    for entry in _entries(folder):
+        path, is_whole = Path(entry["source"]), entry.get("series") is None
+        is_part = (path, not is_whole) in members or (is_whole and (path, True) in members)
+        if is_part and entry["stem"] not in stems:
+            emptied: dict[str, Any] = entry | {"rows": [], "finished": {}, "failure": None}
+            write_record(_record_path(folder, entry["stem"]), emptied)
 
 
 def write_summary(folder: Path) -> Path:
@@ -122,13 +216,16 @@ def write_summary(folder: Path) -> Path:
 
     It replaces only a summary that is still as it was written.
     """
-    entries = sorted(
-        _entries(folder), key=lambda entry: (natural_order(Path(entry["source"])), entry["source"])
-    )
+
+    def order(entry: dict[str, Any]) -> Any:
+        return natural_order(Path(entry["source"])), entry["source"], entry.get("series") or 0
+
+    entries = sorted(_entries(folder), key=order)
     rows = [row for entry in entries for row in (*entry["rows"], entry.get("failure")) if row]
     table = pd.DataFrame(rows, dtype=object)
+    first = [name for name in ("input", "series", "series_name") if name in table]
     last = [name for name in ("notes", "message") if name in table]
-    table = table[[*table.columns.drop(last), *last]]
+    table = table[[*first, *table.columns.drop([*first, *last]), *last]]
     record, number = folder / FOLDER / f"{SUMMARY}.json", 1
     own, path = (read_record(record) or {}).get("content"), folder / f"{SUMMARY}.csv"
     while path.exists() and digest(path.read_bytes()) != own:

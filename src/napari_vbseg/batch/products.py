@@ -19,8 +19,8 @@ from ..measure.porosity import Porosity
 from ..measure.tables import write_csv
 from .frames import Frame, frame_name, frame_spacing, frames_of, spatial_axes
 from .ledger import Row
-from .measuring.frames import frame_columns, joined_objects, measured_frames
-from .measuring.measurements import object_work, porosity_work
+from .measuring.frames import frame_columns, joined_objects, measured_frames, objects_by_frame
+from .measuring.measurements import porosity_work
 from .overlay import overlay
 from .recipe import Recipe, estimates_of
 from .recipe_file import recipe_to_json, save_recipe
@@ -70,8 +70,7 @@ class Findings:
     def objects(self) -> dict[Frame, Objects]:
         if self.requests.objects is None:
             return {}
-        measure = partial(object_work, **self.requests.objects)
-        return outcome(measured_frames(self.classes, self.series, measure))
+        return outcome(objects_by_frame(self.classes, self.series, **self.requests.objects))
 
     @cached_property
     def porosity(self) -> dict[Frame, Porosity]:
@@ -88,9 +87,12 @@ class Findings:
         axes, sizes = spatial_axes(picture.axes).lower(), frame_spacing(picture)
         common: Row = {"axes": picture.axes, "unit": unit_symbol(picture)}
         common |= zip((f"voxel_{axis}" for axis in axes), sizes or (), strict=False)
+        if picture.depth_assumed:
+            common["voxel_z_assumed"] = True
         rows = []
         for frame, result in sorted(self.series.frames.items()):
-            row: Row = frame_columns(picture, None, frame) | common | estimates_of(result)
+            row: Row = frame_columns(picture, None, frame) | common
+            row |= estimates_of(result, picture.depth_assumed)
             row |= zip((f"psf_fwhm_{axis}" for axis in axes), row.pop("psf_fwhm", ()), strict=False)
             classes = zip(row.pop("class_means", ()), row.pop("class_fractions", ()), strict=True)
             for label, (mean, fraction) in enumerate(classes, start=1):
@@ -121,10 +123,10 @@ class Findings:
 
 
 def _picture(
-    make: Callable[[Findings], Picture], labels: bool = False, settings: Any = None
+    output: str, make: Callable[[Findings], Picture], labels: bool = False, settings: Any = None
 ) -> Product:
     def write(findings: Findings, path: Path) -> None:
-        metadata = {"recipe": recipe_to_json(recipe_of(findings.series))}
+        metadata = {"output": output, "recipe": recipe_to_json(recipe_of(findings.series))}
         write_picture(path, make(findings), labels=labels, metadata=metadata)
 
     return Product(write, settings)
@@ -157,10 +159,12 @@ def _write_pores(findings: Findings, path: Path) -> None:
 
 def _write_profile(findings: Findings, path: Path) -> None:
     tables = (
-        own.profile.assign(**frame_columns(findings.classes, findings.series, frame))
+        own.profile.assign(
+            **frame_columns(findings.classes, findings.series, frame), unit=own.pores.unit
+        )
         for frame, own in findings.porosity.items()
     )
-    write_csv(pd.concat(tables).assign(unit=unit_symbol(findings.classes)), path)
+    write_csv(pd.concat(tables), path)
 
 
 def _write_report(frame: Frame, findings: Findings, path: Path) -> None:
@@ -176,7 +180,10 @@ def _measurement_products(frames: list[Frame], requests: Requests) -> dict[str, 
     products = {}
     if (settings := requests.objects) is not None:
         products[f"objects{requests.ending}"] = _picture(
-            lambda own: replace(own.classes, data=own.joined(own.objects).labels), True, settings
+            "objects",
+            lambda own: replace(own.classes, data=own.joined(own.objects).labels),
+            True,
+            settings,
         )
         products["objects.csv"] = Product(
             lambda own, path: own.joined(own.objects).to_csv(path), settings
@@ -194,18 +201,20 @@ def products_of(picture: Picture, recipe: Recipe, requests: Requests) -> dict[st
     """Each file that a run will give, by the end of its name. The recipe is the last."""
     ending = requests.ending
     products = {
-        f"restored{ending}": _picture(lambda own: own.series.stacked("image")),
-        f"variance{ending}": _picture(lambda own: own.series.stacked("variance")),
+        f"restored{ending}": _picture("restored", lambda own: own.series.stacked("image")),
+        f"variance{ending}": _picture("variance", lambda own: own.series.stacked("variance")),
     }
     if recipe.estimates_psf:
-        products[f"psf{ending}"] = _picture(lambda own: own.series.psf())
+        products[f"psf{ending}"] = _picture("PSF", lambda own: own.series.psf())
     if recipe.solver == "segment":
-        products[f"labels{ending}"] = _picture(lambda own: own.classes, labels=True)
-        products[f"contours{ending}"] = _picture(lambda own: own.series.stacked("contours"), True)
+        products[f"labels{ending}"] = _picture("labels", lambda own: own.classes, labels=True)
+        products[f"contours{ending}"] = _picture(
+            "contours", lambda own: own.series.stacked("contours"), True
+        )
         channels = 1 if shares_labels(picture, recipe) else picture.size("C")
         for channel in range(channels * requests.probabilities):
             name = "probabilities" + f"_c{channel}" * (channels > 1) + ending
-            products[name] = _picture(partial(_probabilities, channel))
+            products[name] = _picture("probabilities", partial(_probabilities, channel))
         frames = [frame for frame in frames_of(picture) if frame.channel < channels]
         products |= _measurement_products(frames, requests)
     products["overlay.png"] = Product(_write_overlay)

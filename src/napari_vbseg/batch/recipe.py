@@ -8,12 +8,12 @@ import numpy as np
 
 from ..deconvolution.options import DeconvolveOptions, MyopicOptions
 from ..deconvolution.result import Deconvolution
-from ..files.picture import Picture, Voxel, as_voxel, axes_agree, check_axes
-from ..files.units import LENGTHS, converted
+from ..files.picture import Picture, StatedVoxel, as_voxel, axes_agree, check_axes, checked_stated
+from ..files.units import LENGTHS, in_unit
 from ..imaging.arrays import Floats
 from ..imaging.inputs import versions
 from ..imaging.psf import psf_fwhm
-from ..imaging.validation import InputError, check_choice, checked_spacing
+from ..imaging.validation import InputError, check_choice
 from ..poisson.options import PoissonOptions
 from ..poisson.result import PoissonDenoising
 from ..segmentation.known_classes import checked_levels
@@ -36,10 +36,11 @@ class Channel:
     """What is known of one channel: the arguments of `segment` with these names, and its camera.
 
     ``camera`` is the gain and offset for Poisson denoising, where the options leave them open.
+    If ``psf_spacing`` has None along z, the PSF's planes are as far apart as the image's.
     """
 
     psf: Floats | None = None
-    psf_spacing: tuple[float, ...] | None = None
+    psf_spacing: tuple[Any, ...] | None = None
     levels: tuple[tuple[float, ...], ...] | None = None
     camera: tuple[float, float] | None = None
 
@@ -47,12 +48,17 @@ class Channel:
         if self.levels is not None:
             object.__setattr__(self, "levels", checked_levels(self.levels, None))
         if self.psf is not None and self.psf_spacing is not None:
-            sizes = checked_spacing(self.psf_spacing, np.ndim(self.psf))
-            object.__setattr__(self, "psf_spacing", tuple(sizes.tolist()))
+            sizes = checked_stated(self.psf_spacing, np.ndim(self.psf))
+            object.__setattr__(self, "psf_spacing", sizes)
         if self.camera is not None:
             if np.shape(self.camera) != (2,):
                 raise InputError(f"A camera is its gain and its offset, not {self.camera!r}.")
             PoissonOptions(*self.camera)
+
+    def with_psf_depth(self, depth: float | None) -> "Channel":
+        """With another distance between the planes of a 3-D PSF."""
+        sizes = self.psf_spacing or ()
+        return replace(self, psf_spacing=(depth, *sizes[1:])) if len(sizes) == 3 else self
 
     @classmethod
     def learnt_from(cls, result: Result) -> "Channel":
@@ -77,6 +83,7 @@ class Recipe:
     axes, spacing, unit
         The roles of the axes and the voxel size along z, y and x, for an image that does not
         state them. With ``override_axes`` or ``override_spacing`` they replace what it states.
+        The size along z is None if it is not known.
     by_plane
         Treat the planes of a stack as separate images.
     share_labels
@@ -90,7 +97,7 @@ class Recipe:
     options: Options
     channels: Sequence[Channel] = (Channel(),)
     axes: str | None = None
-    spacing: Voxel | None = None
+    spacing: StatedVoxel | None = None
     unit: str | None = None
     override_axes: bool = False
     override_spacing: bool = False
@@ -107,7 +114,7 @@ class Recipe:
             object.__setattr__(self, "axes", self.axes.strip().upper())
             check_axes(self.axes, (1,) * len(self.axes))
         if self.spacing is not None:
-            object.__setattr__(self, "spacing", tuple(checked_spacing(self.spacing, 3).tolist()))
+            object.__setattr__(self, "spacing", checked_stated(self.spacing, 3))
         if self.unit is not None:
             check_choice("The unit", self.unit, LENGTHS)
         if self.tile_shape is not None:
@@ -127,7 +134,7 @@ class Recipe:
         return self.solver == "myopic" or (self.solver == "segment" and is_unknown)
 
     def corrected(
-        self, picture: Picture, axes: str | None, spacing: Voxel | None, unit: str | None
+        self, picture: Picture, axes: str | None, spacing: StatedVoxel | None, unit: str | None
     ) -> "Recipe":
         """With the axes and the voxel size that a user gives for a picture, or None for either.
 
@@ -139,12 +146,14 @@ class Recipe:
             agrees = axes_agree(picture.suited_to(axes).axes, axes)
             recipe = replace(recipe, axes=axes, override_axes=not agrees)
         if spacing is not None:
-            differs = (spacing, unit) != (picture.spacing, picture.unit)
+            if axes is not None and len(axes) == len(picture.axes):
+                picture = picture.with_axes(axes)
+            differs = (spacing, unit) != (picture.stated_spacing, picture.unit)
             recipe = replace(recipe.in_unit(unit), spacing=spacing, unit=unit)
             recipe = replace(recipe, override_spacing=differs and picture.spacing is not None)
         return recipe
 
-    def for_voxel(self, theirs: Voxel | None, unit: str | None) -> "Recipe":
+    def for_voxel(self, theirs: StatedVoxel | None, unit: str | None) -> "Recipe":
         """With the PSFs' voxel sizes in the unit of an image that has this voxel size."""
         own = self.spacing
         if self.unit and unit:
@@ -154,8 +163,8 @@ class Recipe:
         def sizes(given: Any) -> Any:
             if not (given and theirs):
                 return None
-            ratios = np.divide(theirs, own or theirs)[-len(given) :]
-            return tuple(np.multiply(given, ratios).tolist())
+            along = zip(given, theirs[-len(given) :], (own or theirs)[-len(given) :], strict=True)
+            return tuple(size and new and old and size * (new / old) for size, new, old in along)
 
         channels = [replace(c, psf_spacing=sizes(c.psf_spacing)) for c in self.channels]
         return replace(self, channels=channels, spacing=theirs, unit=unit)
@@ -165,12 +174,10 @@ class Recipe:
         own = self.unit
         if own is None or unit is None:
             return replace(self, unit=own or unit)
-
-        def sizes(given: Any) -> Any:
-            return given and tuple(converted(size, own, unit) for size in given)
-
-        channels = [replace(c, psf_spacing=sizes(c.psf_spacing)) for c in self.channels]
-        return replace(self, channels=channels, spacing=sizes(self.spacing), unit=unit)
+        channels = [
+            replace(c, psf_spacing=in_unit(c.psf_spacing, own, unit)) for c in self.channels
+        ]
+        return replace(self, channels=channels, spacing=in_unit(self.spacing, own, unit), unit=unit)
 
     def with_psfs(self, blurs: Sequence[Channel]) -> "Recipe":
         """With the PSFs of other channels: one for all, or one for each."""
@@ -201,12 +208,14 @@ def for_each(channels: Sequence[Channel], count: int) -> list[Channel]:
     return [*channels] * (count // len(channels))
 
 
-def estimates_of(result: Result) -> dict[str, Any]:
-    """What a run found, as plain numbers."""
+def estimates_of(result: Result, depth_assumed: bool = False) -> dict[str, Any]:
+    """What a run found, as plain numbers. Without a known depth, the blur has no width along z."""
     found: dict[str, Any] = {"converged": bool(result.converged)}
     if isinstance(result, PoissonDenoising):
         return found | {"gain": float(result.gain), "offset": float(result.offset)}
     widths = psf_fwhm(result.psf, result.setup.spacing).tolist()
+    if depth_assumed:
+        widths[0] = None
     found |= {"noise_sd": float(result.noise_sd), "psf_fwhm": widths}
     if isinstance(result, Segmentation):
         for name in ("class_means", "class_fractions"):

@@ -16,7 +16,7 @@ from ..imaging.saving import PathLike, new_file
 from ..imaging.validation import InputError, check_choice, check_whole
 from .recipe import OPTIONS, Channel, Recipe
 
-FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 1
+FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 2
 
 
 def _encoded(psf: Floats | None) -> dict[str, Any] | None:
@@ -28,7 +28,11 @@ def _encoded(psf: Floats | None) -> dict[str, Any] | None:
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
-    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "solver": recipe.solver}
+    # Version 2 only adds null for an unknown distance between planes. A recipe without one is
+    # marked as version 1, so that colleagues with an older release can use it.
+    sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
+    version = FORMAT_VERSION if any(own and None in own for own in sizes) else 1
+    head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: value for name, value in vars(recipe).items() if name != "channels"}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
     body |= {"options": asdict(recipe.options), "channels": channels}

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..imaging.saving import new_file
+from ..imaging.saving import make_folder, new_file
+from ..imaging.validation import InputError
 
 
 def digest(*parts: Any) -> str:
@@ -14,10 +15,14 @@ def digest(*parts: Any) -> str:
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    return json.loads(path.read_bytes()) if path.exists() else None
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else None
+    except (OSError, ValueError) as error:
+        raise InputError(f"The record {path} cannot be read ({error}). Delete it.") from error
 
 
 def write_record(path: Path, content: Mapping[str, Any]) -> None:
-    path.parent.mkdir(exist_ok=True)
+    if not path.parent.exists():
+        make_folder(path.parent)
     with new_file(path, overwrite=True) as temporary:
         temporary.write_text(json.dumps(content), encoding="utf-8")

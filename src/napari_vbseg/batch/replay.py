@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from ..files.lazy import sliceable
-from ..files.picture import UNKNOWN, Picture
+from ..files.picture import UNKNOWN, Picture, with_named_axes
 from ..files.reading import read_picture
 from ..imaging.arrays import loaded
 from ..imaging.steps import Step, finish
@@ -22,15 +22,8 @@ from ..imaging.validation import InputError, NothingObserved, selected
 from ..poisson.options import PoissonOptions
 from ..segmentation.options import SegmentOptions
 from ..segmentation.revision import TAUGHT, revision_steps
-from .frames import (
-    Frame,
-    frame_name,
-    frame_spacing,
-    frame_view,
-    overlay_frame,
-    settled,
-    shared_mask,
-)
+from .annotations import aligned, annotation_frame, shared_mask
+from .frames import Frame, frame_name, frame_spacing, frame_view, settled
 from .recipe import Recipe, for_each
 from .recipe_file import recipe_to_json
 from .series import Series, shares_labels
@@ -50,7 +43,11 @@ Results = Sequence[Any]
 
 def _for_picture(recipe: Recipe, picture: Picture) -> Recipe:
     """With an entry for each channel, whose PSF's voxel size is in the picture's unit."""
-    channels = recipe.for_voxel(picture.spacing, picture.unit).channels
+    channels = list(recipe.for_voxel(picture.stated_spacing, picture.unit).channels)
+    for n, channel in enumerate(channels):
+        # Unless both distances between planes are known, they are taken to be the same.
+        if picture.spacing and (picture.depth_assumed or None in (channel.psf_spacing or ())):
+            channels[n] = channel.with_psf_depth(picture.spacing[0])
     return replace(recipe, channels=for_each(channels, picture.size("C")))
 
 
@@ -65,9 +62,12 @@ class _Replay:
         self, picture: Picture, recipe: Recipe, mask: Any, scribbles: Any, destination: Destination
     ) -> None:
         self.destination = destination
-        self.picture, self.mask, self.scribbles = picture, shared_mask(mask, picture), scribbles
+        self.picture, self.scribbles = picture, scribbles
+        self.mask = shared_mask(mask, picture.axes)
         self.recipe = _for_picture(recipe, picture)
-        self.series = Series(picture, recipe.for_voxel(picture.spacing, picture.unit), {}, {})
+        self.series = Series(
+            picture, recipe.for_voxel(picture.stated_spacing, picture.unit), {}, {}
+        )
         self.earlier: dict[Frame, Any] = {}
         self._empty = ""
 
@@ -76,12 +76,12 @@ class _Replay:
 
     def _strokes(self, time: int, group: Sequence[int]) -> Any:
         frames = (Frame(time, channel) for channel in group)
-        painted = [overlay_frame(self.scribbles, self.picture, own, "scribbles") for own in frames]
+        painted = [annotation_frame(self.scribbles, self.picture, own) for own in frames]
         return None if self.scribbles is None else reduce(np.maximum, painted)  # type: ignore[arg-type]
 
     def _solver(self, recipe: Recipe, time: int, group: Sequence[int]) -> Iterator[Step[Any]]:
         frame, options = Frame(time, group[0]), recipe.options
-        mask = overlay_frame(self.mask, self.picture, frame, "mask")
+        mask = annotation_frame(self.mask, self.picture, frame)
         geometry: dict[str, Any] = {"spacing": frame_spacing(self.picture), "mask": mask}
         geometry["by_plane"] = recipe.by_plane
         image, channel = self._image(frame), recipe.channels[0]
@@ -254,16 +254,19 @@ def is_revisable(previous: Series, picture: Picture, recipe: Recipe) -> bool:
 def recipe_steps(
     picture: Picture,
     recipe: Recipe,
-    mask: ArrayLike | None = None,
-    scribbles: ArrayLike | None = None,
+    mask: Picture | ArrayLike | None = None,
+    scribbles: Picture | ArrayLike | None = None,
     previous: Series | None = None,
     destination: Destination | None = None,
 ) -> Iterator[Step[Series]]:
     """`run_recipe`, step by step. It starts from a ``previous`` result where it can."""
-    picture = settled(picture, recipe)
+    stored_axes, picture = picture.axes, settled(picture, recipe)
     if scribbles is not None and recipe.solver != "segment":
         raise InputError("Only a segmentation takes scribbles.")
-    destination = replace(destination or Destination(), unit=picture.unit)
+    mask = aligned(mask, picture, "mask", stored_axes)
+    scribbles = aligned(scribbles, picture, "scribbles", stored_axes)
+    calibration: dict[str, Any] = {"unit": picture.unit, "depth_assumed": picture.depth_assumed}
+    destination = replace(destination or Destination(), **calibration)
     if math.prod(picture.data.shape) > affordable_pixels(BYTES_KEPT_PER_PIXEL):
         destination = replace(destination, always=True)
     if destination.always:
@@ -282,19 +285,20 @@ def run_recipe(
     recipe: Recipe,
     image: Picture | ArrayLike | str | PathLike[str],
     *,
-    mask: ArrayLike | None = None,
-    scribbles: ArrayLike | None = None,
+    mask: Picture | ArrayLike | None = None,
+    scribbles: Picture | ArrayLike | None = None,
     store: str | PathLike[str] | None = None,
 ) -> Series:
     """Apply a recipe to an array, a `Picture` or a file, with any of the axes T, C, Z, Y and X.
 
     Each channel has its own PSF. Over time, the PSF, classes and camera are learnt once, so class
     numbers mean the same in every frame. ``mask`` and ``scribbles`` have the image's shape, and may
-    lack the axes along which they are the same. With a ``store``, each frame's results go into a
-    folder within it, as for `segment`.
+    lack the axes along which they are the same; a `Picture` or an xarray is matched by the names of
+    its axes. With a ``store``, each frame's results go into a folder within it, as for `segment`.
     """
     if isinstance(image, str | PathLike):
         image = read_picture(image)
+    image, mask, scribbles = map(with_named_axes, (image, mask, scribbles))
     if not isinstance(image, Picture):
         data = sliceable(image)
         stated = recipe.axes if len(recipe.axes or "") == data.ndim else None

@@ -44,9 +44,13 @@ class Series:
         return shares_labels(self.picture, self.recipe)
 
     @property
+    def unreached(self) -> int:
+        """How many frames a stopped run did not get to."""
+        return len(frames_of(self.picture)) - len(self.frames) - len(self.empty)
+
+    @property
     def converged(self) -> bool:
-        is_whole = len(self.frames) + len(self.empty) == len(frames_of(self.picture))
-        return is_whole and all(result.converged for result in self.frames.values())
+        return not self.unreached and all(result.converged for result in self.frames.values())
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -59,7 +63,7 @@ class Series:
         for note, (first, *others) in list(where.items())[:MOST_NOTES]:
             place = frame_name(self.picture, first) + f" and {len(others)} more" * bool(others)
             notes.append(note if len(others) + 1 == len(self.frames) else f"At {place}: {note}")
-        lacking = len(frames_of(self.picture)) - len(self.frames) - len(self.empty)
+        lacking = self.unreached
         unfinished = [f"Frames that were not reached, and are 0: {lacking}."] * bool(lacking)
         if self.empty:
             unfinished.append(
@@ -126,10 +130,10 @@ def psf_picture(psfs: Sequence[NDArray[Any]], like: Picture, by_plane: bool = Fa
     # A flat PSF that serves a whole stack stays 3-D, or it would ask for plane by plane.
     data = data[:, 0] if by_plane and data.ndim == 4 else data
     axes = "ZYX"[1 - data.ndim :]
-    if len(psfs) == 1:
-        return Picture(data[0], axes, like.spacing, like.unit)
-    names = like.channel_names[: len(psfs)]
-    return Picture(data, f"C{axes}", like.spacing, like.unit, channel_names=names)
+    picture = Picture(data[0], axes)
+    if len(psfs) > 1:
+        picture = Picture(data, f"C{axes}", channel_names=like.channel_names[: len(psfs)])
+    return picture.with_spacing(like.stated_spacing, like.unit)
 
 
 def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
@@ -144,10 +148,14 @@ def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
     recipe = replace(
         result.recipe,
         axes=picture.axes,
-        spacing=picture.spacing,
+        spacing=picture.stated_spacing,
         unit=picture.unit,
         share_labels=result.shares_labels if picture.size("C") > 1 else result.recipe.share_labels,
-        estimates=tuple(map(estimates_of, references)),
+        estimates=tuple(estimates_of(own, picture.depth_assumed) for own in references),
         versions=references[0].setup.versions,
     )
-    return recipe.having_learnt(references) if learnt else recipe
+    if learnt:
+        recipe = recipe.having_learnt(references)
+    if learnt and picture.depth_assumed:
+        recipe = replace(recipe, channels=[own.with_psf_depth(None) for own in recipe.channels])
+    return recipe

@@ -13,12 +13,13 @@ import numpy as np
 import typer
 
 from ..batch.frames import psf_channels, settled, spatial_axes
+from ..batch.inputs import InputOptions
 from ..batch.recipe import OPTIONS, Channel, Recipe, Solver
 from ..batch.recipe_file import load_recipe
 from ..files.picture import Picture, Voxel, as_voxel
 from ..files.raw import RAW_TYPES, RawLayout
-from ..files.reading import read_picture
-from ..files.units import MICROMETRE, converted, length_unit
+from ..files.reading import read_psf
+from ..files.units import MICROMETRE, in_unit, length_unit
 from ..imaging.psf import FWHM_PER_SIGMA, gaussian_psf
 from ..imaging.validation import InputError, checked_spacing
 
@@ -46,6 +47,10 @@ class Common:
         bool, option("Also write a recipe that holds what was learnt.", None, "--learnt")
     ] = False
     overwrite: Annotated[bool, option("Replace existing results.", None, "--overwrite")] = False
+    series: Annotated[
+        list[str] | None,
+        option("Of a file with several images, only this one: its name or number from 0.", IMAGE),
+    ] = None
     axes: Annotated[str | None, option("The role of each axis, such as TCYX.", IMAGE)] = None
     spacing: Annotated[str | None, option("The voxel size: z,y,x or y,x.", IMAGE)] = None
     unit: Annotated[str | None, option("The unit of --spacing; um by default.", IMAGE)] = None
@@ -59,7 +64,14 @@ class Common:
     tile_shape: Annotated[str | None, option("Solve tiles of z,y,x or y,x pixels.", LARGE)] = None
     scheduler: Annotated[str | None, option("The address of a dask scheduler.", LARGE)] = None
 
-    def raw_layout(self) -> RawLayout | None:
+    def input_options(self) -> InputOptions:
+        series: list[int | str] = []
+        for text in self.series or ():
+            is_numbers = all(part.strip().isdecimal() for part in text.split(","))
+            series += numbers(text, "--series", int) if is_numbers else [text]
+        return InputOptions(self._raw_layout(), self.slices, series)
+
+    def _raw_layout(self) -> RawLayout | None:
         if self.raw_shape is None and self.raw_type is None:
             return None
         if self.raw_shape is None or self.raw_type is None:
@@ -108,10 +120,14 @@ class Common:
     def recipe_for(self, recipe: Recipe, picture: Picture) -> Recipe:
         """With --axes and --spacing, which replace what a file or the recipe says."""
         voxel, unit = self._voxel_size()
-        if voxel and unit and picture.spacing and len(numbers(self.spacing or "", "")) == 2:
-            # Given only y and x, the file's own depth stands.
-            voxel = (converted(picture.spacing[0], picture.unit or unit, unit), *voxel[1:])
-        return recipe.corrected(picture, self.axes, voxel, unit)
+        if not voxel or len(numbers(self.spacing or "", "")) != 2:
+            return recipe.corrected(picture, self.axes, voxel, unit)
+        # Given only y and x, the depth that the file or the recipe states stands, if there is one.
+        before = settled(picture, recipe.corrected(picture, self.axes, None, None))
+        depth, _, _ = in_unit(before.stated_spacing, before.unit, unit) or voxel
+        if "Z" in before.axes and before.unit is None:
+            depth = None
+        return recipe.corrected(picture, self.axes, (depth, *voxel[1:]), unit)
 
 
 @dataclass(frozen=True)
@@ -125,16 +141,20 @@ class Blur:
         option("A Gaussian's width in pixels: one, or z,y,x. Repeat it for each channel.", BLUR),
     ] = None
 
+    @property
+    def files(self) -> list[Path]:
+        return [Path(own) for own in self.psf or () if own.lower() != "none"]
+
     def applier(self) -> Callable[[Recipe, Picture], Recipe]:
         """Read the PSFs once. What it returns puts them into a picture's recipe."""
         if self.psf and self.fwhm:
             raise InputError("Give --psf or --fwhm, not both.")
         widths = [np.array(numbers(own, "--fwhm")) for own in self.fwhm or ()]
-        files = [None if own.lower() == "none" else read_picture(own) for own in self.psf or ()]
+        files = [None if own.lower() == "none" else read_psf(own) for own in self.psf or ()]
 
         def apply(recipe: Recipe, picture: Picture) -> Recipe:
             picture = settled(picture, recipe)
-            recipe = recipe.for_voxel(picture.spacing, picture.unit)
+            recipe = recipe.for_voxel(picture.stated_spacing, picture.unit)
             ndim = 2 if recipe.by_plane else len(spatial_axes(picture.axes))
             sigmas = (own[-ndim:].squeeze() / FWHM_PER_SIGMA for own in widths)
             blurs = [Channel(gaussian_psf(own, ndim=ndim)) for own in sigmas]

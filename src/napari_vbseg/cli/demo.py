@@ -11,6 +11,8 @@ import typer
 from skimage.color import gray2rgb
 
 from .. import phantoms
+from ..imaging.saving import make_folder
+from ..imaging.validation import InputError
 from ..plugin.display import why_no_viewer
 from ..segmentation.result import Segmentation
 from ..solvers import segment
@@ -53,8 +55,8 @@ def demo(
         typer.echo(f"napari is not opened, because {reason}.")
         output = _unused_folder("vbseg-demo")
     try:
-        output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
+        make_folder(output)
+    except InputError as error:
         raise typer.BadParameter(str(error), param_hint="--output") from None
     if any(output.glob("demo*")):
         raise typer.BadParameter(f"{output} already holds demo files.", param_hint="--output")

@@ -15,7 +15,7 @@ from ..batch.products import Requests
 from ..batch.recipe import Recipe
 from ..batch.runner import FAILED, Batch
 from ..files.picture import Picture
-from ..files.reading import read_picture
+from ..files.reading import read_mask, read_strokes
 from ..files.writing import OME_ZARR_ENDING
 from ..imaging.steps import Step
 from ..imaging.validation import InputError
@@ -44,18 +44,18 @@ def _followed(steps: Generator[Step[Any], None, Any], name: str, bars: Progress)
 def _process(batch: Batch, given: list[Path]) -> None:
     # File names are text, not markup.
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-    inputs, strays = batch.inputs(given)
+    batch, inputs, strays = batch.prepared(given)
     if strays:
         console.print("Skipped, as not images:", ", ".join(path.name for path in strays))
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     rows: dict[str, list[Row]] = {}
     try:
         with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bars:
-            for stem, path in bars.track(inputs.items(), description="All inputs"):
-                rows[stem], earlier = _followed(batch.process(stem, path), path.name, bars)
+            for stem, own in bars.track(inputs.items(), description="All inputs"):
+                rows[stem], earlier = _followed(batch.process(stem, own), own.title, bars)
                 first = rows[stem][0]
                 verdict = f"{first['status']}{' earlier' * earlier}."
-                console.print(f"{path.name}: {verdict}", first.get("message") or first.get("notes"))
+                console.print(f"{own.title}: {verdict}", first.get("message") or first.get("notes"))
     finally:
         summary = write_summary(batch.folder) if rows else None
     failed = sum(own[0]["status"] == FAILED for own in rows.values())
@@ -72,9 +72,11 @@ def _run(
 ) -> None:
     # What it has to say of a damaged file is in that file's message.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-    for overlay in filter(None, (common.mask, scribbles)):
-        read_picture(overlay)
-    with_blur = (blur or Blur()).applier()
+    for path, read in ((common.mask, read_mask), (scribbles, read_strokes)):
+        if path:
+            read(path)
+    blur = blur or Blur()
+    with_blur = blur.applier()
 
     def recipe_for(picture: Picture) -> Recipe:
         return with_blur(common.recipe_for(recipe, picture), picture)
@@ -85,16 +87,12 @@ def _run(
         Requests(
             OME_ZARR_ENDING if common.zarr else Requests.ending, learnt=common.learnt, **requests
         ),
-        common.raw_layout(),
-        common.slices,
+        common.input_options(),
         common.mask,
         scribbles,
         common.overwrite,
+        [*blur.files, *filter(None, [common.recipe])],
     )
-    try:
-        common.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{common.output} cannot be made a folder: {error.strerror}.") from error
     with common.cluster():
         _process(batch, common.inputs)
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
@@ -9,9 +10,10 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from ..imaging.validation import InputError
-from .colours import in_colours, is_grey_ramp, without_alpha
-from .lazy import cut_short, one_of_several, placeholder
+from .colours import with_palette, without_alpha
+from .lazy import cut_short, placeholder
 from .picture import Picture
+from .stored import StoredImage, in_series
 
 # Some programs append a little to a PNG file after its end mark.
 PNG_TAIL_BYTES = 2**16
@@ -37,28 +39,36 @@ def _as_stored(path: Path, image: ImageFile.ImageFile, pixels: bool) -> Picture:
     return Picture(data, "YXC"[: data.ndim])
 
 
-def read_bitmap(path: Path, pixels: bool) -> Picture:
+def _open(path: Path) -> ImageFile.ImageFile:
     try:
-        image = Image.open(path, formats=("PNG", "JPEG", "BMP"))
+        return Image.open(path, formats=("PNG", "JPEG", "BMP"))
     except Image.DecompressionBombError:
         raise InputError(f"{path.name} has too many pixels for its format. Use TIFF.") from None
     except UnidentifiedImageError:
         raise InputError(f"{path.name} is damaged, or is not a PNG, JPEG or BMP image.") from None
-    with image:
-        if image.format == "PNG":
-            _check_png_end(path)
+
+
+def _read_frame(path: Path, frame: int, pixels: bool) -> Picture:
+    with _open(path) as image:
+        if frame:
+            image.seek(frame)
         picture = _as_stored(path, image, pixels)
-        if (count := getattr(image, "n_frames", 1)) > 1:
-            note = one_of_several(count)
-            picture = replace(picture, notes=(note,))
         if image.mode == "P" and image.palette is not None:
             # Unlike `getpalette`, this decodes no pixels.
             swatch = Image.new("P", (1, 1))
             swatch.putpalette(image.palette.palette, image.palette.rawmode or "RGB")
-            palette = np.array(swatch.getpalette(), np.uint8).reshape(-1, 3)
-            return picture if is_grey_ramp(palette) else in_colours(picture, palette, pixels)
+            return with_palette(picture, np.array(swatch.getpalette(), np.uint8).reshape(-1, 3))
         if image.mode == "CMYK":
             return replace(picture, channel_names=("cyan", "magenta", "yellow", "black"))
     if picture.size("C") in (2, 4):
         picture = without_alpha(picture)
     return replace(picture, rgb=picture.size("C") == 3)
+
+
+def bitmap_images(path: Path) -> list[StoredImage]:
+    """Each frame of an animated PNG is an image. Further frames of a JPEG are previews."""
+    with _open(path) as image:
+        count = getattr(image, "n_frames", 1) if image.format == "PNG" else 1
+        if image.format == "PNG":
+            _check_png_end(path)
+    return in_series([StoredImage((path,), partial(_read_frame, path, n)) for n in range(count)])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .lazy import placeholder, slabs
+from .lazy import slabs
 from .picture import Picture
 
 
@@ -48,15 +48,25 @@ def is_grey_ramp(palette: NDArray[Any]) -> bool:
     return any(np.abs(palette - grey).max() <= 1 for grey in (ramp, ramp[::-1]))
 
 
-def in_colours(picture: Picture, palette: NDArray[Any], pixels: bool) -> Picture:
-    """A picture of indices as one of the red, green and blue that they stand for."""
-    indices = picture.data
-    if not pixels:
-        data = placeholder((*indices.shape, 3), palette.dtype)
-    elif isinstance(indices, np.ndarray):
+def with_palette(picture: Picture, palette: NDArray[Any]) -> Picture:
+    return picture if is_grey_ramp(palette) else replace(picture, palette=palette)
+
+
+def in_colours(picture: Picture) -> Picture:
+    """A picture of a palette's indices as one of the red, green and blue that they stand for."""
+    indices, palette = picture.data, picture.palette
+    if palette is None:
+        return picture
+    if isinstance(indices, np.ndarray):
         data = palette.take(indices, axis=0)
     else:
         layout = {"new_axis": indices.ndim, "chunks": (*indices.chunks, (3,))}
         data = indices.map_blocks(palette.take, axis=0, dtype=palette.dtype, **layout)
     notes = (*picture.notes, "The palette is expanded to its colours.")
-    return replace(picture, data=data, axes=f"{picture.axes}C", rgb=True, notes=notes)
+    return replace(picture, data=data, axes=f"{picture.axes}C", rgb=True, notes=notes, palette=None)
+
+
+def as_shown(picture: Picture) -> Picture:
+    """With any palette applied, and as one channel if it is grey."""
+    picture = in_colours(picture)
+    return as_grey(picture) if picture.rgb and is_grey(picture) else picture

@@ -1,46 +1,57 @@
 """Which reader takes which file."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ..imaging.validation import InputError
-from .bitmaps import read_bitmap
+from .bitmaps import bitmap_images
 from .lazy import reading
+from .ome import COMPANION_ENDING
 from .picture import Picture
-from .stored import stored_picture
-from .tiffs import read_tiff
-from .zarrs import is_zarr, read_zarr
+from .stored import StoredImage, stored_picture
+from .tiffs import companion_images, tiff_images
+from .zarrs import is_zarr, zarr_images
 
 TIFF_ENDINGS = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
 
 
-def _read_npy(path: Path, pixels: bool) -> Picture:
-    return stored_picture(path, np.lib.format.open_memmap(path, mode="r"))
+def _npy_images(path: Path) -> list[StoredImage]:
+    def read(pixels: bool) -> Picture:
+        return stored_picture(path, np.lib.format.open_memmap(path, mode="r"))
+
+    return [StoredImage((path,), read)]
 
 
-READERS: dict[str, Callable[[Path, bool], Picture]] = {
-    **dict.fromkeys(TIFF_ENDINGS, read_tiff),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), read_bitmap),
-    ".npy": _read_npy,
+READERS: dict[str, Callable[[Path], list[StoredImage]]] = {
+    **dict.fromkeys(TIFF_ENDINGS, tiff_images),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".bmp"), bitmap_images),
+    COMPANION_ENDING: companion_images,
+    ".npy": _npy_images,
 }
 
 
-def read_file(path: Path, pixels: bool = True) -> Picture:
-    """One file or Zarr folder.
-
-    Without ``pixels`` nothing is decoded: only the data's shape counts, and its axes are in the
-    order of the file.
-    """
+def _read(path: Path, image: StoredImage, pixels: bool) -> Picture:
     with reading(path):
-        if is_zarr(path):
-            return read_zarr(path, pixels)
-        if path.suffix.lower() not in READERS:
+        return image.read(pixels)
+
+
+def file_images(path: Path) -> list[StoredImage]:
+    """The images of one file or Zarr folder. There is at least one."""
+    with reading(path):
+        reader = zarr_images if is_zarr(path) else READERS.get(path.suffix.lower())
+        if reader is None:
             raise InputError(
                 f"{path.name} is not of a kind that can be read: TIFF, OME-Zarr, PNG, JPEG, BMP, "
                 "NPY, or a .raw or .vol volume. Export it as OME-TIFF."
             )
-        if not path.stat().st_size:
+        if path.is_file() and not path.stat().st_size:
             raise InputError(f"{path.name} is empty: it has 0 bytes.")
-        return READERS[path.suffix.lower()](path, pixels)
+        return [replace(image, read=partial(_read, path, image)) for image in reader(path)]
+
+
+def largest(images: list[StoredImage]) -> StoredImage:
+    return max(images, key=lambda image: image.size)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..imaging.arrays import Shape, is_dask, loaded
+from ..imaging.arrays import Shape, is_dask, loaded, unwrapped
 from ..imaging.validation import InputError
 
 # A file is loaded at once up to this size, and larger ones are handled in pieces of this size.
@@ -36,10 +36,6 @@ def cut_short(path: Path) -> InputError:
         f"{path.name} is cut short (truncated): it ends after {path.stat().st_size:,} bytes, "
         "before its image does. Copy or export it again."
     )
-
-
-def one_of_several(count: int, index: int = 0) -> str:
-    return f"The file holds {count} images: number {index + 1} is read, and no other."
 
 
 def placeholder(shape: Shape, dtype: DTypeLike) -> NDArray[Any]:
@@ -95,6 +91,7 @@ def as_dask(array: Any) -> Any:
 
 def sliceable(array: Any) -> Any:
     """An array whose parts can be taken, and transposed, without reading them."""
+    array = unwrapped(array)
     if hasattr(array, "transpose"):
         return array
     return as_dask(array) if is_lazy(array) else np.asarray(array)

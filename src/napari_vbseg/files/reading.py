@@ -1,18 +1,21 @@
 """Reading any input: a file, an OME-Zarr, a raw volume or a folder of slices."""
 
 import os
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..imaging.saving import PathLike
 from ..imaging.validation import InputError
-from .colours import as_grey, is_grey
-from .formats import TIFF_ENDINGS, read_file
+from .colours import as_shown
+from .formats import TIFF_ENDINGS, file_images, largest
 from .lazy import reading
 from .picture import Picture
 from .raw import RAW_ENDINGS, RawLayout, read_raw
-from .slices import read_slices
-from .stored import Record
+from .slices import folder_images
+from .stored import Record, StoredImage
 from .tiffs import tiff_record
 from .zarrs import is_zarr, zarr_record
 
@@ -23,14 +26,56 @@ def _existing(path: PathLike) -> Path:
     return Path(path).absolute()
 
 
-def _record(path: Path) -> Record:
+def read_record(path: Path) -> Record:
+    """What `write_picture` kept in a file beyond OME's own fields."""
     with reading(path):
         if is_zarr(path):
             return zarr_record(path)
         return tiff_record(path) if path.suffix.lower() in TIFF_ENDINGS else {}
 
 
-def read_picture(path: PathLike, *, raw: RawLayout | None = None) -> Picture:
+def stored_images(path: PathLike, raw: RawLayout | None = None) -> list[StoredImage]:
+    """The images of any input, of which no pixel is read yet."""
+    path = _existing(path)
+    with reading(path):
+        if path.is_dir() and not is_zarr(path):
+            return folder_images(path)
+    if path.suffix.lower() not in RAW_ENDINGS:
+        return file_images(path)
+
+    def read(pixels: bool) -> Picture:
+        with reading(path):
+            return read_raw(path, raw)
+
+    return [StoredImage((path,), read)]
+
+
+def chosen_series(path: Path, images: Sequence[StoredImage], series: int | str) -> StoredImage:
+    """The image with this number, counted from 0, or this name."""
+    for number, image in enumerate(images):
+        if series == (image.name if isinstance(series, str) else number):
+            return image
+    listed = ", ".join(f"{n} ({own.name})" if own.name else str(n) for n, own in enumerate(images))
+    raise InputError(
+        f"{path.name} has no series {series!r}. It has {textwrap.shorten(listed, 300)}."
+    )
+
+
+def picture_from(image: StoredImage) -> Picture:
+    picture = image.read(True)
+    with reading(image.files[0]):
+        # What `write_picture` was told is colour stays so, like the input that it came from.
+        return picture if picture.rgb and read_record(image.files[0]) else as_shown(picture)
+
+
+def list_series(path: PathLike) -> list[str]:
+    """The name of each image in a file, such as a stage position or a well; "" if it has none."""
+    return [image.name for image in stored_images(path)]
+
+
+def read_picture(
+    path: PathLike, *, raw: RawLayout | None = None, series: int | str | None = None
+) -> Picture:
     """An image with the axes and voxel size that its file states.
 
     Parameters
@@ -40,6 +85,9 @@ def read_picture(path: PathLike, *, raw: RawLayout | None = None) -> Picture:
         slices, which is taken as one volume.
     raw
         The layout of a .raw or .vol volume. Other inputs ignore it.
+    series
+        Which of the file's images to read: its name in `list_series`, or its place there, from 0.
+        Without it, the largest of a TIFF or the first of another file is read, with a note.
 
     Returns
     -------
@@ -51,29 +99,55 @@ def read_picture(path: PathLike, *, raw: RawLayout | None = None) -> Picture:
     InputError
         If the input cannot be read. Lazy data raises it too, on meeting a damaged part.
     """
-    path = _existing(path)
-    with reading(path):
-        if path.is_dir() and not is_zarr(path):
-            return read_slices(path)
-        if path.suffix.lower() in RAW_ENDINGS:
-            return read_raw(path, raw)
-    picture = read_file(path)
-    # What `write_picture` was told is colour stays so, like the input that it came from.
-    return as_grey(picture) if picture.rgb and is_grey(picture) and not _record(path) else picture
+    images = stored_images(path, raw)
+    if series is not None:
+        return picture_from(chosen_series(Path(path), images, series))
+    picture = picture_from(image := largest(images))
+    if len(images) == 1:
+        return picture
+    note = (
+        f"The file holds {len(images)} images: number {images.index(image) + 1} is read. "
+        f"Choose another with series=0 to {len(images) - 1}."
+    )
+    return replace(picture, notes=(note, *picture.notes))
 
 
-def read_calibration(path: PathLike) -> Picture | None:
-    """The axes and voxel size of a file, without reading its pixels; None if it cannot be read.
+def _only_image(path: PathLike, name: str) -> StoredImage:
+    image, *others = stored_images(path)
+    if others:
+        raise InputError(
+            f"{Path(path).name} holds {len(others) + 1} images. Save the {name} alone."
+        )
+    return image
 
-    Only the shape of the picture's data counts. Its axes are in the order of the file, as other
-    readers give them.
-    """
-    try:
-        return read_file(_existing(path), pixels=False)
-    except InputError:
-        return None
+
+def read_psf(path: PathLike) -> Picture:
+    return picture_from(_only_image(path, "PSF"))
+
+
+def read_mask(path: PathLike) -> Picture:
+    """A picture that is 0 outside the mask: where it is black, or has a palette's first colour."""
+    picture = _only_image(path, "mask").read(True)
+    shown = as_shown(picture)
+    if not shown.rgb:
+        return shown
+    if picture.palette is not None:
+        return replace(picture, palette=None)
+    data = shown.data.any(axis=shown.axes.index("C"))
+    return replace(shown, data=data, axes=shown.axes.replace("C", ""), rgb=False, channel_names=())
+
+
+def read_strokes(path: PathLike) -> Picture:
+    """A picture of class numbers. A palette only shows them."""
+    picture = as_shown(replace(_only_image(path, "strokes").read(True), palette=None))
+    if picture.rgb:
+        raise InputError(
+            f"{Path(path).name} is a colour image, but strokes must be class numbers. Save them as "
+            "a grey or an indexed (palette) image."
+        )
+    return picture
 
 
 def read_metadata(path: PathLike) -> dict[str, Any] | None:
     """The ``metadata`` that `write_picture` stored in a file; None if there is none."""
-    return _record(_existing(path)).get("metadata")
+    return read_record(_existing(path)).get("metadata")

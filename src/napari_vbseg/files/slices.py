@@ -1,8 +1,10 @@
 """A folder of slices as one volume."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..imaging.measured import SAME_SIZE
 from ..imaging.validation import InputError
-from .colours import as_grey, is_grey
+from .colours import as_grey, as_shown, in_colours, is_grey
 from .folders import find_inputs, name_parts
-from .formats import READERS, read_file
+from .formats import READERS, file_images, largest
 from .lazy import lazy_array
 from .picture import Picture
-from .units import assumed_depth
+from .stored import StoredImage
+from .units import in_unit
 
 MOST_LISTED = 12
 SLICE_AXES = ("YX", "YXC", "CYX")
@@ -29,13 +33,24 @@ def _listed(names: Iterable[object]) -> str:
 
 
 def _form(picture: Picture) -> str:
-    return f"{' x '.join(map(str, picture.data.shape))} of {picture.data.dtype.name}"
+    shape = (*picture.data.shape, *[3] * (picture.palette is not None))
+    return f"{' x '.join(map(str, shape))} of {picture.data.dtype.name}"
 
 
 def _pattern(path: Path) -> tuple[tuple[str, ...], object]:
     """What the names of one series share. Names without a number all count as one series."""
     words, numbers = name_parts(path)
-    return words if numbers else (), READERS[path.suffix.lower()]
+    unsigned = (*(re.sub(r"[-+]$", "", word) for word in words[:-1]), words[-1])
+    return unsigned if numbers else (), READERS[path.suffix.lower()]
+
+
+def _numbers(paths: Sequence[Path]) -> dict[Path, tuple[int, ...]]:
+    """The numbers in each name. A hyphen is a minus sign only if some of the names lack it."""
+    parts = [name_parts(path) for path in paths]
+    numbers = np.array([own for _, own in parts], object)
+    hyphens = np.array([[word.endswith("-") for word in words[:-1]] for words, _ in parts], bool)
+    signed = np.where(hyphens & ~hyphens.all(axis=0), -numbers, numbers)
+    return dict(zip(paths, map(tuple, signed), strict=True))
 
 
 def _main_series(folder: Path, headers: dict[Path, Picture]) -> list[Path]:
@@ -69,7 +84,7 @@ def _several_series(folder: Path, one: Path, other: Path) -> InputError:
 
 def _check_numbering(folder: Path, paths: Sequence[Path]) -> list[str]:
     """Refuse numbers that repeat or leave a gap; return notes on any others but 1, 2, 3."""
-    columns = list(zip(*(name_parts(path)[1] for path in paths), strict=True))
+    columns = list(zip(*_numbers(paths).values(), strict=True))
     if not columns:
         return ["The slices are not numbered: they are taken in the order of their names."]
     # The first number that changes sets the order; later ones may be positions or times.
@@ -91,18 +106,19 @@ def _check_numbering(folder: Path, paths: Sequence[Path]) -> list[str]:
     return [f"The slices are numbered in steps of {step}."] if step > 1 else []
 
 
-def _find_slices(folder: Path) -> tuple[list[Path], list[str]]:
-    inputs, strays = find_inputs(folder)
-    headers, errors = {}, {}
-    for path in inputs:
+def _find_slices(
+    folder: Path, images: Mapping[Path, StoredImage], errors: dict[Path, InputError]
+) -> tuple[list[Path], list[str]]:
+    headers = {}
+    for path, image in images.items():
         try:
-            if path.suffix.lower() in READERS:
-                headers[path] = read_file(path, pixels=False)
+            headers[path] = image.read(False)
         except InputError as error:
             errors[path] = error
     if errors and len(headers) < 2:
         raise next(iter(errors.values()))
     paths = _main_series(folder, headers)
+    paths.sort(key=_numbers(paths).__getitem__)
     pattern, first = _pattern(paths[0]), headers[paths[0]]
     for path, failure in errors.items():
         if _pattern(path) == pattern:
@@ -113,11 +129,12 @@ def _find_slices(folder: Path) -> tuple[list[Path], list[str]]:
                 f"{path.name} is named like the slices of {folder.name}, but it is "
                 f"{_form(header)} and they are {_form(first)}. Replace it or move it away."
             )
+    for path in paths:
+        own = in_unit(headers[path].spacing, headers[path].unit, first.unit)
+        if own and first.spacing and not np.allclose(own[1:], first.spacing[1:], SAME_SIZE, 0):
+            raise InputError(f"{path.name} has another pixel size than {paths[0].name}.")
     notes = [f"The slices run from {paths[0].name} to {paths[-1].name}."]
     notes += _check_numbering(folder, paths)
-    chosen = set(paths)
-    if skipped := [path.name for path in (*inputs, *strays) if path not in chosen]:
-        notes.append(f"Skipped, as not part of the volume: {_listed(skipped)}.")
     return paths, notes
 
 
@@ -129,9 +146,8 @@ class _Slices:
         self.shape, self.dtype = (len(paths), *model.data.shape), model.data.dtype
 
     def _read(self, path: Path) -> NDArray[Any]:
-        picture = read_file(path)
-        if self._grey and picture.rgb and is_grey(picture):
-            picture = as_grey(picture)
+        picture = largest(file_images(path)).read(True)
+        picture = as_shown(picture) if self._grey else in_colours(picture)
         if _form(picture) != self._form:
             raise InputError(f"The slice {path.name} is {_form(picture)}, not {self._form}.")
         return np.asarray(picture.data)
@@ -144,16 +160,34 @@ class _Slices:
         return self._read(self._paths[which])[within]
 
 
-def read_slices(folder: Path) -> Picture:
-    """A lazy volume. Every slice's header is checked now, and three slices are read."""
-    paths, notes = _find_slices(folder)
-    samples = [read_file(paths[index]) for index in (0, len(paths) // 2, -1)]
+def _read_slices(
+    folder: Path, images: Mapping[Path, StoredImage], notes: Sequence[str], pixels: bool
+) -> Picture:
+    """A lazy volume, for which three slices are read."""
+    paths = list(images)
+    samples = [in_colours(images[paths[n]].read(True)) for n in (0, len(paths) // 2, -1)]
     grey = all(sample.rgb and is_grey(sample) for sample in samples)
     model = as_grey(samples[0]) if grey else samples[0]
     data = lazy_array(_Slices(paths, model, grey), folder, (1, *model.data.shape))
-    volume = replace(model, data=data, axes=f"Z{model.axes}", notes=(*notes, *model.notes))
-    if model.spacing is None:
-        return volume
-    _, height, width = model.spacing
-    note = assumed_depth(width, model.unit)
-    return replace(volume, spacing=(width, height, width), notes=(*volume.notes, note))
+    return replace(model, notes=(*notes, *model.notes)).with_axes(f"Z{model.axes}", data)
+
+
+def folder_images(folder: Path) -> list[StoredImage]:
+    """A folder's slices as one volume, or else the images that its OME-XML spreads over files."""
+    inputs, strays = find_inputs(folder)
+    images, errors, spread = dict[Path, StoredImage](), {}, dict[Any, StoredImage]()
+    for path in inputs:
+        try:
+            found = file_images(path) if path.suffix.lower() in READERS else []
+        except InputError as error:
+            errors[path] = error
+            continue
+        spread |= {own.identity: own for own in found if len(own.files) > 1}
+        images |= {path: largest(found)} if found and path in largest(found).files else {}
+    if spread:
+        return list(spread.values())
+    paths, notes = _find_slices(folder, images, errors)
+    chosen = {path: images[path] for path in paths}
+    if skipped := [path.name for path in (*inputs, *strays) if path not in chosen]:
+        notes.append(f"Skipped, as not part of the volume: {_listed(skipped)}.")
+    return [StoredImage((folder,), partial(_read_slices, folder, chosen, notes))]

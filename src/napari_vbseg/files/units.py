@@ -3,9 +3,10 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..measure.subject import PIXEL_UNIT, UNNAMED_UNIT
-from .picture import UNKNOWN, Picture
+from .picture import Picture
 
 # A number and the spelling of its unit, as found in a file.
 Measure = tuple[float, str | None]
@@ -52,40 +53,46 @@ def converted(length: float, unit: str, to: str) -> float:
     return length if unit == to else float(f"{length * LENGTHS[unit][0] / LENGTHS[to][0]:.15g}")
 
 
-def assumed_depth(size: float, unit: str | None) -> str:
-    """The note that goes with a voxel size along z that no file gave."""
-    width = f"{size:.6g} {LENGTHS[unit][1]}" if unit else f"{size:.6g}"
-    return f"No distance between planes is given: it is taken to be the pixel width, {width}."
+def in_unit(sizes: Any, unit: str | None, to: str | None) -> Any:
+    """Lengths in another unit, if both units are known. None stays None."""
+    if not (sizes and unit and to):
+        return sizes
+    return tuple(size and converted(size, unit, to) for size in sizes)
 
 
 def calibrated(picture: Picture, measures: Mapping[str, Measure]) -> Picture:
     """The picture with the step along each of T, Z, Y and X that its file states."""
-    given = {role: m for role, m in measures.items() if math.isfinite(m[0]) and m[0] > 0}
+    # A negative step only says that the axis runs the other way.
+    given = {
+        role: (abs(step), unit)
+        for role, (step, unit) in measures.items()
+        if math.isfinite(step) and step
+    }
     if "T" in given and (seconds := SECONDS.get(str(given["T"][1]).casefold())):
         picture = replace(picture, interval=given["T"][0] * seconds)
-    has_depth = "Z" in picture.axes or UNKNOWN in picture.axes
     if "X" not in given:
-        if "Z" in given and has_depth and given["Z"][0] != 1:
+        if "Z" in given and picture.may_have_depth and given["Z"][0] != 1:
             note = "The distance between planes is given but not the pixel size, so it is not used."
             return replace(picture, notes=(*picture.notes, note))
         return picture
 
-    spelling, notes = given["X"][1], list(picture.notes)
+    spelling = given["X"][1]
     unit = length_unit(spelling)
     if unit is None and (spelling or "").casefold() not in NO_UNIT:
-        notes.append(f"The unit '{spelling}' is not a known length.")
+        note = f"The unit '{spelling}' is not a known length."
+        picture = replace(picture, notes=(*picture.notes, note))
 
     def size(role: str) -> float:
         length, own_spelling = given.get(role, given["X"])
         own = length_unit(own_spelling)
         return converted(length, own, unit) if own and unit else length
 
-    spacing = (size("Z") if has_depth else 1.0, size("Y"), size("X"))
-    if unit is None and spacing == (1, 1, 1):
-        return replace(picture, notes=tuple(notes))
-    if has_depth and "Z" not in given:
-        notes.append(assumed_depth(spacing[0], unit))
-    return replace(picture, spacing=spacing, unit=unit, notes=tuple(notes))
+    depth = size("Z") if "Z" in given else None
+    if not picture.may_have_depth:
+        picture, depth = replace(picture, slice_distance=depth), None
+    if unit is None and (depth or 1, size("Y"), size("X")) == (1, 1, 1):
+        return picture
+    return picture.with_spacing((depth, size("Y"), size("X")), unit)
 
 
 def unit_symbol(picture: Picture) -> str:

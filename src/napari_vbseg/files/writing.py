@@ -10,12 +10,13 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from ..imaging.arrays import Shape
 from ..imaging.saving import PathLike, new_file
 from ..imaging.validation import InputError
 from .lazy import lazy_array, slabs
 from .picture import ROLES, Picture
 from .stored import RECORD_KEY, Record, rearranged, stand_in_roles
-from .units import LENGTHS, MICROMETRE, converted
+from .units import LENGTHS, MICROMETRE, in_unit
 
 OME_TIFF_ENDINGS = (".ome.tif", ".ome.tiff")
 OME_ZARR_ENDING = ".ome.zarr"
@@ -48,15 +49,23 @@ def _stored_type(data: Any, narrow: bool) -> np.dtype[Any]:
     raise InputError("OME-TIFF cannot hold whole numbers beyond 32 bits. Save as .ome.zarr.")
 
 
-def _ome_fields(picture: Picture) -> dict[str, Any]:
+def _ome_fields(picture: Picture, plane_shape: Shape) -> dict[str, Any]:
+    """``plane_shape`` has the lengths of the axes along which the file's pages run."""
     fields: dict[str, Any] = {}
     if picture.spacing is not None:
         own = picture.unit
         unit = own if own is None or own in TIFF_UNITS else MICROMETRE
-        for role, size in zip("ZYX", picture.spacing, strict=True):
-            if role in picture.axes:
-                fields[f"PhysicalSize{role}"] = converted(size, own, unit) if own and unit else size
-                fields[f"PhysicalSize{role}Unit"] = LENGTHS[unit][1] if unit else "pixel"
+        symbol, planes = LENGTHS[unit][1] if unit else "pixel", dict[str, Any]()
+        sizes, places = (in_unit(x, own, unit) for x in (picture.stated_spacing, picture.origin))
+        for axis, role in enumerate("ZYX"):
+            if role in picture.axes and sizes[axis] is not None:
+                fields |= {f"PhysicalSize{role}": sizes[axis], f"PhysicalSize{role}Unit": symbol}
+                if places:
+                    steps = np.indices(plane_shape)[picture.axes.index("Z")] if role == "Z" else 0
+                    along = np.broadcast_to(places[axis] + sizes[axis] * steps, plane_shape)
+                    planes[f"Position{role}"] = along.ravel().tolist()
+                    planes[f"Position{role}Unit"] = [symbol] * along.size
+        fields |= {"Plane": planes} if planes else {}
     if picture.interval is not None:
         fields |= {"TimeIncrement": picture.interval, "TimeIncrementUnit": "s"}
     if picture.channel_names:
@@ -71,6 +80,7 @@ def _write_tiff(path: Path, picture: Picture, record: Record) -> None:
     # Viewers show colour rightly only in 8 bits; deeper colour is three channels.
     is_colour = picture.rgb and dtype == np.uint8 and not picture.channel_names
     axes, data = picture.axes, picture.data
+    plane_shape = tuple(1 if is_colour and a == "C" else picture.size(a) for a in axes[:-2])
     if is_colour:
         axes = axes.replace("C", "") + "S"
         data = rearranged(data, picture.axes, axes.replace("S", "C"))
@@ -92,7 +102,7 @@ def _write_tiff(path: Path, picture: Picture, record: Record) -> None:
         bigtiff=data.size * dtype.itemsize > BIGTIFF_BYTES,
         photometric="rgb" if is_colour else "minisblack",
         compression="zlib",
-        metadata={"axes": axes, **_ome_fields(picture), "MapAnnotation": annotation},
+        metadata={"axes": axes, **_ome_fields(picture, plane_shape), "MapAnnotation": annotation},
     )
 
 
@@ -122,6 +132,10 @@ def empty_zarr(path: Path, picture: Picture, record: Record, chunks: Mapping[str
         role: {"scale": size, "unit": unit}
         for role, size in zip("ZYX", picture.spacing or (1, 1, 1), strict=True)
     }
+    if picture.depth_assumed:
+        steps["Z"] = {"scale": 1, "unit": None}
+    for role, place in zip("ZYX", picture.origin or (), strict=False):
+        steps[role]["translation"] = 0 if role == "Z" and picture.depth_assumed else place
     if picture.interval is not None:
         steps["T"] = {"scale": picture.interval, "unit": "second"}
     dims = [DimSpec.model_validate({"name": a.lower(), **steps.get(a, {})}) for a in picture.axes]
@@ -179,6 +193,7 @@ def write_picture(
     labels: bool = False,
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    layer: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a picture whole or not at all, a few planes at a time, with lossless compression.
 
@@ -195,12 +210,16 @@ def write_picture(
         JSON to keep in the file, for `read_metadata`.
     overwrite
         Whether to replace what is at ``path``, rather than raise `InputError`.
+    layer
+        JSON with which the napari plugin opens the file as the layer that it was saved from.
     """
     name = Path(path).name.lower()
     if not name.endswith((*OME_TIFF_ENDINGS, OME_ZARR_ENDING)):
         raise InputError(f"The name {Path(path).name} must end in .ome.tif or .ome.zarr.")
     _check(picture, labels)
+    own: dict[str, Any]
     own = {"axes": picture.axes, "unit": picture.unit, "rgb": picture.rgb, "labels": labels}
+    own |= {"depth_assumed": picture.depth_assumed, "origin": picture.origin, "layer": layer}
     record = json.loads(json.dumps({**own, "metadata": metadata}, default=_plain))
     data = picture.data
     if not hasattr(data, "transpose"):

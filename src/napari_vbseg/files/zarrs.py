@@ -4,20 +4,32 @@ The few fields that are needed are read as they stand, because many files in use
 check against the whole schema.
 """
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..imaging.validation import InputError
-from .lazy import lazy_array, one_of_several
+from .lazy import lazy_array
 from .picture import UNKNOWN, Picture
-from .stored import RECORD_KEY, Record, as_written, stored_picture
+from .stored import (
+    RECORD_KEY,
+    Record,
+    StoredImage,
+    as_recorded,
+    as_written,
+    in_series,
+    stored_picture,
+)
 from .units import calibrated
 
 ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 ROLE_OF_TYPE = {"time": "T", "channel": "C"}
+KNOWN_VERSION = re.compile(r"0\.[1-6](?![0-9])")
 
 
 def is_zarr(path: Path) -> bool:
@@ -43,58 +55,100 @@ def _role(axis: dict[str, Any]) -> str:
     return ROLE_OF_TYPE.get(axis.get("type", ""), name if len(name) == 1 else UNKNOWN)
 
 
-def _scale(holder: dict[str, Any]) -> Any:
-    steps = holder.get("coordinateTransformations", [])
-    return np.prod([step["scale"] for step in steps if step["type"] == "scale"], axis=0)
+def _axes_and_steps(multiscale: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The axes of the finest level, and its transformations in the order in which they apply."""
+    steps = multiscale["datasets"][0].get("coordinateTransformations", [])
+    further = multiscale.get("coordinateTransformations", [])
+    if "coordinateSystems" not in multiscale:
+        # Before version 0.4 an axis was a bare name, and before 0.3 there were always these five.
+        axes = multiscale.get("axes", "tczyx")
+        return [{"name": a} if isinstance(a, str) else a for a in axes], [*steps, *further]
+    # From version 0.6 the further ones lead to other coordinate systems than the image's own.
+    output = steps[0].get("output") if steps else None
+    name = output.get("name") if isinstance(output, dict) else output
+    systems = multiscale["coordinateSystems"]
+    own = next((system for system in systems if system["name"] == name), systems[0])
+    return own["axes"], steps
 
 
-def _read_image(path: Path, group: Any, reorder: bool) -> Picture:
-    ome, record = _ome(group), group.attrs.get(RECORD_KEY, {})
-    multiscale = ome["multiscales"][0]
-    finest = multiscale["datasets"][0]
-    array = group[finest["path"]]
-    # Before version 0.4 an axis was a bare name, and before 0.3 there were always these five.
-    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
+def _scale_and_shift(path: Path, steps: list[Any], scale: Any, shift: Any) -> tuple[Any, Any]:
+    for step in steps:
+        if step["type"] == "sequence":
+            scale, shift = _scale_and_shift(path, step["transformations"], scale, shift)
+        elif step["type"] == "scale":
+            scale, shift = scale * step["scale"], shift * step["scale"]
+        elif step["type"] == "translation":
+            shift = shift + step["translation"]
+        elif step["type"] != "identity":
+            raise InputError(
+                f"{path.name} places its voxels by a transformation of the type '{step['type']}', "
+                "from which their size cannot be read. Export it with a scale and a translation."
+            )
+    return scale, shift
+
+
+def _read_image(path: Path, group: Any, multiscale: dict[str, Any], reorder: bool) -> Picture:
+    record = group.attrs.get(RECORD_KEY, {})
+    array = group[multiscale["datasets"][0]["path"]]
+    axes, steps = _axes_and_steps(multiscale)
     roles = "".join(map(_role, axes))
     data = lazy_array(array, path, array.chunks)
     picture = stored_picture(path, *as_written(data, roles, record, reorder))
 
-    channels = ome.get("omero", {}).get("channels", [])
+    channels = _ome(group).get("omero", {}).get("channels", [])
     names = tuple(str(channel.get("label", "")) for channel in channels)
     if any(names) and len(names) == picture.size("C"):
         picture = replace(picture, channel_names=names)
-    picture = replace(picture, rgb=record.get("rgb", False) and picture.size("C") == 3)
-    if (count := len(ome["multiscales"])) > 1:
-        note = one_of_several(count)
-        picture = replace(picture, notes=(note,))
-    steps = np.ones(len(axes)) * _scale(finest) * _scale(multiscale)
+    scale, shift = _scale_and_shift(path, steps, np.ones(len(axes)), np.zeros(len(axes)))
     measures = {
-        role: (float(step), axis.get("unit"))
-        for role, step, axis in zip(roles, steps, axes, strict=True)
+        role: (abs(float(step)), axis.get("unit"))
+        for role, step, axis in zip(roles, scale, axes, strict=True)
     }
     # Every axis must have a scale, so 1 with no unit among axes that have one means "not known".
     if measures.get("Z") == (1, None) and measures["X"][1]:
         del measures["Z"]
-    return calibrated(picture, measures)
+    picture = calibrated(picture, measures)
+    if shift.any() and (scale > 0).all():
+        voxels = dict(zip(roles, shift / scale, strict=True))
+        sizes = zip("ZYX", picture.spacing or (1, 1, 1), strict=True)
+        z, y, x = (float(f"{voxels.get(role, 0) * size:.15g}") for role, size in sizes)
+        picture = replace(picture, origin=(z, y, x))
+    return as_recorded(picture, record)
+
+
+def _images_in(path: Path, group: Any) -> Iterator[StoredImage]:
+    """Those of an image, a plate, a well, or the collection that bioformats2raw writes."""
+    ome = _ome(group)
+    version = str(group.attrs.get("ome", {}).get("version", "0.5"))
+    if not KNOWN_VERSION.match(version):
+        raise InputError(f"{path.name} is OME-Zarr {version}, and versions up to 0.6 are read.")
+    # Further pyramids of one array are the same image.
+    pyramids = {own["datasets"][0]["path"]: own for own in reversed(ome.get("multiscales", []))}
+    for multiscale in (own for own in ome.get("multiscales", []) if own in pyramids.values()):
+        read = partial(_read_image, path, group, multiscale)
+        is_in_plate = "/" in group.path
+        yield StoredImage((path,), read, group.path if is_in_plate else multiscale.get("name", ""))
+    members = ome.get("plate", {}).get("wells") or ome.get("well", {}).get("images") or []
+    names = [member["path"] for member in members]
+    if "bioformats2raw.layout" in ome and not (names or pyramids):
+        names = sorted((name for name in group.group_keys() if name.isdecimal()), key=int)
+    for name in names:
+        yield from _images_in(path, group[name])
 
 
 def zarr_record(path: Path) -> Record:
     return _open(path).attrs.get(RECORD_KEY, {})
 
 
-def read_zarr(path: Path, pixels: bool) -> Picture:
-    """The finest level of an OME-Zarr image, or a bare Zarr array. It is always lazy."""
+def zarr_images(path: Path) -> list[StoredImage]:
+    """The finest level of each OME-Zarr image, or a bare Zarr array. They are always lazy."""
     node = _open(path)
     if hasattr(node, "shape"):
-        return stored_picture(path, lazy_array(node, path, node.chunks))
-    if "multiscales" in _ome(node):
-        return _read_image(path, node, pixels)
-    if "bioformats2raw.layout" in _ome(node) and "0" in node:
-        picture = _read_image(path, node["0"], pixels)
-        count = sum(name.isdecimal() for name in node.group_keys())
-        note = one_of_several(count)
-        return replace(picture, notes=(*picture.notes, note)) if count > 1 else picture
+        bare = stored_picture(path, lazy_array(node, path, node.chunks))
+        return [StoredImage((path,), lambda pixels: bare)]
+    if images := in_series(list(_images_in(path, node))):
+        return images
     raise InputError(
-        f"{path.name} is not itself an OME-Zarr image. If it is a plate or a collection, "
-        "give the folder of one image inside it."
+        f"{path.name} is not an OME-Zarr image, plate or well. If it is a collection, give the "
+        "folder of one image inside it."
     )

@@ -24,3 +24,8 @@ def loaded(array: Any) -> NDArray[Any]:
     another one computes meanwhile. So no callbacks are used.
     """
     return np.asanyarray(array.compute(callbacks=[]) if is_dask(array) else array)
+
+
+def unwrapped(array: Any) -> Any:
+    """The NumPy or dask array within an xarray, whose own methods take names for axes."""
+    return array.data if hasattr(array, "dims") and hasattr(array, "coords") else array

@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
@@ -24,19 +25,22 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 PIXELS_PER_THREAD = 30_000
 _LN2 = np.float32(math.log(2))
 _MANTISSA_BITS = 23
-_SETTINGS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": True, "error_model": "numpy"}
+_SETTINGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **settings: Any) -> Function:
     """Compile ``function``, caching the machine code on disk between runs."""
-    return cast(Function, numba.njit(**_SETTINGS)(function))
+    compiled = numba.njit(**_SETTINGS, **settings)(function)
+    # Where no folder can be written, as in a read-only container, each process compiles anew.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(Function, compiled)
 
 
 def bare_kernel(function: Function) -> Function:
     """A `kernel` that allocates nothing. Its slices keep no reference counts, which saves a third
     of the time on short rows."""
-    settings: dict[str, Any] = {**_SETTINGS, "_nrt": False}
-    return cast(Function, numba.njit(**settings)(function))
+    return kernel(function, _nrt=False)
 
 
 def _most_threads() -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 
 from .arrays import Booleans, Floats, Integers, Shape, loaded
 
@@ -16,6 +17,10 @@ SMALLEST_COLOUR_SIDE = 31
 # Results are float32, and a variance is the square of an image's units.
 LARGEST_VALUE = 1e18
 MOST_ITERATIONS = 100_000
+# Bright parts that are strewn evenly over a field have a deviation of 0.29 of its width. A PSF's
+# are taken for a specimen's from half of that, and from this many pixels, which no camera shake
+# or double image reaches.
+SPECIMEN_SPREAD, WIDEST_PSF_SD = 0.15, 12
 
 
 class InputError(ValueError):
@@ -87,10 +92,19 @@ def selected(mask: Any) -> Booleans:
     return np.nan_to_num(mask) != 0
 
 
+def without_spare_axes(array: Any, shape: Shape) -> Any:
+    """A mask or strokes with an image's ``shape``, if they differ only by axes of length 1."""
+    own = tuple(array.shape)
+    if own == shape or [n for n in own if n != 1] != [n for n in shape if n != 1]:
+        return array
+    squeezed = array[tuple(0 if n == 1 else slice(None) for n in own)]
+    return squeezed[tuple(None if n == 1 else slice(None) for n in shape)]
+
+
 def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
     if mask is None:
         return as_volume(np.ones(shape, bool))
-    inside = _real_array(mask, "mask")
+    inside = without_spare_axes(_real_array(mask, "mask"), shape)
     if inside.shape != shape:
         raise InputError(f"The mask has shape {inside.shape}, but the image has shape {shape}.")
     inside = selected(inside)
@@ -101,7 +115,7 @@ def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
 
 def checked_labels(labels: ArrayLike, shape: Shape, name: str) -> Integers:
     """Whole numbers from 0, one for each pixel of an image of this ``shape``."""
-    values = _real_array(labels, name)
+    values = without_spare_axes(_real_array(labels, name), shape)
     if values.shape != shape:
         raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
     is_whole = values.dtype.kind != "f" or np.all(np.isfinite(values) & (values == values.round()))
@@ -120,6 +134,16 @@ def checked_spacing(spacing: ArrayLike | None, ndim: int) -> Floats:
     return np.broadcast_to(sizes, ndim).copy()
 
 
+def _is_specimen(psf: Floats, image_shape: Shape) -> bool:
+    plane = psf.max(axis=0)
+    core = plane > (np.median(plane) + plane.max()) / 2
+    if not core.any() or 0 in image_shape:
+        return False
+    least = np.maximum(SPECIMEN_SPREAD * np.array(image_shape[-2:]), WIDEST_PSF_SD)
+    is_spread = np.all(np.argwhere(core).std(axis=0) > least)
+    return bool(is_spread and ndimage.label(core, np.ones((3, 3)))[1] > 2)
+
+
 def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> Floats:
     """A float64 (Z, Y, X) copy of a PSF that suits the image."""
     values = _real_array(psf, "PSF").astype(np.float64)
@@ -134,6 +158,11 @@ def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> F
         raise InputError("The PSF holds NaN or infinite values.")
     if not values.any():
         raise InputError("The PSF is all zero.")
+    if _is_specimen(as_volume(values), image_shape):
+        raise InputError(
+            "The PSF shows several objects all over the field, as a specimen does. A PSF is the "
+            "image of one point: use Make PSF, or psf_from_beads for an image of beads."
+        )
     return as_volume(values)
 
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from skimage.measure import regionprops_table
 
-from ..imaging.arrays import Booleans, Integers, loaded
+from ..imaging.arrays import Booleans, Integers
 from ..imaging.saving import PathLike
 from ..imaging.validation import InputError, check_number
 from .subject import Classes, Subject, checked_classes
@@ -38,17 +37,24 @@ class Objects:
     Attributes
     ----------
     labels
-        int32, the input's shape: 0 for the background, and 1..N. Measured in tiles, it is lazy.
+        int32, the input's shape: 0 for the background, and 1..N or the numbers of an instance
+        map. Measured in tiles, it is lazy.
     table
         One row an object, in the order of their labels. docs/measuring.md lists the columns.
     unit, spacing
         The unit of length, and the voxel size in it.
+    notes
+        Sentences on what was assumed.
+    keeps_numbers
+        Whether the objects came with their numbers.
     """
 
     labels: Integers
     table: pd.DataFrame
     unit: str
     spacing: tuple[float, ...]
+    notes: tuple[str, ...] = ()
+    keeps_numbers: bool = False
 
     @property
     def size_column(self) -> str:
@@ -75,6 +81,7 @@ class Selection:
     max_size: float | None = None
     join_classes: bool = False
     properties: Sequence[str] = ()
+    instances: bool | None = None
 
     def __post_init__(self) -> None:
         low, high = self.min_size, self.max_size
@@ -84,15 +91,18 @@ class Selection:
         if low is not None and high is not None and low > high:
             raise InputError(f"min_size, {low}, is larger than max_size, {high}.")
 
-    def among(self, subject: Subject, present: Sequence[int]) -> "Selection":
-        """With its classes checked against those ``present``, or else chosen from them."""
+    def among(self, subject: Subject, present: Sequence[int], on_zero: bool) -> "Selection":
+        """With its classes checked against those ``present``, or else chosen from them.
+
+        The lowest label of an array is its background, unless its classes lie ``on_zero``.
+        """
         if self.classes is not None:
             return replace(self, classes=checked_classes("classes", self.classes, subject, present))
         labelled = [k for k in present if k > 0]
         # A segmentation that found one material shows an empty field, whatever that one's label is.
         if subject.segmentation:
             return replace(self, classes=[k for k in labelled if k > 1 and len(labelled) > 1])
-        return replace(self, classes=labelled[1:] or labelled)
+        return replace(self, classes=labelled if on_zero else labelled[1:] or labelled)
 
     def kinds(self, classes: Integers) -> Integers:
         """0 for the background, and a number for each kind of voxel that may form one object."""
@@ -130,24 +140,3 @@ def objects_from(subject: Subject, labels: Integers, totals: Totals) -> Objects:
         "touches_border": means["touches_border"] > 0,
     }
     return Objects(labels, pd.DataFrame(columns), subject.unit, tuple(subject.spacing.tolist()))
-
-
-def _region_properties(subject: Subject, found: Integers, names: Sequence[str]) -> pd.DataFrame:
-    labels = subject.images(found)
-    greys = [None] * len(labels) if subject.raw is None else subject.images(subject.raw)
-    try:
-        tables = [
-            pd.DataFrame(regionprops_table(own, grey, names, spacing=subject.steps))
-            for own, grey in zip(labels, greys, strict=True)
-        ]
-    except (AttributeError, KeyError, NotImplementedError, ValueError) as error:
-        raise InputError(f"scikit-image cannot measure {', '.join(names)}: {error}") from error
-    return pd.concat(tables, ignore_index=True)
-
-
-def with_properties(subject: Subject, objects: Objects, properties: Sequence[str]) -> Objects:
-    """Add columns by their names in `skimage.measure.regionprops`."""
-    names = [properties] if isinstance(properties, str) else properties
-    found = _region_properties(subject, loaded(objects.labels), names)
-    new = [name for name in found if name not in objects.table and name != "area"]
-    return replace(objects, table=objects.table.join(found[new]))

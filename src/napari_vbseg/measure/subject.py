@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
-from ..imaging.arrays import Booleans, Floats, Integers, Shape, loaded
-from ..imaging.validation import InputError, checked_spacing
+from ..imaging.arrays import Booleans, Floats, Integers, Shape, loaded, unwrapped
+from ..imaging.validation import InputError, checked_spacing, without_spare_axes
 from ..segmentation.result import Segmentation
 from .distances import in_finest
 
@@ -21,6 +21,10 @@ SEGMENTATION_ARRAYS = ("labels", "image", "probabilities", "source", "residual")
 PIXEL_UNIT = "px"
 # A voxel size that came without a unit.
 UNNAMED_UNIT = "scale units"
+STOPPED = (
+    "The segmentation was stopped before it reached all of the image, so a measurement would miss "
+    "the rest. Run it to its end first."
+)
 
 
 @dataclass(frozen=True)
@@ -125,12 +129,13 @@ class Subject:
 
 def _unread(values: ArrayLike) -> Any:
     """An array, which stays on disk if it is there."""
+    values = unwrapped(values)
     is_array = isinstance(getattr(values, "dtype", None), np.dtype) and hasattr(values, "ndim")
     return values if is_array else np.asarray(values)
 
 
 def _unread_classes(values: ArrayLike, shape: Shape | None = None) -> Any:
-    classes = _unread(values)
+    classes = _unread(values) if shape is None else without_spare_axes(_unread(values), shape)
     if classes.dtype.kind not in "bui":
         raise InputError(
             f"Class labels must be whole numbers, not {classes.dtype.name} values. "
@@ -152,7 +157,7 @@ def class_map(values: Any) -> Integers:
 
 
 def unread_reals(values: ArrayLike, name: str, shape: Shape) -> Any:
-    array = _unread(values)
+    array = without_spare_axes(_unread(values), shape)
     if array.dtype.kind not in "buif":
         raise InputError(f"The {name} must hold real numbers, not {array.dtype.name} values.")
     if array.shape != shape:
@@ -181,6 +186,8 @@ def outline_subject(
 ) -> tuple[Subject, Arrays]:
     """A subject that holds no voxels yet, and its arrays. They are checked but not read."""
     run = source if isinstance(source, Segmentation) else None
+    if run and not run.complete:
+        raise InputError(STOPPED)
     classes = _unread_classes(source.labels if isinstance(source, Segmentation) else source)
     if labels is not None:
         classes = _unread_classes(labels, classes.shape)

@@ -11,14 +11,13 @@ import numpy as np
 from napari.layers import Image, Layer
 from numpy.typing import ArrayLike
 
-from ..batch.frames import psf_channels
 from ..batch.recipe import OPTIONS, Channel, Recipe, Solver
 from ..poisson.result import USUAL_LEVEL
 from .layer_pictures import picture_of
 from .layers import LayerData
 from .result_layers import EXTRAS
 from .solver_task import solver_task
-from .sources import Source, layer_recipe
+from .sources import Source, layer_psfs, layer_recipe
 
 
 def recipe_layer(
@@ -38,8 +37,8 @@ def recipe_layer(
         source,
         recipe,
         [name for name, wanted in extras.items() if wanted],
-        mask=source.overlay(mask, layer, "mask"),
-        scribbles=source.overlay(scribbles, layer, "scribbles"),
+        mask=source.annotation(mask, layer, "mask"),
+        scribbles=source.annotation(scribbles, layer, "scribbles"),
         level=level,
     ).run()
 
@@ -53,7 +52,7 @@ def _solved(layer: Image, solver: Solver, psf: Any, keywords: dict[str, Any]) ->
     known, psf_spacing = Channel(**taken("levels")), keywords.pop("psf_spacing", None)
     recipe = layer_recipe(picture_of(layer), OPTIONS[solver](**keywords), **geometry)
     if isinstance(psf, Image):
-        blurs = psf_channels(picture_of(psf), recipe.unit)
+        blurs = layer_psfs(psf, layer, recipe.unit)
     else:
         blurs = [Channel(None if psf is None else np.asarray(psf))]
     if psf_spacing is not None:

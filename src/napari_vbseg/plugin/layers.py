@@ -1,12 +1,13 @@
 """What the plugin reads from any layer."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from napari.layers import Layer, Shapes
 
-from ..imaging.arrays import Floats
+from ..imaging.arrays import Floats, Shape, unwrapped
 
 LayerData = tuple[Any, dict[str, Any], str]
 GEOMETRY = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
@@ -18,17 +19,46 @@ SERIES_KEY = "vbseg series"
 
 def finest_data(layer: Layer) -> Any:
     """The full-resolution array, still lazy if the layer's is."""
-    return layer.data[0] if layer.multiscale else layer.data
+    return unwrapped(layer.data[0] if layer.multiscale else layer.data)
+
+
+def layer_shape(layer: Layer) -> Shape:
+    """Without the colours of an RGB layer."""
+    return tuple(finest_data(layer).shape[: layer.ndim])
+
+
+def own_record(layer: Layer) -> dict[str, Any]:
+    """What the plugin noted on one of its outputs; nothing for any other layer."""
+    return layer.metadata.get(METADATA_KEY) or {}
+
+
+def is_psf(layer: Layer) -> bool:
+    return own_record(layer).get("output") == "PSF"
+
+
+def to_world(layer: Layer, units: Sequence[Any]) -> Floats:
+    """The homogeneous matrix from a layer's indices to the world, in ``units`` where they apply."""
+    corners = np.array([layer.data_to_world(p) for p in np.eye(layer.ndim + 1, layer.ndim, -1)])
+    corners *= [
+        (1 * own).to(unit).magnitude if own.is_compatible_with(unit) else 1
+        for own, unit in zip(layer.units, units, strict=True)
+    ]
+    matrix = np.eye(layer.ndim + 1)
+    matrix[:-1] = np.column_stack([(corners[1:] - corners[0]).T, corners[0]])
+    return matrix
 
 
 def voxel_size(layer: Layer, unit: Any = None) -> Floats:
     """A voxel's extent along each axis in the world, in ``unit`` or else that of the last axis."""
-    corners = np.array([layer.data_to_world(p) for p in np.eye(layer.ndim + 1, layer.ndim, -1)])
-    unit = layer.units[-1] if unit is None else unit
-    factors = [
-        (1 * own).to(unit).magnitude if own.is_compatible_with(unit) else 1 for own in layer.units
-    ]
-    return np.linalg.norm((corners[1:] - corners[0]) * factors, axis=1)
+    matrix = to_world(layer, [layer.units[-1] if unit is None else unit] * layer.ndim)
+    return np.linalg.norm(matrix[:-1, :-1], axis=0)
+
+
+def is_on_grid(layer: Layer, other: Layer) -> bool:
+    """Whether each element of a layer lies over the same element of the other."""
+    return layer_shape(layer) == layer_shape(other) and np.allclose(
+        to_world(layer, other.units), to_world(other, other.units)
+    )
 
 
 def geometry_of(layer: Layer) -> dict[str, Any]:

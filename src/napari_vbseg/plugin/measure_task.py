@@ -1,6 +1,6 @@
 """Objects or porosity, measured on a layer of classes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,19 +9,21 @@ import numpy as np
 from napari.layers import Labels
 from scipy import ndimage
 
-from ..batch.frames import Frame, frame_view, overlay_frame, stacked
-from ..batch.measuring.frames import joined_objects, measured_frames
-from ..batch.measuring.measurements import object_work, porosity_work
+from ..batch.annotations import annotation_frame
+from ..batch.frames import Frame, frame_view, stacked
+from ..batch.measuring.frames import joined_objects, measured_frames, objects_by_frame
+from ..batch.measuring.measurements import porosity_work
 from ..batch.series import Series
 from ..batch.tiles.work import Work
-from ..files.picture import Picture
+from ..files.picture import DEPTH_ASSUMED, Picture
 from ..imaging.arrays import Integers
 from ..imaging.steps import Step
-from ..measure.edited import measure_numbered
+from ..imaging.validation import InputError
 from ..measure.objects import Objects
 from ..measure.porosity import Porosity
+from ..measure.subject import STOPPED
 from ..segmentation.result import Segmentation
-from .layers import METADATA_KEY, SERIES_KEY, LayerData
+from .layers import METADATA_KEY, SERIES_KEY, LayerData, own_record
 from .sources import Source
 from .task import Task
 
@@ -81,46 +83,39 @@ def describe_porosity(found: Porosity) -> str:
     return f"Porosity {100 * found.total:.3g}%{bounds}: {parts}.\nThe part: {phases}."
 
 
-def _numbered_work(segmentation: Any, **arguments: Any) -> Work[Objects]:
-    yield Step("Measuring the edited objects", 0.0)
-    return measure_numbered(segmentation, **arguments)
+def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:
+    """What a measurement of this layer leaves out or assumes. A half-solved image is refused."""
+    record = own_record(layer)
+    if record.get("unreached_tiles"):
+        raise InputError(STOPPED)
+    sentences = {
+        "These labels are a preview, which covers only what was in view.": record.get("preview"),
+        "The segmentation was stopped, and the time points or channels that it had not reached "
+        "are missing.": record.get("unreached_frames"),
+        "The segmentation is unfinished: it was stopped, or ran out of iterations.": (
+            not record.get("converged", True)
+        ),
+        DEPTH_ASSUMED: DEPTH_ASSUMED in picture.notes,
+    }
+    return tuple(sentence for sentence, holds in sentences.items() if holds)
 
 
-def objects_task(source: Source, series: Series | None, **settings: Any) -> Task[Measured]:
-    classes = source.picture
+def objects_task(
+    source: Source, series: Series | None, notes: Sequence[str], **settings: Any
+) -> Task[Measured]:
+    """Objects that are ``numbered`` by hand are measured as painted, and get no new layer."""
+    classes, is_edit = source.picture, settings.get("numbered") is not None
 
     def steps() -> Iterator[Step[Measured]]:
-        found = yield from measured_frames(classes, series, partial(object_work, **settings))
-        yield Step("Done", 1.0, lambda: Measured(classes, joined_objects(found, classes, series)))
+        found = yield from objects_by_frame(classes, series, **settings)
+        objects = joined_objects(found, classes, series)
+        said = (*notes, *objects.notes, *[AS_EDITED] * is_edit)
+        yield Step("Done", 1.0, lambda: Measured(classes, objects, notes=said))
 
-    return Task(
-        steps(),
-        None,
-        lambda measured: [_object_layer(source, "objects", measured.objects)],
-        partial(_describe, "object"),
-    )
+    def layers(measured: Measured) -> list[LayerData]:
+        return [] if is_edit else [_object_layer(source, "objects", measured.objects)]
 
-
-def edited_objects_task(source: Source, series: Series | None, numbered: Any) -> Task[Measured]:
-    """Measure objects as the user has painted them. Their layer is left to the widget."""
-    classes = source.picture
-
-    def steps() -> Iterator[Step[Measured]]:
-        found = yield from measured_frames(
-            classes,
-            series,
-            _numbered_work,
-            lambda own: {"numbered": frame_view(numbered, classes.axes, own)},
-        )
-        yield Step(
-            "Done",
-            1.0,
-            lambda: Measured(
-                classes, joined_objects(found, classes, series, renumber=False), notes=(AS_EDITED,)
-            ),
-        )
-
-    return Task(steps(), None, lambda _: [], partial(_describe, "edited object"))
+    return Task(steps(), None, layers, partial(_describe, "edited " * is_edit + "object"))
 
 
 def _as_painted(
@@ -144,6 +139,7 @@ def _as_painted(
 def porosity_task(
     source: Source,
     series: Series | None,
+    notes: Sequence[str],
     part: Any,
     edit: tuple[Any, Measured] | None = None,
     **settings: Any,
@@ -152,7 +148,7 @@ def porosity_task(
     classes = source.picture
 
     def own_arguments(frame: Frame) -> dict[str, Any]:
-        arguments: dict[str, Any] = {"mask": overlay_frame(part, classes, frame, "mask")}
+        arguments: dict[str, Any] = {"mask": annotation_frame(part, classes, frame)}
         if edit:
             painted = frame_view(edit[0], classes.axes, frame)
             arguments |= {"painted": painted, "before": edit[1].porosity[frame]}
@@ -166,10 +162,10 @@ def porosity_task(
         inherited = {
             note for result in (series.frames.values() if series else ()) for note in result.notes
         }
-        notes = dict.fromkeys(
+        new = dict.fromkeys(
             note for own in found.values() for note in own.notes if note not in inherited
         )
-        said = (AS_EDITED,) if edit else tuple(notes)
+        said = (*notes, *([AS_EDITED] if edit else new))
         yield Step("Done", 1.0, lambda: Measured(classes, pores, found, notes=said))
 
     def layers(measured: Measured) -> list[LayerData]:

@@ -33,6 +33,12 @@ def label_colours(colours: tuple[str, ...] = CLASS_COLOURS) -> dict[int | None, 
     return {None: "white", 0: "transparent", **dict(enumerate(colours, start=1))}
 
 
+LABEL_STYLES: dict[str, dict[str, Any]] = {
+    "labels": {"opacity": 0.35, "colormap": label_colours()},
+    "contours": {"colormap": label_colours((CONTOUR_COLOUR,))},
+}
+
+
 def label_doubt(result: Segmentation) -> Any:
     return (1 - result.probabilities.max(axis=0)) * (result.labels > 0)
 
@@ -48,7 +54,15 @@ class ResultLayers:
     @cached_property
     def _record(self) -> dict[str, Any]:
         recipe = recipe_of(self.series)
-        return {"options": asdict(recipe.options), "recipe": recipe_to_json(recipe)}
+        results = self.series.frames.values()
+        return {
+            "options": asdict(recipe.options),
+            "recipe": recipe_to_json(recipe),
+            "preview": self.source.region is not None,
+            "converged": all(own.converged for own in results),
+            "unreached_frames": self.series.unreached,
+            "unreached_tiles": not all(getattr(own, "complete", True) for own in results),
+        }
 
     def _layers(
         self, role: str, picture: Picture, kind: str = "image", **style: Any
@@ -91,10 +105,9 @@ class ResultLayers:
             "labels",
             series.stacked("labels"),
             "labels",
-            opacity=0.35,
-            colormap=label_colours(),
             features=pd.DataFrame({"index": np.arange(1, len(names) + 1), "class": names}),
             metadata={SERIES_KEY: series},
+            **LABEL_STYLES["labels"],
         )
 
     def all(self, extras: Collection[str]) -> list[LayerData]:
@@ -103,9 +116,7 @@ class ResultLayers:
             layers.append(self.source.psf_output(self.series.psf(), self._record, visible=False))
         if recipe.solver == "segment":
             contours = self.series.stacked(lambda own: own.contours.astype(np.uint8), shared=True)
-            layers += self._layers(
-                "contours", contours, "labels", colormap=label_colours((CONTOUR_COLOUR,))
-            )
+            layers += self._layers("contours", contours, "labels", **LABEL_STYLES["contours"])
         for extra in EXTRAS[recipe.solver]:
             layers += getattr(self, f"_{extra}")() if extra in extras else []
         return layers

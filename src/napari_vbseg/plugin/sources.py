@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Layer
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .. import __version__
-from ..batch.frames import assumed_axes, overlay_axes, psf_frames, settled
-from ..batch.recipe import Options, Recipe
-from ..files.picture import Picture, as_voxel
+from ..batch.frames import assumed_axes, psf_channels, psf_frames, settled
+from ..batch.recipe import Channel, Options, Recipe
+from ..files.picture import Picture, checked_stated
 from ..files.units import unit_symbol
 from ..imaging.arrays import Floats, Region
 from ..imaging.psf import psf_fwhm
-from ..imaging.validation import InputError, checked_spacing
+from ..imaging.validation import InputError
 from .layer_pictures import picture_of
-from .layers import METADATA_KEY, LayerData, geometry_of
+from .layers import LayerData, finest_data, geometry_of, is_psf, own_record
 from .masks import drawn
+from .picture_layers import geometry_for, metadata_for
 
 COLOURS = ("red", "green", "blue")
 
@@ -33,14 +34,32 @@ def layer_recipe(
 ) -> Recipe:
     """A recipe for a layer's ``picture``, whose axes and voxel size those given replace."""
     axes = assumed_axes(picture) if axes is None else axes
-    sizes, unit = np.array(picture.spacing or (1.0, 1.0, 1.0)), unit or picture.unit
+    axes, unit = axes.strip().upper(), unit or picture.unit
+    fits = len(axes) == len(picture.axes)
+    stated = (picture.with_axes(axes) if fits else picture).stated_spacing
     if spacing is not None:
-        count = 3 if "Z" in axes.upper() else 2
-        sizes[-count:] = checked_spacing(spacing, count)
-    is_plain = np.all(sizes == 1) and unit is None and picture.spacing is None
-    return Recipe(options, **settings).corrected(
-        picture, axes, None if is_plain else as_voxel(sizes.tolist()), unit
-    )
+        count = 3 if "Z" in axes else 2
+        sizes: Any = (*(stated or (1.0,))[:1], *checked_stated(spacing, count))
+        z, y, x = sizes[-3:]
+        is_plain = (z or 1, y, x) == (1, 1, 1) and unit is None and picture.spacing is None
+        stated = None if is_plain else (z, y, x)
+    return Recipe(options, **settings).corrected(picture, axes, stated, unit)
+
+
+def layer_psfs(psf: Layer, image: Layer, unit: str | None) -> list[Channel]:
+    """The PSFs in a layer, unless that is plainly the specimen."""
+    if is_psf(image) and not is_psf(psf):
+        raise InputError(
+            f"'{image.name}' is a PSF. Choose the specimen as the image, and this as its PSF."
+        )
+    output = own_record(psf).get("output", "PSF")
+    if finest_data(psf) is finest_data(image) or output != "PSF":
+        kind = "the image itself" if output == "PSF" else "a result"
+        raise InputError(
+            f"'{psf.name}' is {kind}, not a PSF. Choose the image of one point, such as Make PSF "
+            "gives."
+        )
+    return psf_channels(picture_of(psf), unit)
 
 
 @dataclass(frozen=True)
@@ -77,18 +96,13 @@ class Source:
             name, picture, layer.ndim, geometry, getattr(layer.colormap, "name", None), region
         )
 
-    def overlay(
-        self, given: Layer | ArrayLike | None, layer: Layer, name: str
-    ) -> NDArray[Any] | None:
+    def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""
-        values = drawn(given, layer)
-        if values is None or self.region is None:
-            return values
-        whole = replace(self.picture, data=picture_of(layer).data)
-        parts = dict(zip(whole.axes, self.region, strict=False))
-        return values[
-            tuple(parts.get(role, slice(None)) for role in overlay_axes(values, whole, name))
-        ]
+        if given is None or self.region is None:
+            return drawn(given, layer, self.picture, name)
+        values = drawn(given, layer, replace(self.picture, data=picture_of(layer).data), name)
+        parts = zip(self.region, values.shape, strict=False)
+        return values[tuple(part if size > 1 else slice(None) for part, size in parts)]
 
     def index_of(self, place: ArrayLike) -> tuple[int, ...] | None:
         """Where a point of the whole layer lies in the picture; None if outside."""
@@ -102,18 +116,10 @@ class Source:
         self, role: str, picture: Picture, kind: str, record: Mapping[str, Any], **style: Any
     ) -> LayerData:
         """Layer data that lies exactly over the input."""
-        calibration = {
-            name: getattr(picture, name)
-            for name in ("axes", "spacing", "unit", "interval", "channel_names")
-        }
-        calibration |= {
-            "shape": list(np.shape(picture.data)),
-            "layer_scale": self.geometry["scale"].tolist(),
-        }
-        record = {"output": role, "version": __version__, **record, "calibration": calibration}
+        record = {"output": role, "version": __version__, **record}
         if kind == "image":
             style = {"rgb": False, "colormap": self.colormap, **style}
-        metadata = {METADATA_KEY: record, **style.pop("metadata", {})}
+        metadata = metadata_for(picture, self.geometry, record) | style.pop("metadata", {})
         return (
             picture.data,
             {"name": f"{self.name} {role}", "metadata": metadata, **self.geometry, **style},
@@ -146,20 +152,21 @@ class Source:
         """PSFs, at the voxel size that the run used, for other widgets to read."""
         first = psf_frames(psf)[0]
         record = {"output": "PSF", "version": __version__, "fwhm": self.fwhm(first), **record}
-        sizes = dict(zip("ZYX", psf.spacing or (1, 1, 1), strict=True))
-        geometry = {
-            "scale": [sizes.get(role, 1) for role in psf.axes],
-            "units": [psf.unit if psf.unit and role != "C" else "pixel" for role in psf.axes],
-            "axis_labels": list(psf.axes.lower()),
-        }
-        named = {"name": f"{self.name} PSF", "metadata": {METADATA_KEY: record}, "rgb": False}
+        geometry = geometry_for(psf, len(psf.axes))
+        metadata = metadata_for(psf, geometry, record)
+        named = {"name": f"{self.name} PSF", "metadata": metadata, "rgb": False}
         return psf.data, {**named, **geometry, "colormap": "inferno", **style}, "image"
 
     def fwhm(self, psf: Floats) -> dict[str, float]:
-        """The full width at half maximum along each axis, in the picture's unit."""
+        """The full width at half maximum along each axis of known size, in the picture's unit."""
         widths = psf_fwhm(psf, (self.picture.spacing or (1, 1, 1))[-psf.ndim :])
-        return dict(zip("zyx"[-psf.ndim :], map(float, widths), strict=True))
+        found = dict(zip("zyx"[-psf.ndim :], map(float, widths), strict=True))
+        return {
+            a: width for a, width in found.items() if a != "z" or not self.picture.depth_assumed
+        }
 
     def describe_psf(self, psf: Floats) -> str:
         widths = ", ".join(f"{axis} {width:.3g}" for axis, width in self.fwhm(psf).items())
-        return f"Blur (FWHM): {widths} {unit_symbol(self.picture)}."
+        is_deep = self.picture.depth_assumed and psf.ndim == 3
+        depth = f", and {psf_fwhm(psf)[0]:.3g} planes" if is_deep else ""
+        return f"Blur (FWHM): {widths} {unit_symbol(self.picture)}{depth}."

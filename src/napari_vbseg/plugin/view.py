@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from ..batch.frames import Frame
 from ..imaging.arrays import Region
 from ..imaging.validation import InputError
-from .layers import finest_data, voxel_size
+from .layers import layer_shape, voxel_size
 
 # A preview of a slice takes this many planes on either side, whose light falls into it.
 SLAB_REACH = 4
@@ -19,7 +19,7 @@ CLOSE_UP, USUAL_CANVAS = 120, 600
 def current_index(viewer: ViewerModel, layer: Layer) -> tuple[int, ...]:
     """The element of a layer that the sliders are nearest to."""
     point = np.round(layer.world_to_data(viewer.dims.point))
-    last = np.array(finest_data(layer).shape[: layer.ndim]) - 1
+    last = np.array(layer_shape(layer)) - 1
     return tuple(np.clip(point, 0, last).astype(int).tolist())
 
 
@@ -30,7 +30,7 @@ def frame_at(index: tuple[int, ...], axes: str) -> Frame:
 
 def visible_region(viewer: ViewerModel, layer: Layer, axes: str, by_plane: bool) -> Region:
     """What is in view, with all channels and, unless planes are separate, a few more of them."""
-    shape, index = finest_data(layer).shape[: layer.ndim], current_index(viewer, layer)
+    shape, index = layer_shape(layer), current_index(viewer, layer)
     shown = [axis - viewer.dims.ndim + layer.ndim for axis in viewer.dims.displayed]
     factors = layer.downsample_factors[layer.data_level] if layer.multiscale else 1
     low, high = np.round((layer.corner_pixels + np.array([[0], [1]])) * factors).astype(int)

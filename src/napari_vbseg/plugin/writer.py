@@ -1,18 +1,25 @@
 """Saving layers from napari as OME-TIFF and OME-Zarr."""
 
+import gc
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from napari.layers import Layer
+import numpy as np
+from napari.layers import Labels, Layer
 
+from ..files.lazy import as_dask
 from ..files.writing import OME_TIFF_ENDINGS, OME_ZARR_ENDING, write_picture
 from ..imaging.validation import InputError
 from .layer_pictures import picture_of
-from .layers import METADATA_KEY, LayerData
+from .layers import LayerData, geometry_of, own_record, to_world
 
 LONGEST_NAME = 60
+# napari's own reader opens this type as Labels, and narrower ones as a grey image.
+LABEL_TYPE = np.int32
 
 
 def _stem_and_ending(name: str, usual: str) -> tuple[str, str]:
@@ -35,6 +42,42 @@ def _file_names(layer_names: Sequence[str]) -> list[str]:
     return names
 
 
+def _layers_behind(layers: Sequence[LayerData]) -> list[Layer]:
+    """The layers that are being saved, which alone know the files that they came from.
+
+    napari gives a writer only their state, in which the metadata is the layer's very object.
+    """
+    alive = {id(own.metadata): own for own in gc.get_objects() if _is_layer(own)}
+    return [
+        own
+        if (own := alive.get(id(state.get("metadata")))) is not None and own.data is data
+        else Layer.create(data, state, kind)
+        for data, state, kind in layers
+    ]
+
+
+def _is_layer(anything: object) -> bool:
+    # Not isinstance, which would wake proxies. A layer that failed to start has no metadata.
+    return Layer in type(anything).__mro__ and hasattr(anything, "metadata")
+
+
+def _write_layer(path: Path, layer: Layer, overwrite: bool) -> None:
+    picture, is_labels = picture_of(layer), isinstance(layer, Labels)
+    saved: dict[str, Any] = {"name": layer.name}
+    geometry = geometry_of(layer) | {"units": list(map(str, layer.units))}
+    # OME has no rotation, flip or shear. The layer's own geometry serves if it is calibrated.
+    is_moved = not np.array_equal(to_world(layer, layer.units)[:-1, :-1], np.eye(layer.ndim))
+    if is_moved and picture.data.ndim - picture.rgb == layer.ndim:
+        saved["geometry"] = geometry
+    if is_labels and picture.data.dtype.itemsize < np.dtype(LABEL_TYPE).itemsize:
+        saved["dtype"] = picture.data.dtype.name
+        picture = replace(picture, data=as_dask(picture.data).astype(LABEL_TYPE))
+    metadata = {key: own for key, own in own_record(layer).items() if key != "calibration"}
+    write_picture(
+        path, picture, labels=is_labels, metadata=metadata or None, overwrite=overwrite, layer=saved
+    )
+
+
 def _write_each(named: Path, layers: Sequence[LayerData], usual_ending: str) -> list[str]:
     stem, ending = _stem_and_ending(named.name, usual_ending)
     tails = [f"_{name}" for name in _file_names([state["name"] for _, state, _ in layers])]
@@ -43,11 +86,8 @@ def _write_each(named: Path, layers: Sequence[LayerData], usual_ending: str) -> 
         # The save dialog has asked only about the name typed, and it never asks about a folder.
         if os.path.lexists(path) and (path != named or path.is_dir()):
             raise InputError(f"{path} already exists, so nothing was saved. Choose another name.")
-    pictures = [picture_of(Layer.create(*layer)) for layer in layers]
-    for path, picture, (_, state, kind) in zip(paths, pictures, layers, strict=True):
-        metadata = state.get("metadata", {}).get(METADATA_KEY)
-        replace = path == named
-        write_picture(path, picture, labels=kind == "labels", metadata=metadata, overwrite=replace)
+    for path, layer in zip(paths, _layers_behind(layers), strict=True):
+        _write_layer(path, layer, overwrite=path == named)
     return [str(path) for path in paths]
 
 

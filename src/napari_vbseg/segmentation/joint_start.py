@@ -72,11 +72,14 @@ class _Palette:
         settled = [self.settled(rival, self.weights, held) for rival in rivals]
         return min(settled, key=self.scatter, default=None)
 
-    def are_apart(self, centres: Floats) -> bool:
+    def are_apart(self, centres: Floats, only_first: bool = False) -> bool:
+        """Whether every two centres, or else the first and each other, are separate materials."""
         members = self.members(centres)
         if any(self.counts[own].sum() < FEWEST_PIXELS for own in members):
             return False
         for pair in combinations(range(len(centres)), 2):
+            if only_first and pair[0]:
+                break
             line = np.subtract(*centres[list(pair)])
             along = [self.colours[members[k]] @ line / np.linalg.norm(line) for k in pair]
             counts = [self.counts[members[k]] for k in pair]
@@ -144,6 +147,41 @@ def starts_at(
     ]
 
 
+def _clustered(
+    palette: _Palette,
+    shown: Floats,
+    labels: Integers,
+    given: int | None,
+    fewest: int,
+    noise: Floats,
+) -> tuple[Floats, Integers]:
+    """Centres and their classes. Those that are not ``shown`` are numbered from dark to bright."""
+    centres = palette.clusters(shown, given, max(fewest, int(labels.max(initial=0))))
+    # A lone material is a solid without pores, as it is in one channel.
+    first = int(len(centres) == 1 and (given or 0) > 1)
+    unpainted = np.setdiff1d(np.arange(first, first + len(centres)), labels - 1)
+    ranks = np.argsort(np.argsort(centres[len(labels) :] @ noise))
+    return centres, np.concatenate([labels - 1, unpainted[ranks]]).astype(int)
+
+
+def _taught(
+    palette: _Palette,
+    shown: Floats,
+    labels: Integers,
+    given: int | None,
+    fewest: int,
+    noise: Floats,
+) -> tuple[Floats, Integers]:
+    """Strokes of several classes start those. Those of one class correct the unaided classes."""
+    if len(labels) == 1:
+        centres, classes = _clustered(palette, shown[:0], labels[:0], given, fewest, noise)
+        if labels[0] - 1 in classes:
+            more = palette.settled(np.vstack([shown, centres]), palette.weights, held=1)
+            is_material = palette.are_apart(more, only_first=True)
+            return (more, np.append(labels - 1, classes)) if is_material else (centres, classes)
+    return _clustered(palette, shown, labels, given, fewest, noise)
+
+
 def joint_starts(
     benches: Sequence[Bench],
     given: int | None,
@@ -154,7 +192,7 @@ def joint_starts(
     """A start for each channel, and the class of each material, from 0.
 
     There are ``given`` materials, or else at least ``fewest``. They are the ``known`` levels of
-    each channel, if any; otherwise each class that is ``painted`` has the colour of its strokes.
+    each channel, if any; otherwise they follow from the colours, and from what is ``painted``.
     """
     images = [bench.starts.image for bench in benches]
     noise = np.array([bench.noise_sd for bench in benches])
@@ -176,12 +214,7 @@ def joint_starts(
         strokes = np.zeros(1, int) if painted is None else painted.ravel()
         labels = np.unique(strokes[strokes > 0])
         shown = np.array([np.median(colours[strokes == label], axis=0) for label in labels])
-        centres = palette.clusters(shown, given, max(fewest, int(labels.max(initial=0))))
-        # A lone material is a solid without pores, as it is in one channel.
-        first = int(len(centres) == 1 and (given or 0) > 1)
-        unpainted = np.setdiff1d(np.arange(first, first + len(centres)), labels - 1)
-        ranks = np.argsort(np.argsort(centres[len(labels) :] @ noise))
-        classes = np.concatenate([labels - 1, unpainted[ranks]]).astype(int)
+        centres, classes = _taught(palette, shown, labels, given, fewest, noise)
 
     problems = [bench.problem for bench in benches]
     return starts_at(problems, images, centres, noise, palette.cell), classes

@@ -106,6 +106,8 @@ class Segmentation:
         The solver's state, which `revise` starts from. A tiled run has none.
     sample
         Of a tiled run: the result for the crops that its model was learnt on.
+    complete
+        False if a tiled run was stopped, so that part of the image has no result.
     """
 
     image: Floats
@@ -134,6 +136,7 @@ class Segmentation:
     notes: tuple[str, ...]
     unaided: Unaided | None = field(default=None, repr=False)
     sample: "Segmentation | None" = field(default=None, repr=False)
+    complete: bool = True
 
     @property
     def empty_classes(self) -> tuple[int, ...]:

@@ -13,11 +13,14 @@ from ...files.picture import Picture
 from ...files.units import unit_symbol
 from ...imaging.arrays import Floats, loaded
 from ...imaging.steps import Step
+from ...measure.label_kinds import fullest, kind_of
 from ...measure.objects import Objects
+from ...measure.subject import PIXEL_UNIT
 from ..frames import Frame, frame_name, frame_spacing, frame_view, frames_of, stacked
 from ..series import Series
 from ..tiles.grid import cores
 from ..tiles.work import Work, relayed
+from .measurements import object_work
 
 Measurement = TypeVar("Measurement")
 
@@ -25,6 +28,35 @@ Measurement = TypeVar("Measurement")
 def _among_frames(name: str, done: int, count: int, step: Step[Any]) -> Step[Any]:
     stage = f"At {name}: {step.stage}" if name else step.stage
     return Step(stage, (done + step.progress) / count)
+
+
+def _scale(classes: Picture) -> dict[str, Any]:
+    """The voxel size to measure with. A volume whose depth is unknown is measured in pixels."""
+    if classes.spacing and classes.depth_assumed and classes.size("Z") > 1:
+        return {"spacing": np.divide(classes.spacing, classes.spacing[-1]), "unit": PIXEL_UNIT}
+    return {"spacing": frame_spacing(classes), "unit": unit_symbol(classes)}
+
+
+def objects_by_frame(
+    classes: Picture, series: Series | None, /, numbered: Any = None, **settings: Any
+) -> Work[dict[Frame, Objects]]:
+    """``numbered`` objects, with the axes of ``classes``, take the place of those found there."""
+    # Areas within separate planes need no distance between those.
+    by_plane = series is not None and all(own.setup.by_plane for own in series.frames.values())
+    by_plane = classes.depth_assumed and (by_plane or classes.size("Z") == 1)
+    if by_plane and classes.spacing:
+        classes = classes.with_spacing((1.0, *classes.spacing[1:]), classes.unit)
+    if series is None and len(frames := frames_of(classes)) > 1:
+        views = (frame_view(classes.data, classes.axes, frame) for frame in frames)
+        settings["kind"] = kind_of(fullest(views))
+
+    def own_arguments(frame: Frame) -> dict[str, Any]:
+        return {} if numbered is None else {"numbered": frame_view(numbered, classes.axes, frame)}
+
+    measure = partial(object_work, **settings)
+    found = yield from measured_frames(classes, series, measure, own_arguments)
+    names = {"centroid_z": "plane"} if by_plane else {}
+    return {f: replace(own, table=own.table.rename(columns=names)) for f, own in found.items()}
 
 
 def measured_frames(
@@ -42,11 +74,7 @@ def measured_frames(
     found: dict[Frame, Measurement] = {}
     for frame in frames:
         labels = frame_view(classes.data, classes.axes, frame)
-        arguments: dict[str, Any] = {
-            "spacing": frame_spacing(classes),
-            "unit": unit_symbol(classes),
-        }
-        arguments |= own_arguments(frame)
+        arguments = {**_scale(classes), **own_arguments(frame)}
         if series:
             work = measure(series.frames[frame], labels=labels, **arguments)
         else:
@@ -104,6 +132,6 @@ def joined_objects(
             table = table.assign(**_other_channels(objects, series, frame))
             labels |= {frame._replace(channel=c): labels[frame] for c in range(classes.size("C"))}
         tables.append(table)
-        count += len(table) if renumber else 0
+        count += len(table) if renumber and not objects.keeps_numbers else 0
     joined = pd.concat(tables, ignore_index=True)
     return replace(objects, labels=stacked(labels, classes).data, table=joined)

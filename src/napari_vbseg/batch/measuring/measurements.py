@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike
 from ...files.lazy import as_dask, is_lazy
 from ...imaging.arrays import loaded
 from ...imaging.validation import InputError
-from ...measure.objects import Objects, Selection, with_properties
+from ...measure.label_kinds import LabelKind, fullest, kind_of
+from ...measure.objects import Objects, Selection
 from ...measure.porosity import Porosity, PorosityOptions, as_sound_solid
+from ...measure.properties import with_properties
 from ...measure.subject import Arrays, Classes, Subject, outline_subject, unread_reals
 from ...segmentation.result import Segmentation
 from ..tiles.grid import MOST_WHOLE_PIXELS, affordable_pixels, checked_tile_shape, chosen_tile_shape
 from ..tiles.work import Work, outcome, workers
+from .instances import instances_of
 from .objects import objects_of
 from .passes import Tiling
 from .porosity import porosity_of
@@ -30,6 +33,10 @@ PROPERTY_BYTES = 12
 MOST_WHOLE_BYTES = 1.5e9
 # A tile with its halo has up to this many times the voxels of its core.
 HALO_FACTOR = 3
+KIND_NOTES = {
+    LabelKind.INSTANCES: "Each number of the labels was taken for one object, and is kept.",
+    LabelKind.CLASSES_ON_ZERO: "The labels were taken for classes, and 0 for the background.",
+}
 
 
 def _tiling(
@@ -52,6 +59,26 @@ def _tiling(
     return Tiling(outline, arrays, planes + sides, at_once)
 
 
+def _kind(
+    tiling: Tiling, selection: Selection, judged: LabelKind | None
+) -> tuple[LabelKind, tuple[str, ...]]:
+    """What the labels name, and a sentence if that is not what a segmentation's do."""
+    outline, labels, stated = tiling.outline, tiling.arrays["classes"], selection.instances
+    if outline.segmentation and stated:
+        raise InputError("A segmentation holds classes. For instances=True, give a label array.")
+    is_given = selection.classes is not None and not stated
+    if outline.segmentation or "numbered" in tiling.arrays or is_given:
+        return LabelKind.CLASSES, ()
+    images = (labels[n] for n in range(labels.shape[0])) if labels.ndim > outline.ndim else [labels]
+    kind = LabelKind.INSTANCES if stated else judged or kind_of(fullest(images))
+    if kind == LabelKind.INSTANCES and stated is False:
+        kind = LabelKind.CLASSES
+    notes = [KIND_NOTES[kind]] if kind in KIND_NOTES and stated is None else []
+    if kind == LabelKind.INSTANCES and selection.split:
+        notes.append("Objects that come with their numbers are not split.")
+    return kind, tuple(notes)
+
+
 def object_work(
     segmentation: Segmentation | ArrayLike,
     *,
@@ -61,18 +88,32 @@ def object_work(
     unit: str | None = None,
     image: ArrayLike | None = None,
     by_plane: bool | None = None,
+    numbered: ArrayLike | None = None,
+    kind: LabelKind | None = None,
     **choices: Any,
 ) -> Work[Objects]:
-    """`measure_objects`, with its progress."""
+    """`measure_objects`, with its progress.
+
+    ``numbered`` objects take the place of those in the classes. ``kind`` is that of an array's
+    labels, if it was judged on another frame.
+    """
     outline, arrays = outline_subject(segmentation, labels, spacing, unit, image, by_plane)
     selection = Selection(**choices)
+    if numbered is not None:
+        arrays["numbered"] = unread_reals(numbered, "objects", tuple(arrays["classes"].shape))
     tiling = _tiling(outline, arrays, tile_shape, LABEL_BYTES)
     if selection.properties and math.prod(tiling.shape) > affordable_pixels(PROPERTY_BYTES):
         raise InputError(
             "The image is too large for properties, which scikit-image measures in memory. "
             "Leave them out, or measure a crop."
         )
-    objects = yield from objects_of(tiling, selection)
+    kind, notes = _kind(tiling, selection, kind)
+    if kind == LabelKind.INSTANCES or numbered is not None:
+        given = tiling.arrays.get("numbered", tiling.arrays["classes"])
+        objects = yield from instances_of(tiling.having(numbered=given), selection)
+    else:
+        objects = yield from objects_of(tiling, selection, kind == LabelKind.CLASSES_ON_ZERO)
+    objects = replace(objects, notes=notes)
     if not selection.properties:
         return objects
     subject = replace(outline, raw=loaded(tiling.arrays["raw"]) if "raw" in arrays else None)
@@ -126,6 +167,7 @@ def measure_objects(
     join_classes: bool = Selection.join_classes,
     by_plane: bool | None = None,
     properties: Sequence[str] = Selection.properties,
+    instances: bool | None = Selection.instances,
     tile_shape: Sequence[int] | None = None,
 ) -> Objects:
     """Find the connected objects of some classes, and measure them in physical units.
@@ -133,7 +175,7 @@ def measure_objects(
     Parameters
     ----------
     segmentation
-        A result of `segment`, or a 2-D or 3-D integer array of class labels.
+        A result of `segment`, or a 2-D or 3-D integer array of classes or of numbered objects.
     classes
         The classes to measure; by default all but the darkest, or the only one of an array.
     labels
@@ -153,6 +195,9 @@ def measure_objects(
     properties
         Further columns, by their names in `skimage.measure.regionprops`. They need the labels
         and the image to fit in memory.
+    instances
+        Whether each number of an array is one object, which then stays whole and keeps its
+        number. By default this is judged from the array, and the result's ``notes`` say so.
     tile_shape
         Measure in tiles of this shape, as is done anyway if the image is large. The result's
         ``labels`` are then a dask array.
@@ -178,6 +223,7 @@ def measure_objects(
             join_classes=join_classes,
             by_plane=by_plane,
             properties=properties,
+            instances=instances,
             tile_shape=tile_shape,
         )
     )

@@ -95,10 +95,10 @@ def tabulated(tiling: Tiling, numbered: Numbered) -> Work[Objects]:
     return objects_from(outline, tiling.array(numbered.labels), totals)
 
 
-def objects_of(tiling: Tiling, selection: Selection) -> Work[Objects]:
+def objects_of(tiling: Tiling, selection: Selection, on_zero: bool) -> Work[Objects]:
     outline, joiner = tiling.outline, Joiner(tiling)
     present, _ = yield from tiling.census()
-    selection = selection.among(outline, present)
+    selection = selection.among(outline, present, on_zero)
     if selection.split:
         yield from _split(tiling, selection, joiner)
     else:

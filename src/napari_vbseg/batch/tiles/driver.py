@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...files.lazy import as_dask, is_lazy
+from ...files.lazy import as_dask, is_lazy, sliceable
 from ...files.picture import Picture, as_voxel
-from ...imaging.arrays import Shape
+from ...imaging.arrays import Shape, unwrapped
 from ...imaging.blur import grid_shape
 from ...imaging.inputs import IGNORED, ignored_pixels
 from ...imaging.saving import PathLike
 from ...imaging.steps import Step
-from ...imaging.validation import InputError, check_image_shape, check_memory
+from ...imaging.validation import InputError, check_image_shape, check_memory, without_spare_axes
 from ...segmentation.assembly import empty_notes
 from ...segmentation.options import SegmentOptions, hastened
 from ...segmentation.result import Segmentation
@@ -110,6 +110,7 @@ def _result(
     if isinstance(sample, Segmentation):
         counts = np.sum([tally["counts"] for tally in tallies], axis=0)
         own |= {"class_fractions": counts / max(counts.sum(), 1), "source": _as_float32(image)}
+        own["complete"] = finished
         stale = empty_notes(sample.class_fractions, sample.options)
         notes = [note for note in notes if note not in stale]
         notes += empty_notes(counts, sample.options)
@@ -119,8 +120,10 @@ def _result(
 
 
 def _checked_overlay(overlay: Any, shape: Shape, name: str) -> Any:
-    overlay = overlay if overlay is None or hasattr(overlay, "shape") else np.asarray(overlay)
-    if overlay is not None and tuple(overlay.shape) != shape:
+    if overlay is None:
+        return None
+    overlay = without_spare_axes(sliceable(overlay), shape)
+    if tuple(overlay.shape) != shape:
         raise InputError(f"The {name} has shape {overlay.shape}, but the image has shape {shape}.")
     return overlay
 
@@ -171,9 +174,9 @@ class _TiledRun:
         options = type(self.options).__name__, asdict(self.options)
         signature = digest(checksum, self.shape, options, setups, self.asked_shape)
         axes, voxel = "ZYX"[-len(self.shape) :], as_voxel(samples[0].setup.spacing)
-        like = Picture(self.images[0], axes, voxel, self.destination.unit)
-        folder = self.destination.folder_for(signature)
-        return ZarrStore(folder, signature, layout, tile_shape, like)
+        to = self.destination
+        like = Picture(self.images[0], axes, voxel, to.unit, depth_assumed=to.depth_assumed)
+        return ZarrStore(to, signature, layout, tile_shape, like)
 
     def _halo(self, held: Held) -> list[int]:
         reach = np.max([own.reach for own in channels_of(held)], axis=0) * [not self.by_plane, 1, 1]
@@ -241,6 +244,7 @@ def solver_steps(
     **given: Any,
 ) -> Iterator[Step[Any]]:
     """`whole_steps`, in tiles if need be. ``given`` has the solver's other arguments."""
+    images = [unwrapped(image) for image in images]
     shapes = sorted({np.shape(image) for image in images})
     if len(shapes) != 1:
         raise InputError(f"The channels must have one shape, not {shapes}.")

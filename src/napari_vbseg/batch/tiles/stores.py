@@ -4,21 +4,21 @@ import json
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
-from ...files.lazy import placeholder
+from ...files.lazy import lazy_array, placeholder
 from ...files.picture import Picture
 from ...files.writing import ZARR_CHUNKS, empty_zarr
 from ...imaging.arrays import Region, Shape
-from ...imaging.saving import new_file
+from ...imaging.saving import make_folder, new_file
 from ...imaging.validation import InputError
 from ..records import write_record
+from .cache import Lease, cache_folder, prune, unfinished_folder
 
 # The shape and type of each field of a result.
 Layout = Mapping[str, tuple[Shape, Any]]
@@ -72,25 +72,34 @@ class Destination:
         settings. That is the user's cache by default.
     always
         Whether even a small image's results go there.
-    unit
-        That of the spacing.
+    unit, depth_assumed
+        As in `Picture`, for the spacing.
     """
 
     folder: Path | None = None
     always: bool = False
     within: Path | None = None
     unit: str | None = None
+    depth_assumed: bool = False
+
+    @property
+    def is_cache(self) -> bool:
+        return not (self.folder or self.within)
 
     @property
     def _root(self) -> Path:
-        return self.folder or self.within or user_cache_path("napari-vbseg")
+        return self.folder or self.within or cache_folder()
 
     def folder_for(self, signature: str) -> Path:
+        if self.is_cache:
+            return unfinished_folder(self._root, signature[:16])
         return self.folder or self._root / signature[:16]
 
     def check_room(self, needed: float, frames: int = 1) -> None:
         """What earlier runs wrote there counts as room, since these frames may be them resumed."""
         root = self._root
+        if self.is_cache:
+            prune(root)
         usage = shutil.disk_usage(next(own for own in (root, *root.parents) if own.exists()))
         if needed <= usage.free:
             return
@@ -108,7 +117,7 @@ def _claim(folder: Path, signature: str, tile_shape: Shape) -> Shape:
     if not (folder / PLAN).exists():
         if folder.is_file() or any(not own.name.startswith(".") for own in folder.glob("*")):
             raise InputError(f"{folder} is in use. Choose a new or empty folder for the results.")
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         write_record(folder / PLAN, {"signature": signature, "tile_shape": tile_shape})
     plan = json.loads((folder / PLAN).read_bytes())
     if plan["signature"] != signature:
@@ -122,17 +131,40 @@ def _dividing(side: int, most: int) -> int:
     return next((n for n in range(longest, most // 4, -1) if side % n == 0), longest)
 
 
+class _Field:
+    """A stored field. Zarr itself would give zeros once the folder has gone."""
+
+    def __init__(self, path: Path, lease: Lease | None) -> None:
+        import zarr
+
+        self._path, self._lease, self._array = path, lease, zarr.open_array(path, mode="r")
+        self.shape, self.dtype, self.chunks = (
+            self._array.shape,
+            self._array.dtype,
+            self._array.chunks,
+        )
+
+    def __getitem__(self, index: Any) -> Any:
+        values = self._array[index]
+        if not self._path.exists():
+            raise InputError(f"The results in {self._path.parents[1]} have gone. Run it again.")
+        return values
+
+
 class ZarrStore(Store):
     """Each field is ``<name>.unfinished`` until all tiles are in, then ``<name>.ome.zarr``."""
 
     def __init__(
-        self, folder: Path, signature: str, layout: Layout, tile_shape: Shape, like: Picture
+        self, to: Destination, signature: str, layout: Layout, tile_shape: Shape, like: Picture
     ) -> None:
         import zarr
 
-        self._folder, self._layout = folder, layout
+        self._folder = folder = to.folder_for(signature)
+        self._layout, self._is_cache = layout, to.is_cache
+        self._lease: Lease | None = None
         self.tile_shape = _claim(folder, signature, tile_shape)
-        self.notes = (f"{STORED_IN} {folder}.",)
+        kept = f"{STORED_IN} a temporary folder. Save what you want to keep."
+        self.notes = (kept if to.is_cache else f"{STORED_IN} {folder}.",)
         (folder / TALLIES).mkdir(exist_ok=True)
         saved = (folder / TALLIES).glob("*.json")
         self.tallies = {int(path.stem): json.loads(path.read_bytes()) for path in saved}
@@ -154,22 +186,22 @@ class ZarrStore(Store):
         zeros = placeholder(shape, np.uint8 if dtype is bool else dtype)
         axes = "C" * (len(shape) - len(like.axes)) + like.axes
         with new_file(self._path(name)) as temporary:
-            empty_zarr(temporary, Picture(zeros, axes, like.spacing, like.unit), {}, chunks)
+            empty_zarr(temporary, replace(like, data=zeros, axes=axes), {}, chunks)
 
     def put(self, number: int, core: Region, fields: Fields, tally: Tally) -> None:
         super().put(number, core, fields, tally)
         write_record(self._folder / TALLIES / f"{number}.json", tally)
 
     def arrays(self, finished: bool) -> dict[str, Any]:
-        import dask.array as da
-        import zarr
-
         arrays = {}
         for name, (_, dtype) in self._layout.items():
-            stored = zarr.open_array(self._path(name) / "0", mode="r")
-            arrays[name] = da.from_array(stored, stored.chunks, name=False).astype(dtype)
+            stored = _Field(self._path(name) / "0", self._lease)
+            arrays[name] = lazy_array(stored, self._path(name), stored.chunks).astype(dtype)
         return arrays
 
     def close(self) -> None:
         for name in self._layout:
             self._path(name).rename(self._folder / f"{name}.ome.zarr")
+        if self._is_cache:
+            self._lease = Lease(self._folder)
+            self._folder = self._lease.folder

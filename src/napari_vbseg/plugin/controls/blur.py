@@ -1,24 +1,30 @@
 """Where a widget's PSF comes from."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 
-from ...batch.frames import psf_channels
 from ...batch.recipe import Channel, Recipe
-from ...files.picture import Picture
+from ...files.picture import Picture, StatedVoxel
 from ...files.units import unit_symbol
 from ...imaging.psf import FWHM_PER_SIGMA, gaussian_psf
 from ...imaging.validation import InputError
-from ..layer_pictures import picture_of
+from ..layers import is_psf
+from ..sources import layer_psfs
 from .fields import Choice, LayerChoice, NumberEdit
 
 # The full width at half maximum of a well-sampled microscope, in pixels.
 USUAL_FWHM = 2.5
 ESTIMATE, FROM_LAYER, GAUSSIAN, NO_BLUR = "Estimate it", "From a layer", "Gaussian", "None"
 FROM_RECIPE = "From the recipe"
+
+
+def steps_of(spacing: StatedVoxel | None) -> tuple[float, ...]:
+    """The voxel size in which widths are entered. An unknown size counts as 1."""
+    return tuple(size or 1.0 for size in spacing or (1, 1, 1))
 
 
 class WidthEdits:
@@ -32,9 +38,10 @@ class WidthEdits:
 
     def follow(self, picture: Picture) -> None:
         """Take a picture's unit and, if its voxel size is new, the usual widths at that."""
-        spacing = picture.spacing or (1, 1, 1)
+        spacing = steps_of(picture.stated_spacing)
         for edit, name, axis in ((self.width, "Width", 2), (self.depth, "Depth", 0)):
-            edit.label = f"{name} ({unit_symbol(picture)})"
+            unit = "planes" if axis == 0 and picture.depth_assumed else unit_symbol(picture)
+            edit.label = f"{name} ({unit})"
             if spacing[axis] != self._spacing[axis]:
                 edit.show_number(USUAL_FWHM * spacing[axis])
         self._spacing = spacing
@@ -60,8 +67,16 @@ class BlurControls(WidthEdits):
         tooltip = (
             "An image of a point, or one for each channel. It is centred, cleaned and resampled."
         )
-        self.layer = LayerChoice(viewer, Image, "PSF", tooltip)
+        self.layer = LayerChoice(viewer, Image, "PSF", tooltip, nothing="Choose…")
+        for layer in filter(is_psf, viewer.layers):
+            self.layer.choose(layer)
+        viewer.layers.events.inserted.connect(self._offer)
         self.widgets = [self.mode, self.layer, self.width, self.depth]
+
+    def _offer(self, event: Any) -> None:
+        if is_psf(event.value) and self.layer.layer is None:
+            self.layer.reset_choices()
+            self.layer.choose(event.value)
 
     def show_relevant(self, is_stack: bool) -> None:
         self.layer.visible = self.mode.value == FROM_LAYER
@@ -77,15 +92,15 @@ class BlurControls(WidthEdits):
     def chosen_layer(self) -> Image | None:
         return self.layer.layer if self.mode.value == FROM_LAYER else None
 
-    def applied_to(self, recipe: Recipe) -> Recipe:
+    def applied_to(self, recipe: Recipe, image: Image) -> Recipe:
         """A recipe with the PSF that was chosen."""
         mode, ndim = self.mode.value, 3 if "Z" in (recipe.axes or "") and not recipe.by_plane else 2
         if mode == FROM_RECIPE and self._held:
             return recipe.with_psfs(self._held.for_voxel(recipe.spacing, recipe.unit).channels)
         if mode == FROM_LAYER:
-            return recipe.with_psfs(psf_channels(picture_of(self.layer.required()), recipe.unit))
+            return recipe.with_psfs(layer_psfs(self.layer.required(), image, recipe.unit))
         if mode == GAUSSIAN:
-            spacing = (recipe.spacing or (1, 1, 1))[-ndim:]
+            spacing = steps_of(recipe.spacing)[-ndim:]
             sigmas = np.divide(self.widths(ndim), FWHM_PER_SIGMA).tolist()
             return recipe.with_psfs([Channel(gaussian_psf(own, spacing=spacing)) for own in sigmas])
         return recipe.with_psfs([Channel(None if mode == ESTIMATE else np.ones((1,) * ndim))])

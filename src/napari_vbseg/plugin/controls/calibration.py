@@ -18,7 +18,8 @@ class CalibrationControls:
             "Nothing is blurred across time or channels.",
         )
         tooltip = "Read from the layer or its file. Correct it if it was lost."
-        self.sizes = [NumberEdit(f"Voxel {axis}", tooltip, 1) for axis in "zyx"]
+        self.sizes = [NumberEdit("Voxel z", tooltip, blank="not known")]
+        self.sizes += [NumberEdit(f"Voxel {axis}", tooltip, 1) for axis in "yx"]
         units = [("Not known", ""), *((symbol, name) for name, (_, symbol, _) in LENGTHS.items())]
         self.unit = Choice("Unit", "The unit of the voxel size.", units)
         self.voxel_widgets = [*self.sizes, self.unit]
@@ -27,7 +28,7 @@ class CalibrationControls:
 
     def fill(self, identity: object, picture: Picture) -> bool:
         """Show a layer's calibration, if it is not the one last shown; say whether it was new."""
-        state = (identity, picture.data.shape, picture.axes, picture.spacing, picture.unit)
+        state = (identity, picture.data.shape, picture.axes, picture.stated_spacing, picture.unit)
         if state == self._shown:
             return False
         self._shown = state
@@ -37,7 +38,9 @@ class CalibrationControls:
     def show(self, picture: Picture) -> None:
         self.axes.value, self.unit.value = assumed_axes(picture), picture.unit or ""
         self.axes.visible = len(picture.axes) > 2
-        for edit, size in zip(self.sizes, picture.spacing or (1, 1, 1), strict=True):
+        z, y, x = picture.stated_spacing or (None, 1, 1)
+        depth = z if picture.may_have_depth else picture.slice_distance
+        for edit, size in zip(self.sizes, (depth, y, x), strict=True):
             edit.show_number(size)
         self._show_relevant()
 
@@ -48,8 +51,10 @@ class CalibrationControls:
         return role in self.axes.value.upper()
 
     @property
-    def spacing(self) -> tuple[float, ...]:
-        return tuple(edit.number() for edit in self.sizes[not self.has("Z") :])
+    def spacing(self) -> tuple[Any, ...]:
+        """None along z if that is left blank."""
+        depth = [self.sizes[0].optional_number()] if self.has("Z") else []
+        return (*depth, *(edit.number() for edit in self.sizes[1:]))
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -7,13 +7,15 @@ import numpy as np
 from napari.layers import Labels, Layer
 from skimage.measure import block_reduce
 
+from ...batch.recipe import Recipe
 from ...batch.replay import is_revisable
+from ...batch.series import Series
 from ...files.lazy import is_lazy
 from ...imaging.arrays import Floats
 from ...imaging.validation import InputError, check_memory
 from ..controls.fields import LayerChoice, button, column, form, row, tick
 from ..edits import EditWatch
-from ..layers import finest_data, geometry_of
+from ..layers import geometry_of, is_on_grid, layer_shape
 from ..result_layers import label_colours, label_doubt
 from ..sources import Source
 from ..view import current_index, jump_to
@@ -38,6 +40,13 @@ def least_certain(doubt: Floats, visited: Sequence[tuple[int, ...]]) -> tuple[in
     return tuple((corner + np.unravel_index(inside.argmax(), inside.shape)).tolist())
 
 
+def _is_quick(last: Series, source: Source, recipe: Recipe) -> bool:
+    """Whether a run can continue from the ``last``, or is that of one untiled colour image."""
+    is_one_run = last.shares_labels and last.picture.size("T") == 1
+    is_whole = all(own.sample is None for own in last.frames.values())
+    return (is_one_run and is_whole) or is_revisable(last, source.picture, recipe)
+
+
 class Corrections:
     def __init__(self, widget: SolverWidget) -> None:
         self._widget = widget
@@ -53,7 +62,7 @@ class Corrections:
             "Move to the least certain region; again for the next.",
             self.go_to_doubt,
         )
-        self.live = tick("Rerun after each stroke", "Where the last run can be continued.", True)
+        self.live = tick("Rerun after each stroke", "Unless it is a series or in tiles.", True)
         self._controls = column(
             [form([self.strokes]), row(self.paint_button, self.doubt_button), self.live]
         )
@@ -78,7 +87,7 @@ class Corrections:
 
     def _strokes_layer(self) -> Labels:
         image, layer = self._widget.input.required(), self.strokes.layer
-        shape = tuple(finest_data(image).shape[: image.ndim])
+        shape = layer_shape(image)
         if layer is None:
             check_memory(shape, BYTES_PER_STROKE_PIXEL)
             style = {"name": f"{image.name} strokes", "opacity": 1, "colormap": label_colours()}
@@ -103,7 +112,7 @@ class Corrections:
         usable = edited & (painted > 0) & (painted <= classes)
         if usable.any():
             strokes = self._strokes_layer()
-            if strokes.data.shape != found.shape:
+            if not is_on_grid(strokes, outputs.layer(*key)):
                 return
             strokes.data_setitem(np.nonzero(usable), painted[usable])
             self._watch.watch(strokes)
@@ -124,7 +133,7 @@ class Corrections:
         layers.selection.active = layers[layer.name]
 
     def rerun(self) -> bool:
-        """Run again if that can start from the last state, or is only a preview; say if it does."""
+        """Run again if that is quick, and say whether it does."""
         widget, ready = self._widget, False
         with widget.reporting():
             if widget.series and widget.source and not (widget.running or widget.is_closed):
@@ -133,9 +142,7 @@ class Corrections:
                     return False
                 if ready := widget.source.region is not None:
                     widget.preview()
-                elif ready := is_revisable(
-                    widget.series, Source.of(layer, picture, recipe).picture, recipe
-                ):
+                elif ready := _is_quick(widget.series, Source.of(layer, picture, recipe), recipe):
                     self.take_hand_edits(may_add_layer=True)
                     widget.run()
         return ready
@@ -143,8 +150,10 @@ class Corrections:
     def _after_stroke(self) -> bool:
         if self._widget.running:
             return False
-        if self.live.value:
-            self.rerun()
+        before = self._widget.status.value
+        has_run = self.live.value and self.rerun()
+        if not has_run and self._widget.status.value == before:
+            self._widget.status.value = "Press Run to apply the strokes."
         return True
 
     def follow_result(self) -> None:

@@ -12,12 +12,13 @@ from napari.components import ViewerModel
 from ...files.lazy import lazy_array, reading
 from ...files.picture import Picture
 from ...files.raw import RAW_TYPES, RawLayout, read_raw
-from ...files.slices import read_slices
-from ...files.units import LENGTHS, MICROMETRE, assumed_depth, converted
+from ...files.slices import folder_images
+from ...files.units import LENGTHS, MICROMETRE, in_unit
 from ...imaging.validation import InputError, check_number
 from ..controls.fields import Choice, NumberEdit
 from ..job import Report
 from ..layers import LayerData
+from ..picture_layers import geometry_for, metadata_for
 from ..task import Task, one_step
 from .with_job import JobWidget
 
@@ -46,39 +47,45 @@ def _length(edit: NumberEdit) -> float | None:
 
 def _read(path: Path, layout: RawLayout | None) -> Picture:
     with reading(path):
-        if layout is None:
-            return read_slices(path)
-        volume = read_raw(path, layout)
-    return replace(volume, data=lazy_array(volume.data, path, (1, *layout.shape[1:])))
+        if layout is not None:
+            volume = read_raw(path, layout)
+            return replace(volume, data=lazy_array(volume.data, path, (1, *layout.shape[1:])))
+        image, *others = folder_images(path)
+    volume = image.read(True)
+    if others or volume.axes.replace("C", "") != "ZYX":
+        raise InputError(
+            f"{path.name} holds more than one volume. Open one of its files with the VBSeg reader."
+        )
+    return volume
 
 
 def _with_voxels(volume: Picture, pixel: float | None, depth: float | None, unit: str) -> Picture:
     """The volume with the sizes that were entered, and those of its files for the rest."""
-    notes = list(volume.notes)
-    plane = None if pixel is None else (pixel, pixel)
-    if volume.spacing is not None:
-        notes.remove(assumed_depth(volume.spacing[0], volume.unit))
-        if plane is None and volume.unit is not None:
-            height, width = (converted(size, volume.unit, unit) for size in volume.spacing[1:])
-            plane = height, width
-    if plane is None:
-        if depth is not None:
-            raise InputError("Enter the pixel size as well as the slice distance.")
-        notes.append("No pixel size was given, so lengths will be in pixels.")
-        return replace(volume, spacing=None, unit=None, notes=tuple(notes))
-    if depth is None:
-        notes.append(assumed_depth(plane[1], unit))
-    return replace(volume, spacing=(depth or plane[1], *plane), unit=unit, notes=tuple(notes))
+    stated: Any = volume.unit and in_unit(volume.stated_spacing, volume.unit, unit)
+    z, y, x = stated or (None,) * 3
+    if pixel or x:
+        sizes: Any = depth or z, pixel or y, pixel or x
+        return volume.with_spacing(sizes, unit)
+    if depth is not None:
+        raise InputError("Enter the pixel size as well as the slice distance.")
+    volume = volume.with_spacing(None, None)
+    return replace(
+        volume, notes=(*volume.notes, "No pixel size was given, so lengths are in pixels.")
+    )
 
 
 def _layer(name: str, volume: Picture) -> LayerData:
     data = volume.data
-    state: dict[str, Any] = {"name": name, "axis_labels": ("z", "y", "x"), "rgb": volume.rgb}
-    if volume.spacing is not None:
-        state |= {"scale": volume.spacing, "units": (volume.unit,) * 3}
     if "C" in volume.axes:
         data = np.moveaxis(data, volume.axes.index("C"), -1)
-        state |= {} if volume.rgb else {"channel_axis": 3}
+    # Channels that are no colours get a layer each.
+    shown = replace(volume, data=data, axes="ZYXC"[: data.ndim])
+    if data.ndim == 4 and not volume.rgb:
+        shown = replace(shown, data=data[..., 0], axes="ZYX", channel_names=())
+    state = geometry_for(shown, 3)
+    state |= {"name": name, "rgb": volume.rgb, "metadata": metadata_for(shown, state, {})}
+    if data.ndim > shown.data.ndim:
+        state["channel_axis"] = 3
     # The first and last slices of a scan are often air.
     middle = np.asarray(data[len(data) // 2])
     finite = middle[np.isfinite(middle)]
@@ -120,7 +127,10 @@ class ImportWidget(JobWidget):
             "Pixel size", "The width of a voxel. If blank, what the slices state.", blank="optional"
         )
         self.depth = NumberEdit(
-            "Slice distance", "From the middle of one slice to the next.", blank="as pixel size"
+            "Slice distance",
+            "From the middle of one slice to the next; in CT, usually the pixel size. If blank, "
+            "what the slices state.",
+            blank="optional",
         )
         units = [(LENGTHS[unit][1], unit) for unit in UNITS]
         self.unit = Choice("Unit", "The unit of the two sizes above.", units)

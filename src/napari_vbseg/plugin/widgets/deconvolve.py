@@ -66,7 +66,7 @@ class DeconvolveWidget(SolverWidget):
         return self.options_from(MyopicOptions if estimates else DeconvolveOptions, **values)
 
     def completed(self, recipe: Recipe) -> Recipe:
-        return self.blur.applied_to(recipe)
+        return self.blur.applied_to(recipe, self.input.required())
 
     def show_recipe(self, recipe: Recipe) -> None:
         self.blur.show_recipe(recipe)

@@ -11,9 +11,10 @@ from napari.layers import Labels, Shapes
 
 from ...batch.frames import Frame, frame_name, spatial_axes
 from ...files.lazy import is_lazy
-from ...files.picture import Picture
+from ...files.picture import DEPTH_ASSUMED, Picture
 from ...files.units import unit_symbol
 from ...imaging.validation import InputError
+from ...measure.subject import PIXEL_UNIT
 from ..controls.fields import (
     Choice,
     LayerChoice,
@@ -29,11 +30,11 @@ from ..controls.fields import (
 from ..controls.plot import Plot
 from ..controls.table_view import TableView
 from ..edits import EditWatch
-from ..layers import SERIES_KEY
+from ..layers import SERIES_KEY, own_record
 from ..measure_task import (
     Measured,
+    cautions,
     describe_porosity,
-    edited_objects_task,
     objects_task,
     porosity_task,
     series_behind,
@@ -43,6 +44,8 @@ from ..view import current_index, frame_at, jump_to
 from .with_layer import LayerWidget
 
 OBJECTS, POROSITY = "Objects", "Porosity"
+UNSTATED, CLASSES, NUMBERED = "Work it out", "Classes", "Single objects"
+HOLDS_OBJECTS = {"labels": False, "contours": False, "part": False, "objects": True, "pores": True}
 SIZE_BINS = 30
 # An object that is jumped to fills at most one part in this many of the view.
 SURROUNDINGS = 3
@@ -50,13 +53,17 @@ SURROUNDINGS = 3
 
 class MeasureWidget(LayerWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        tooltip = "A layer of classes, such as the labels from Restore and segment."
+        tooltip = (
+            "The labels from Restore and segment, or the classes or objects from another tool."
+        )
         super().__init__(napari_viewer, LayerChoice(napari_viewer, Labels, "Labels", tooltip))
         for layer in napari_viewer.layers:
             if SERIES_KEY in layer.metadata:
                 self.input.choose(layer)
         self.kind = Choice("Measure", "Separate objects, or a part's pores.", [OBJECTS, POROSITY])
         self.classes = LineEdit(label="Classes", tooltip="Their numbers, with spaces between.")
+        tooltip = "Whether a number stands for a class or, as in Cellpose's masks, for one object."
+        self.meaning = Choice("Numbers are", tooltip, [UNSTATED, CLASSES, NUMBERED])
         self.split = tick("Split touching objects", "Cut them at necks and along dark seams.")
         self.min_size = NumberEdit("Smallest", "The least area or volume to keep.", blank="any")
         self.max_size = NumberEdit("Largest", "The greatest area or volume to keep.", blank="any")
@@ -74,7 +81,7 @@ class MeasureWidget(LayerWidget):
         self._in_place: Labels | None = None
         self._watches = [EditWatch(self.native, self._after_edit) for _ in range(2)]
         self._exports = row(self.csv_button, self.report_button)
-        self._advanced = form([*self.calibration.voxel_widgets, self.live])
+        self._advanced = form([self.meaning, *self.calibration.voxel_widgets, self.live])
         self.advanced = folded("Advanced", self._advanced.native)
         self.kind.changed.connect(self.show_relevant)
         napari_viewer.dims.events.point.connect(self._show_porosity)
@@ -89,7 +96,9 @@ class MeasureWidget(LayerWidget):
     def _follow_segmentation(self, event: Any) -> None:
         """A rerun puts its labels into a new layer if the old ones were edited."""
         new, old = event.value, self.input.layer
-        is_preview = old is not None and SERIES_KEY in old.metadata and " preview " in new.name
+        is_preview = (
+            old is not None and SERIES_KEY in old.metadata and own_record(new).get("preview")
+        )
         if SERIES_KEY in new.metadata and not (self.is_closed or is_preview):
             self.input.reset_choices()
             self.input.choose(new)
@@ -102,7 +111,8 @@ class MeasureWidget(LayerWidget):
         self.classes.native.setPlaceholderText("all but the darkest" if counts else "1")
 
     def calibration_changed(self, picture: Picture) -> None:
-        unit = unit_symbol(picture) + ("³" if "Z" in picture.axes else "²")
+        unit = PIXEL_UNIT if DEPTH_ASSUMED in picture.notes else unit_symbol(picture)
+        unit += "³" if "Z" in picture.axes else "²"
         self.min_size.label, self.max_size.label = f"Smallest ({unit})", f"Largest ({unit})"
 
     def _chosen_classes(self) -> list[int] | None:
@@ -113,6 +123,11 @@ class MeasureWidget(LayerWidget):
                 f"Classes must be numbers such as 2 3, not '{self.classes.value}'."
             ) from None
 
+    def _holds_objects(self, layer: Labels) -> bool | None:
+        """As the user says, or else as the plugin noted when it made the layer."""
+        noted = HOLDS_OBJECTS.get(own_record(layer).get("output", "").partition(" ")[0])
+        return {CLASSES: False, NUMBERED: True}.get(self.meaning.value, noted)
+
     def launch(self, numbered: Labels | None = None) -> None:
         """Measure the chosen layer, or else objects or pores that are ``numbered`` by hand."""
         layer, picture = self.read_input()
@@ -122,19 +137,23 @@ class MeasureWidget(LayerWidget):
         source = Source.of(layer, picture, self.calibrated_recipe(picture))
         series, classes = series_behind(layer, source.picture), self._chosen_classes()
         painted = None if numbered is None else np.array(numbered.data)
+        notes = cautions(layer, source.picture)
         if self.kind.value == POROSITY:
-            part = source.overlay(self.part.layer, layer, "mask")
-            chosen = {"pore_classes": classes} if classes else {}
+            part = source.annotation(self.part.layer, layer, "mask")
+            chosen: dict[str, Any] = {"pore_classes": classes} if classes else {}
             edit = (painted, self._found) if painted is not None and self._found else None
-            task = porosity_task(source, series, part, edit, **chosen)
+            task = porosity_task(source, series, notes, part, edit, **chosen)
         elif numbered is not None:
-            task = edited_objects_task(source, series, painted)
+            task = objects_task(source, series, notes, numbered=painted)
         else:
-            sizes = {
+            chosen = {
+                "classes": classes,
+                "split": self.split.value,
+                "instances": self._holds_objects(layer),
                 "min_size": self.min_size.optional_number(),
                 "max_size": self.max_size.optional_number(),
             }
-            task = objects_task(source, series, classes=classes, split=self.split.value, **sizes)
+            task = objects_task(source, series, notes, **chosen)
         self._measured, self._in_place = layer, numbered
         self._watches[0].watch(layer)
         self.start_for(
@@ -201,7 +220,7 @@ class MeasureWidget(LayerWidget):
         axes, spacing = self.result.classes.axes, self.result.objects.spacing
         where = {"T": measured.get("time", 0), "C": measured.get("channel", 0)}
         for role, step in zip(spatial_axes(axes), spacing, strict=True):
-            where[role] = measured[f"centroid_{role.lower()}"] / step
+            where[role] = measured.get(f"centroid_{role.lower()}", measured.get("plane")) / step
         width = SURROUNDINGS * measured["largest_diameter"] / spacing[-1]
         jump_to(self.viewer, self._measured, [where[role] for role in axes], width)
         if (layer := self._objects_layer()) is not None:

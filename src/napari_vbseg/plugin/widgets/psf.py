@@ -18,7 +18,7 @@ from ...imaging.measured import prepare_psf
 from ...imaging.optics import OIL_INDEX, USUAL_PINHOLE, optical_psf
 from ...imaging.psf import FWHM_PER_SIGMA, box_psf, disc_psf, gaussian_psf
 from ...imaging.validation import InputError
-from ..controls.blur import WidthEdits
+from ..controls.blur import WidthEdits, steps_of
 from ..controls.fields import Choice, LayerChoice, NumberEdit
 from ..layers import LayerData
 from ..sources import Source
@@ -71,6 +71,8 @@ class PsfWidget(LayerWidget):
     def _from_optics(self, picture: Picture) -> list[Maker]:
         if (spacing := frame_spacing(picture)) is None:
             raise InputError("The image is not calibrated. Enter its voxel size in micrometres.")
+        if picture.depth_assumed:
+            raise InputError("The distance between the planes is not known. Enter it as Voxel z.")
         make = partial(
             optical_psf,
             self.na.number(),
@@ -86,7 +88,7 @@ class PsfWidget(LayerWidget):
 
     def _makers(self, picture: Picture, time: int) -> list[Maker]:
         kind, ndim = self.kind.value, len(spatial_axes(picture.axes))
-        spacing = frame_spacing(picture) or (1,) * ndim
+        spacing = steps_of(picture.stated_spacing)[-ndim:]
         if kind in (WIDEFIELD, CONFOCAL):
             return self._from_optics(picture)
         if kind in (BEADS, MEASURED):

@@ -113,11 +113,11 @@ class SegmentWidget(SolverWidget):
 
     def completed(self, recipe: Recipe) -> Recipe:
         shared = self.share_labels.value if self.calibration.has("C") else None
-        return self.blur.applied_to(replace(recipe, share_labels=shared))
+        return self.blur.applied_to(replace(recipe, share_labels=shared), self.input.required())
 
     def task_arguments(self, source: Source, layer: Layer) -> dict[str, Any]:
         self.corrections.take_hand_edits()
-        return {"scribbles": source.overlay(self.corrections.strokes.layer, layer, "scribbles")}
+        return {"scribbles": source.annotation(self.corrections.strokes.layer, layer, "scribbles")}
 
     def show_recipe(self, recipe: Recipe) -> None:
         options, shared = recipe.options, recipe.share_labels

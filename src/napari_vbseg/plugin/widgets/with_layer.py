@@ -6,7 +6,7 @@ from typing import Any
 
 from magicgui.widgets import Widget
 from napari.components import ViewerModel
-from napari.layers import Layer
+from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QWidget
 
 from ...batch.frames import settled
@@ -19,10 +19,16 @@ from ..controls.fields import LayerChoice
 from ..controls.plot import Plot
 from ..job import Report
 from ..layer_pictures import picture_of
+from ..layers import is_psf, own_record
 from ..outputs import Outputs
 from ..sources import layer_recipe
 from ..task import Task
 from .with_job import JobWidget
+
+
+def _preference(layer: Layer) -> tuple[bool, ...]:
+    is_input = "output" not in own_record(layer) or isinstance(layer, Labels)
+    return not is_psf(layer), is_input, layer.visible
 
 
 class LayerWidget(JobWidget):
@@ -31,10 +37,13 @@ class LayerWidget(JobWidget):
     def __init__(self, viewer: ViewerModel, choice: LayerChoice) -> None:
         super().__init__(viewer)
         self.input = choice
-        # The selected layer, else the topmost; a hidden one is likely to be a PSF.
-        for layer in (*viewer.layers, viewer.layers.selection.active):
-            if layer is not None and layer.visible:
-                choice.choose(layer)
+        # The selected layer, else the topmost. napari selects each new output, but the specimen
+        # is what is wanted; and a hidden layer is likely to be a PSF.
+        layers = [
+            own for own in (*viewer.layers, viewer.layers.selection.active) if own is not None
+        ]
+        for layer in sorted(layers, key=_preference):
+            choice.choose(layer)
         self.calibration = CalibrationControls()
         self.plot = Plot()
         self.outputs = Outputs(viewer)

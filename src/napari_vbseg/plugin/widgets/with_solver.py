@@ -160,7 +160,7 @@ class SolverWidget(LayerWidget):
             source,
             recipe,
             [name for name, box in self.extras.items() if box.value and box.enabled],
-            mask=source.overlay(self.mask.layer, layer, "mask"),
+            mask=source.annotation(self.mask.layer, layer, "mask"),
             previous=self.series,
             folder=Path(folder).expanduser().absolute() if folder else None,
             **self.task_arguments(source, layer),

@@ -1,0 +1,163 @@
+"""A batch loses nothing and duplicates nothing, whatever happens to its folders."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from ome_sets import QUICK, block
+
+import napari_vbseg as vb
+
+RELEASED = Path(__file__).parent / "batches" / "version-1"
+# The time of the input from which that folder was made. git does not keep it.
+RELEASED_AT = 1_700_000_000
+
+
+def outputs(folder="out"):
+    return pd.read_csv(f"{folder}/summary.csv")["output"].tolist()
+
+
+def contents(*paths):
+    return [Path(path).read_bytes() for path in paths]
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("a_restored.ome.tif", []),
+        ("a_labels.ome.tif", ["--scribbles"]),
+        ("a_contours.ome.tif", ["--mask"]),
+        ("a_variance.ome.tif", ["--psf"]),
+    ],
+)
+def test_overwriting_spares_every_file_that_the_run_reads(vbseg, name, option):
+    tifffile.imwrite("in/a.tif", block())
+    tifffile.imwrite(f"in/{name}", np.pad(np.ones((2, 2), "u1"), 15))
+    before = contents(f"in/{name}")
+    arguments = [*option, f"in/{name}", "--classes", 2, "--overwrite"]
+    assert "this run reads" in vbseg("segment", "in", "-o", "in", *arguments, status=1)
+    assert contents(f"in/{name}") == before
+
+
+def test_an_earlier_result_that_serves_as_the_mask_is_not_removed(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    vbseg("segment", "in", "-o", "out", *QUICK, "--objects")
+    masked = "--mask", "out/a_objects.ome.tif", "--overwrite"
+    assert "this run reads" in vbseg("denoise", "in", "-o", "out", *masked, status=1)
+    assert Path("out/a_objects.ome.tif").exists()
+
+
+def test_a_recipe_is_replayed_into_its_own_folder_but_not_changed(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    vbseg("segment", "in", "-o", "out", *QUICK)
+    replay = "segment", "in", "-o", "out", "--recipe", "out/a_recipe.json", "--overwrite"
+    before = contents("out/a_recipe.json")
+    vbseg(*replay)
+    assert "done earlier" in vbseg(*replay[:-1])
+    assert "this run reads" in vbseg(*replay, "--classes", 3, status=1)
+    assert contents("out/a_recipe.json") == before
+
+
+@pytest.mark.parametrize(
+    ("move", "old", "new", "inputs", "results"),
+    [
+        (shutil.move, "p", "q", "q/in", "q/out"),
+        (shutil.move, "p/in", "p/raw", "p/raw", "p/out"),
+        (shutil.move, "p/out", "results", "p/in", "results"),
+        (
+            lambda old, new: shutil.copytree(old, new, copy_function=shutil.copy),
+            "p",
+            "q",
+            "q/in",
+            "q/out",
+        ),
+    ],
+    ids=["project", "inputs", "results", "copy"],
+)
+def test_a_moved_folder_resumes(vbseg, move, old, new, inputs, results):
+    Path("p/in").mkdir(parents=True)
+    for seed in range(2):
+        tifffile.imwrite(f"p/in/a{seed}.tif", block(seed=seed))
+    vbseg("segment", "p/in", "-o", "p/out", *QUICK)
+    move(old, new)
+    assert vbseg("segment", inputs, "-o", results, *QUICK).count("done earlier") == 2
+    vbseg("denoise", inputs, "-o", results, "--overwrite")
+    assert outputs(results) == ["a0", "a1"]
+
+
+def test_a_namesake_of_a_deleted_input_does_not_take_its_results(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    vbseg("segment", "in", "-o", "out", *QUICK)
+    before = contents("out/a_restored.ome.tif")
+    Path("in").rename("day2")
+    tifffile.imwrite("day2/a.tif", block(seed=1))
+    vbseg("segment", "day2", "-o", "out", *QUICK, "--overwrite")
+    assert sorted(outputs()) == ["a", "day2_a"] and contents("out/a_restored.ome.tif") == before
+
+
+def test_a_folder_of_the_first_release_resumes_and_opens(vbseg, model):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    os.utime("in/a.tif", (RELEASED_AT,) * 2)
+    before = pd.read_csv("out/summary.csv")
+    command = "segment", "in", "-o", "out", *QUICK, "--objects", "--spacing", "0.5,0.5"
+    assert "done earlier" in vbseg(*command)
+    assert pd.read_csv("out/summary.csv").equals(before)
+    (objects,) = model.open("out/a_objects.ome.tif", plugin="napari-vbseg")
+    assert type(objects).__name__ == "Labels" and objects.scale.tolist() == [0.5, 0.5]
+    assert vb.read_metadata("out/a_labels.ome.tif")["recipe"]["options"]["n_classes"] == 2
+
+
+def test_no_file_of_other_settings_stays_beside_a_new_one(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    vbseg("segment", "in", "-o", "out", *QUICK, "--objects")
+    Path("out/a_objects.csv").unlink()
+    again = "segment", "in", "-o", "out", *QUICK, "--min-size", 300, "--zarr"
+    assert "a_objects.ome.tif already exists" in vbseg(*again, status=1)
+    vbseg(*again, "--overwrite")
+    assert [path.name for path in sorted(Path("out").glob("a_objects*"))] == [
+        "a_objects.csv",
+        "a_objects.ome.zarr",
+    ]
+    assert "done earlier" not in vbseg(
+        "segment", "in", "-o", "out", *QUICK, "--objects", "--overwrite"
+    )
+    assert pd.read_csv("out/summary.csv")["objects"].tolist() == [1]
+    assert not Path("out/a_objects.ome.zarr").exists()
+
+
+def test_results_beside_the_slices_are_no_change_to_them(vbseg):
+    for z, plane in enumerate(block(5)):
+        tifffile.imwrite(f"in/{z}.tif", plane)
+    for folder in ("in", "."):
+        vbseg("denoise", "in", "--slices", "-o", folder)
+        assert "done earlier" in vbseg("denoise", "in", "--slices", "-o", folder)
+    tifffile.imwrite("in/2.tif", block(seed=9))
+    assert "--overwrite" in vbseg("denoise", "in", "--slices", "-o", ".", status=1)
+
+
+def test_an_output_that_cannot_be_written_is_refused_in_a_sentence(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    Path("out").mkdir()
+    Path("out/.vbseg").touch()
+    for folder in ("out", "in/a.tif/out"):
+        assert "Nothing can be written" in vbseg("denoise", "in", "-o", folder, status=2)
+
+
+def test_it_starts_with_nowhere_to_keep_compiled_code(tmp_path):
+    """A file stands wherever a cache would be made, which stops root too."""
+    copy = tmp_path / "napari_vbseg"
+    shutil.copytree(Path(vb.__file__).parent, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in [copy, *filter(Path.is_dir, copy.rglob("*"))]:
+        (folder / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    names = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
+    code = "from napari_vbseg.imaging import compiled as c; print(c.__file__, c.fast_exp(0.0))"
+    environment = os.environ | names | {"PYTHONPATH": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert said.startswith(str(copy)) and said.endswith(" 1.0\n")
