@@ -87,9 +87,9 @@ def psf_error(found, true):
 
 def myopic_case(picture, psf, decibels):
     image, truth, _ = degraded(picture, psf, decibels)
-    blind, informed = vb.deconvolve_myopic(image), vb.deconvolve(image, psf)
+    blind, warm_started = vb.deconvolve_myopic(image), vb.deconvolve(image, psf)
     ours = psnr(blind.image, truth)
-    lost = psnr(informed.image, truth) - ours
+    lost = psnr(warm_started.image, truth) - ours
     return psf_error(blind.psf, psf), lost, ours - psnr(image, truth), blind.psf_identified
 
 

@@ -11,7 +11,8 @@ from skimage.restoration import richardson_lucy, unsupervised_wiener
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.imaging import blur
+from napari_vbseg.operators import convolution
+from napari_vbseg.operators.grid import Grid
 
 REFERENCE, SEGMENT = "Richardson-Lucy, 50 iterations", "segment, PSF and 3 classes given"
 
@@ -46,10 +47,8 @@ def clock_filters():
 
         return wrapper
 
-    blur.correlated = clocked(blur.correlated)
-    blur.Blur.to_spectrum, blur.Blur.to_field = map(
-        clocked, (blur.Blur.to_spectrum, blur.Blur.to_field)
-    )
+    convolution.correlated = clocked(convolution.correlated)
+    Grid.to_spectrum, Grid.to_field = map(clocked, (Grid.to_spectrum, Grid.to_field))
     return spent
 
 

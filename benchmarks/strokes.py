@@ -46,10 +46,10 @@ def corrections(truth, found, seed, dabs=6):
 
 
 def case(image, truth, psf, classes, seed):
-    cold, unaided = timed(vb.segment, image, psf, n_classes=classes)
-    strokes = corrections(truth, unaided.labels, seed)
-    warm, revised = timed(vb.revise, unaided, strokes)
-    before, after = (np.mean(result.labels != truth) for result in (unaided, revised))
+    cold, checkpoint = timed(vb.segment, image, psf, n_classes=classes)
+    strokes = corrections(truth, checkpoint.labels, seed)
+    warm, revised = timed(vb.revise, checkpoint, strokes)
+    before, after = (np.mean(result.labels != truth) for result in (checkpoint, revised))
     return 100 * np.mean(strokes > 0), 100 * before, 100 * after, warm / cold
 
 

@@ -13,10 +13,10 @@ from scipy import ndimage
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.batch.annotations import aligned
 from napari_vbseg.plugin.layer_functions import segment_layer
 from napari_vbseg.plugin.layer_pictures import picture_of
 from napari_vbseg.plugin.masks import drawn
+from napari_vbseg.workflow.annotations import aligned
 
 IMAGE, NO_BLUR = block(), np.ones((1, 1))
 TOP = np.arange(32)[:, None] + np.zeros(32, int) < 12

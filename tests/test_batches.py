@@ -157,7 +157,7 @@ def test_it_starts_with_nowhere_to_keep_compiled_code(tmp_path):
         (folder / "__pycache__").touch()
     (tmp_path / "home").touch()
     names = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
-    code = "from napari_vbseg.imaging import compiled as c; print(c.__file__, c.fast_exp(0.0))"
+    code = "from napari_vbseg import backend as c; print(c.__file__, c.fast_exp(0.0))"
     environment = os.environ | names | {"PYTHONPATH": str(tmp_path)}
     said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert said.startswith(str(copy)) and said.endswith(" 1.0\n")

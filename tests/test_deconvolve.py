@@ -10,9 +10,10 @@ from skimage import data, restoration
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.deconvolution.restoration import PRIORS, Restoration
-from napari_vbseg.imaging.observation import observe
-from napari_vbseg.imaging.problem import Problem
+from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.inference.restoration import Restoration
+from napari_vbseg.models.gradient_prior import PRIORS
+from napari_vbseg.models.problem import Problem
 
 
 def decibels(image, truth):
@@ -45,7 +46,7 @@ def test_gauss_markov_fixed_points_are_the_dense_ones(prior, method):
     for _ in range(400):
         state.advance()
 
-    shape, seen = problem.blur.shape, problem.weight.ravel() > 0
+    shape, seen = problem.grid.shape, problem.weight.ravel() > 0
     blur, g = convolution_matrix(psf, shape)[seen], problem.data.ravel()[seen]
     roughness = convolution_matrix(np.array([[[0, -1, 0], [-1, 4, -1], [0, -1, 0]]]), shape)
     roughness = roughness if prior == "first-differences" else roughness @ roughness

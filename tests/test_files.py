@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from napari_vbseg.core.validation import InputError
 from napari_vbseg.files.folders import find_inputs
 from napari_vbseg.files.picture import Picture
 from napari_vbseg.files.raw import RawLayout
 from napari_vbseg.files.reading import read_metadata, read_picture, stored_images
 from napari_vbseg.files.writing import write_picture
-from napari_vbseg.imaging.validation import InputError
 
 ENDINGS = [".ome.tif", ".ome.zarr"]
 
@@ -152,7 +152,8 @@ def test_nothing_is_overwritten_unasked(tmp_path, ending):
 KILLED_MIDWAY = """
 import os, signal, sys
 import numpy as np
-from napari_vbseg.files import reading, writing
+from napari_vbseg.files import reading
+from napari_vbseg.files import writing
 from napari_vbseg.files.picture import Picture
 
 def one_slab(data, multiple=1):

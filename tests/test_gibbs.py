@@ -10,12 +10,13 @@ from scipy import special
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.imaging.blur import Blur
-from napari_vbseg.imaging.observation import observe
-from napari_vbseg.imaging.problem import Problem
-from napari_vbseg.segmentation.adaptation import first_fit
-from napari_vbseg.segmentation.gibbs import Chain
-from napari_vbseg.segmentation.start import Start
+from napari_vbseg.estimate.empirical_bayes import first_fit
+from napari_vbseg.estimate.initial_labels import Start
+from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.inference.gibbs import Chain
+from napari_vbseg.models.problem import Problem
+from napari_vbseg.operators.convolution import Convolution
+from napari_vbseg.operators.grid import Grid
 
 GRID = (1, 1, 11)
 
@@ -48,7 +49,7 @@ def enumerated(chain):
 def test_pixel_draws_match_exact_enumeration(model):
     psf = np.array([[[0.15, 0.6, 0.25]]])
     observation = observe(np.array([[0.1, -0.1, 0.3, 0.7, 1.1, 0.8, 0.4]]), psf)
-    problem = Problem(observation, Blur(psf, (1, 1, 7), GRID))
+    problem = Problem(observation, Convolution(Grid(GRID, (1, 1, 7)), psf))
     options = vb.SegmentOptions(2, model, potts=1.2, shading=False)
     fit = first_fit(problem, options, Start(problem.data, np.array([-0.3, 0.4]), 0.0), 0.25)
     chain = Chain(fit, seed=1)

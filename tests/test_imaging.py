@@ -2,51 +2,33 @@
 
 import numpy as np
 import pytest
-from dense import convolution_matrix
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import signal, special
+from scipy import special
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.imaging.blur import Blur
-from napari_vbseg.imaging.compiled import fast_exp, fast_log
-from napari_vbseg.imaging.noise_model import fit_spectrum
-from napari_vbseg.imaging.observation import observe
-from napari_vbseg.imaging.pyramid import pyramid
+from napari_vbseg.backend import fast_exp, fast_log
+from napari_vbseg.estimate.noise import fit_spectrum
+from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.operators.pyramid import pyramid
 
 shapes = st.tuples(st.integers(1, 4), st.integers(2, 7), st.integers(2, 7))
-
-
-@given(shapes, st.tuples(*[st.sampled_from([1, 3])] * 3), st.booleans())
-def test_blur_is_a_convolution_that_does_not_wrap(shape, support, separable):
-    rng = np.random.default_rng(0)
-    psf, image = rng.random(support), rng.random(shape)
-    if separable:
-        psf = psf[:, :1, :1] * psf[:1, :, :1] * psf[:1, :1, :]
-    blur = Blur(psf / psf.sum(), shape)
-    matrix, field = convolution_matrix(blur.psf, blur.shape), rng.random(blur.shape, np.float32)
-    plain = signal.convolve(image, blur.psf, "same")
-    np.testing.assert_allclose(blur.forward(blur.pad(image))[blur.interior], plain, atol=1e-5)
-    np.testing.assert_allclose(blur.adjoint(field).ravel(), matrix.T @ field.ravel(), atol=1e-5)
-    np.testing.assert_allclose(
-        blur.gram_diagonal(field).ravel(), field.ravel() @ matrix**2, atol=1e-5
-    )
-    np.testing.assert_allclose(
-        blur.overlap(field).ravel(), abs(matrix.T @ matrix) @ field.ravel(), atol=1e-5
-    )
 
 
 @given(shapes)
 def test_collecting_is_the_transpose_of_refining(shape):
     rng, shape = np.random.default_rng(0), tuple(3 * size - 2 for size in shape)
-    for rung in pyramid(shape, np.array([0.5, 1, 1]), 4):
-        fine, coarse = rng.random((2, *shape), np.float32), rng.random((2, *rung.shape), np.float32)
-        assert np.vdot(rung.refine(coarse), fine) == pytest.approx(
-            np.vdot(coarse, rung.collect(fine)), 1e-4
+    for scale in pyramid(shape, np.array([0.5, 1, 1]), 4):
+        fine, coarse = (
+            rng.random((2, *shape), np.float32),
+            rng.random((2, *scale.shape), np.float32),
         )
-        np.testing.assert_allclose(rung.refine(np.ones_like(coarse)), 1)
-        shape = rung.shape
+        assert np.vdot(scale.refine(coarse), fine) == pytest.approx(
+            np.vdot(coarse, scale.collect(fine)), 1e-4
+        )
+        np.testing.assert_allclose(scale.refine(np.ones_like(coarse)), 1)
+        shape = scale.shape
     assert shape == (1, 1, 1)
 
 

@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.batch.frames import Frame
-from napari_vbseg.batch.measuring import cells, measurements
-from napari_vbseg.batch.products import Findings, Requests
-from napari_vbseg.batch.tiles import driver
 from napari_vbseg.cli import app
+from napari_vbseg.measure import cells, measurements
+from napari_vbseg.tiling import driver
+from napari_vbseg.workflow.frames import Frame
+from napari_vbseg.workflow.products import Findings, Requests
 
 PSF = vb.gaussian_psf(1.2)
 FIELDS = ("labels", "image", "source", "residual", "probabilities")
@@ -105,7 +105,7 @@ def test_objects_are_split_across_faces_as_they_are_whole(tile_shape):
 def test_large_labels_are_tiled_unasked(kind, tmp_path, monkeypatch):
     classes = disc().labels.astype(">u2")
     whole = vb.measure_objects(classes, 1)
-    limit = "MOST_WHOLE_BYTES" if kind == "numpy" else "MOST_WHOLE_PIXELS"
+    limit = "MAX_WHOLE_BYTES" if kind == "numpy" else "MAX_WHOLE_PIXELS"
     monkeypatch.setattr(measurements, limit, 1000)
     np.save(tmp_path / "labels.npy", classes)
     large = {
@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_the_image():
 
 
 def test_a_channel_is_open_through_all_its_tiles_and_a_wall_is_measured_across_them(monkeypatch):
-    monkeypatch.setattr(cells, "MOST_CELLS", 20_000)
+    monkeypatch.setattr(cells, "MAX_CELLS", 20_000)
     shape = (40, 80, 80)
     part = np.zeros(shape, bool)
     part[:, 10:70, 10:70] = True
@@ -162,7 +162,7 @@ def test_a_channel_is_open_through_all_its_tiles_and_a_wall_is_measured_across_t
 
 
 def test_a_wide_open_pore_is_lidded_by_the_coarse_copy(monkeypatch):
-    monkeypatch.setattr(cells, "MOST_CELLS", 10_000)
+    monkeypatch.setattr(cells, "MAX_CELLS", 10_000)
     shape = (400, 400)
     classes = 1 + (ball(shape, (200, 200), 160) & ~ball(shape, (200, 335), 30))
     whole, parts = (
@@ -186,7 +186,7 @@ def test_unrelated_planes_have_their_own_parts(asked):
 
 
 def test_refined_porosity_agrees_well_within_its_interval(monkeypatch):
-    monkeypatch.setattr(cells, "MOST_CELLS", 7000)
+    monkeypatch.setattr(cells, "MAX_CELLS", 7000)
     whole = vb.measure_porosity(segmented())
     parts = vb.measure_porosity(lazy(segmented()), tile_shape=(80, 80))
     width = np.ptp(whole.interval)
@@ -201,7 +201,7 @@ def test_refined_porosity_agrees_well_within_its_interval(monkeypatch):
 
 
 def test_bright_air_is_cleared_on_the_coarse_copy(monkeypatch):
-    monkeypatch.setattr(cells, "MOST_CELLS", 3000)
+    monkeypatch.setattr(cells, "MAX_CELLS", 3000)
     clear = segmented()
     glow = np.maximum(np.hypot(*(np.indices((160, 160)) - 80)) - 78, 0) / 35
     hazy = replace(clear, source=clear.source + glow, labels=np.where(glow > 0.5, 2, clear.labels))
@@ -256,10 +256,11 @@ def test_a_cluster_does_the_work_and_gives_the_same():
 def all_is_large(tmp_path, monkeypatch):
     """Anything lazy is segmented to disk and measured in tiles; measuring whole is an error."""
     for module in (driver, measurements):
-        monkeypatch.setattr(module, "MOST_WHOLE_PIXELS", 1000)
+        monkeypatch.setattr(module, "MAX_WHOLE_PIXELS", 1000)
         monkeypatch.setattr(module, "chosen_tile_shape", lambda *_: (80, 160))
+    monkeypatch.setattr("napari_vbseg.methods.solver.MAX_WHOLE_PIXELS", 1000)
     monkeypatch.setattr(measurements, "loaded", lambda _: pytest.fail("It was read whole."))
-    monkeypatch.setattr("napari_vbseg.batch.tiles.stores.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("napari_vbseg.tiling.stores.cache_folder", lambda: tmp_path)
 
 
 def test_the_command_line_measures_a_lazy_result(all_is_large, tmp_path, monkeypatch):

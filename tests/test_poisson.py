@@ -11,8 +11,9 @@ from skimage import data
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.poisson.hyperparameters import design
-from napari_vbseg.poisson.laplace import Counts, Field, Laplace
+from napari_vbseg.inference.inla import design
+from napari_vbseg.inference.laplace import Laplace
+from napari_vbseg.models.poisson import Counts, Field
 
 COUNTS = {"gain": 1, "offset": 0}
 
@@ -172,9 +173,9 @@ def test_a_camera_is_calibrated_from_the_image(gain, offset, read_noise):
     noise = np.random.default_rng(1).normal(0, read_noise, truth.shape)
     image = np.round(gain * counts_of(rates(160)) + offset + noise)
     blind = vb.denoise_poisson(image)
-    informed = vb.denoise_poisson(image, gain=gain, offset=offset, read_noise=read_noise)
+    warm_started = vb.denoise_poisson(image, gain=gain, offset=offset, read_noise=read_noise)
     assert blind.gain == pytest.approx(gain, rel=0.15)
-    assert decibels(blind.image, truth) > decibels(informed.image, truth) - 0.3
+    assert decibels(blind.image, truth) > decibels(warm_started.image, truth) - 0.3
     assert blind.image.mean() == pytest.approx(image.mean(), rel=0.002)
 
 

@@ -18,18 +18,23 @@ from napari_vbseg.cli import app
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    "imaging",
+    "core",
+    "backend",
+    "operators",
     "phantoms",
-    "poisson",
-    "deconvolution",
-    "segmentation",
-    "measure",
+    "models",
+    "inference",
+    "estimate",
+    "methods",
     "files",
-    "batch",
-    "solvers",
+    "tiling",
+    "measure",
+    "api",
+    "workflow",
     "plugin",
     "cli",
 ]
+SOURCE = ROOT / "src" / "napari_vbseg"
 VIEWER_PACKAGES = {"napari", "magicgui", "qtpy", "superqt", "pyqtgraph"}
 
 
@@ -45,14 +50,28 @@ def imports_of(path):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_one_way(layer):
-    source = ROOT / "src" / "napari_vbseg"
-    paths = [*source.glob(f"{layer}.py"), *source.glob(f"{layer}/**/*.py")]
+    paths = [*SOURCE.glob(f"{layer}.py"), *SOURCE.glob(f"{layer}/**/*.py")]
     assert paths
     for path in paths:
         for top, *rest in imports_of(path):
             assert layer == "plugin" or top not in VIEWER_PACKAGES, path
+            assert layer == "backend" or top != "numba", path
             if top == "napari_vbseg" and rest[0] != "__version__":
                 assert LAYERS.index(rest[0]) <= LAYERS.index(layer), path
+
+
+def test_every_module_is_in_a_layer():
+    assert {
+        path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in SOURCE.rglob("*.py")
+    } == {*LAYERS, "__init__"}
+
+
+@pytest.mark.parametrize("layer", ["tiling", "workflow"])
+def test_tiles_and_recipes_know_no_particular_solver(layer):
+    for path in (SOURCE / layer).glob("*.py"):
+        for name in imports_of(path):
+            assert not {"segmentation", "deconvolution", "poisson"} & set(name), path
+            assert not {"SegmentOptions", "DeconvolveOptions", "PoissonOptions"} & set(name), path
 
 
 def test_the_package_and_its_command_load_no_viewer():

@@ -13,8 +13,8 @@ from scipy import ndimage
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.batch.recipe_file import recipe_to_json
-from napari_vbseg.batch.replay import recipe_steps
+from napari_vbseg.workflow.recipe_file import recipe_to_json
+from napari_vbseg.workflow.replay import recipe_steps
 
 PSF = vb.gaussian_psf(1.2)
 SCENE = phantoms.simulate(phantoms.blobs((64, 72), seed=1), PSF, 0.06)

@@ -116,7 +116,7 @@ def test_the_whole_workflow_in_3d_view(viewer, ready, dock, ended, run, settle, 
     viewer.dims.ndisplay = 3
     assert ended(widget).startswith("Done")
     viewer.cursor.position = (2, 10, 10)[-2 - len(depth) :]
-    widget.corrections.doubt_button.native.click()
+    widget.corrections.uncertain_button.native.click()
     widget.corrections.paint_button.native.click()
     assert widget.status.value.startswith("Done")
     strokes, corner = viewer.layers["scan strokes"], ([0],) * noise.ndim

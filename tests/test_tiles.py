@@ -19,12 +19,15 @@ from typer.testing import CliRunner
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.batch.tiles import driver, sampling
-from napari_vbseg.batch.tiles.cache import cache_folder
-from napari_vbseg.batch.tiles.grid import Tile, chosen_tile_shape, cores
-from napari_vbseg.batch.tiles.stores import Destination
-from napari_vbseg.batch.tiles.work import outcome
+from napari_vbseg.api import solver_steps
 from napari_vbseg.cli import app
+from napari_vbseg.core.steps import outcome
+from napari_vbseg.methods.registry import solver_for
+from napari_vbseg.methods.solver import Data
+from napari_vbseg.tiling import driver, sampling
+from napari_vbseg.tiling.cache import cache_folder
+from napari_vbseg.tiling.grid import Tile, chosen_tile_shape, cores
+from napari_vbseg.tiling.stores import Destination
 
 PSF = vb.gaussian_psf(1.3)
 TILE = (64, 80)
@@ -42,7 +45,12 @@ def tiled():
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("napari_vbseg.batch.tiles.stores.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("napari_vbseg.tiling.stores.cache_folder", lambda: tmp_path)
+
+
+def tiled_steps(destination=None):
+    data = Data([scene().image], [vb.Channel(PSF)])
+    return solver_steps(solver_for(vb.SegmentOptions(3)), data, TILE, destination)
 
 
 def dice(one, other):
@@ -170,7 +178,8 @@ def test_a_volume_with_padding_gaps_a_mask_and_strokes():
 
 @pytest.mark.parametrize("kind", ["dask", "zarr", "memmap"])
 def test_a_large_lazy_image_goes_to_ome_zarr(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "MOST_WHOLE_PIXELS", 1000)
+    for module in ("tiling.driver", "methods.solver"):
+        monkeypatch.setattr(f"napari_vbseg.{module}.MAX_WHOLE_PIXELS", 1000)
     monkeypatch.setattr(driver, "chosen_tile_shape", lambda *_: TILE)
     np.save(tmp_path / "image.npy", scene().image.astype(">f4"))
     image = {
@@ -222,18 +231,18 @@ def test_a_cache_that_cannot_be_made_gives_way_to_the_temporary_folder(tmp_path,
 
 
 def test_a_stopped_run_is_not_measured():
-    steps = driver.solver_steps([scene().image], PSF, vb.SegmentOptions(3), TILE)
-    stopped = next(step for step in steps if step.estimate).estimate()
+    steps = tiled_steps()
+    stopped = next(step for step in steps if step.estimate).estimate()[0]
     for measure in (vb.measure_objects, vb.measure_porosity):
         with pytest.raises(vb.InputError, match="was stopped"):
             measure(stopped)
 
 
 def test_a_stopped_run_resumes_and_no_other_run_uses_its_folder(tmp_path, monkeypatch):
-    options, store = vb.SegmentOptions(3), tmp_path / "store"
-    steps = driver.solver_steps([scene().image], PSF, options, TILE, store)
+    store = tmp_path / "store"
+    steps = tiled_steps(Destination(store, always=True))
     assert "GB of memory" in next(steps).notice
-    stopped = next(step for step in steps if step.estimate).estimate()
+    stopped = next(step for step in steps if step.estimate).estimate()[0]
     assert not stopped.converged and "3 were not reached" in stopped.notes[-2]
     assert not list(store.glob("*.zarr"))
 
@@ -302,7 +311,8 @@ def test_a_cluster_gives_the_same_result_even_if_a_worker_is_killed(tmp_path):
 
 
 def test_the_widget_shows_lazy_layers_of_a_series(viewer, dock, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "MOST_WHOLE_PIXELS", 1000)
+    for module in ("tiling.driver", "methods.solver"):
+        monkeypatch.setattr(f"napari_vbseg.{module}.MAX_WHOLE_PIXELS", 1000)
     movie = da.from_array(np.array([scene().image[:70, :90]] * 2), (1, 50, 50))
     viewer.add_image(
         [movie, movie[:, ::2, ::2]], multiscale=True, name="scan", axis_labels=tuple("tyx")
@@ -320,7 +330,7 @@ def test_the_widget_shows_lazy_layers_of_a_series(viewer, dock, run, tmp_path, m
     assert (
         np.mean(np.asarray(viewer.layers["scan labels"].data) != scene().labels[:70, :90]) < 0.015
     )
-    widget.corrections.doubt_button.native.click()
+    widget.corrections.uncertain_button.native.click()
     viewer.cursor.position = (viewer.dims.point[0], *viewer.scene.camera.center[1:])
     assert widget.under_cursor.value.count("%") >= 2
 

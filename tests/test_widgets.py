@@ -96,7 +96,9 @@ def test_errors_are_sentences_and_leave_the_widget_usable(viewer, segmenter, run
     assert segmenter.status.native.textFormat().name == "PlainText"
     segmenter.input.choose(viewer.layers["scan"])
     with monkeypatch.context() as patch:
-        patch.setattr("napari_vbseg.segmentation.solver.survey", lambda *_: next(iter(())))
+        patch.setattr(
+            "napari_vbseg.methods.segmentation.fitting.select_model", lambda *_: next(iter(()))
+        )
         assert "RuntimeError" in run(segmenter)
     assert run(segmenter).startswith("Done")
 

@@ -155,7 +155,7 @@ def test_inspecting_and_merging_classes(viewer, dock, run, settle):
         1:-1:2
     ] == pytest.approx(SCENE.image.size, rel=0.01)
 
-    widget.corrections.doubt_button.native.click()
+    widget.corrections.uncertain_button.native.click()
     first = viewer.scene.camera.center
     index = tuple(viewer.layers["scan"].world_to_data(first[1:]).round().astype(int))
     likeliest = result.probabilities.max(axis=0)[index]
@@ -163,7 +163,7 @@ def test_inspecting_and_merging_classes(viewer, dock, run, settle):
     viewer.cursor.position = first[1:]
     assert f"Class {result.labels[index]} {likeliest:.0%}" in widget.under_cursor.value
     assert widget.under_cursor.value.startswith(f"{result.image[index]:.4g} ± ")
-    widget.corrections.doubt_button.native.click()
+    widget.corrections.uncertain_button.native.click()
     assert np.abs(np.subtract(viewer.scene.camera.center, first)).max() > 30
 
     for row in (1, 2):

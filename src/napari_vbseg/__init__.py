@@ -5,36 +5,41 @@ Importing this package loads neither napari nor Qt.
 
 from importlib.metadata import version
 
-from .batch.measuring.measurements import measure_objects, measure_porosity
-from .batch.recipe import Channel, Recipe
-from .batch.recipe_file import load_recipe, save_recipe
-from .batch.replay import run_recipe
-from .batch.series import Series, recipe_of
-from .deconvolution.known import deconvolve_steps
-from .deconvolution.myopic import myopic_steps
-from .deconvolution.options import DeconvolveOptions, MyopicOptions
-from .deconvolution.result import Deconvolution
+from .api import (
+    deconvolve,
+    deconvolve_myopic,
+    deconvolve_steps,
+    denoise_poisson,
+    myopic_steps,
+    poisson_steps,
+    segment,
+    segment_channels,
+    segment_steps,
+)
+from .core.steps import Step, StopReason
+from .core.validation import InputError
+from .estimate.beads import psf_from_beads
+from .estimate.measured_psf import prepare_psf
 from .files.picture import Picture
 from .files.raw import RawLayout
 from .files.reading import list_series, read_metadata, read_picture
 from .files.writing import write_picture
-from .imaging.beads import psf_from_beads
-from .imaging.measured import prepare_psf
-from .imaging.optics import optical_psf
-from .imaging.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
-from .imaging.steps import Step
-from .imaging.validation import InputError
 from .measure.contours import contour_paths
-from .measure.objects import Objects
-from .measure.porosity import Porosity
-from .poisson.options import PoissonOptions
-from .poisson.result import PoissonDenoising
-from .poisson.solver import poisson_steps
-from .segmentation.options import SegmentOptions
-from .segmentation.result import Segmentation
-from .segmentation.revision import revise
-from .segmentation.solver import segment_steps
-from .solvers import deconvolve, deconvolve_myopic, denoise_poisson, segment, segment_channels
+from .measure.measurements import measure_objects, measure_porosity
+from .measure.objects.table import Objects
+from .measure.porosity.result import Porosity
+from .methods.deconvolution.result import Deconvolution
+from .methods.poisson.result import PoissonDenoising
+from .methods.result import Channel
+from .methods.segmentation.result import Segmentation
+from .methods.segmentation.revision import revise
+from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
+from .operators.optics import optical_psf
+from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
+from .workflow.recipe import Recipe
+from .workflow.recipe_file import load_recipe, save_recipe
+from .workflow.replay import run_recipe
+from .workflow.series import Series, recipe_of
 
 __version__ = version("napari-vbseg")
 
@@ -55,6 +60,7 @@ __all__ = [
     "Segmentation",
     "Series",
     "Step",
+    "StopReason",
     "box_psf",
     "contour_paths",
     "deconvolve",

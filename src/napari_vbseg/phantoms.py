@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from scipy import ndimage, signal
 
-from .imaging.arrays import Booleans, Floats, Integers, Shape
-from .imaging.psf import Widths, box_psf, gaussian_psf
+from .core.arrays import Booleans, Floats, Integers, Shape
+from .operators.psf import Widths, box_psf, gaussian_psf
 
 
 @dataclass(frozen=True)

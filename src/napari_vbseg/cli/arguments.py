@@ -12,16 +12,18 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from ..batch.frames import psf_channels, settled, spatial_axes
-from ..batch.inputs import InputOptions
-from ..batch.recipe import OPTIONS, Channel, Recipe, Solver
-from ..batch.recipe_file import load_recipe
+from ..core.validation import InputError, checked_spacing
 from ..files.picture import Picture, Voxel, as_voxel
 from ..files.raw import RAW_TYPES, RawLayout
 from ..files.reading import read_psf
 from ..files.units import MICROMETRE, in_unit, length_unit
-from ..imaging.psf import FWHM_PER_SIGMA, gaussian_psf
-from ..imaging.validation import InputError, checked_spacing
+from ..methods.registry import SOLVERS
+from ..methods.result import Channel
+from ..operators.psf import FWHM_PER_SIGMA, gaussian_psf
+from ..workflow.frames import psf_channels, settled, spatial_axes
+from ..workflow.inputs import InputOptions
+from ..workflow.recipe import Recipe
+from ..workflow.recipe_file import load_recipe
 
 IMAGE, RAW, BLUR, LARGE = "The images", "CT volumes", "The blur", "Large images"
 
@@ -92,9 +94,9 @@ class Common:
         except (OSError, ValueError) as error:
             raise InputError(f"No scheduler answers at {self.scheduler}: {error}") from error
 
-    def base_recipe(self, solver: Solver, options: Mapping[str, Any]) -> Recipe:
+    def base_recipe(self, solver: str, options: Mapping[str, Any]) -> Recipe:
         """The recipe file, if there is one, with the ``options`` that were given."""
-        recipe = load_recipe(self.recipe) if self.recipe else Recipe(OPTIONS[solver]())
+        recipe = load_recipe(self.recipe) if self.recipe else Recipe(SOLVERS[solver].options_type())
         if recipe.solver != solver:
             raise InputError(f"This recipe is for `vbseg {recipe.solver}`.")
         given = {name: value for name, value in options.items() if value is not None}

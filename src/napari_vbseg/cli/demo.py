@@ -11,11 +11,11 @@ import typer
 from skimage.color import gray2rgb
 
 from .. import phantoms
-from ..imaging.saving import make_folder
-from ..imaging.validation import InputError
+from ..api import segment
+from ..core.saving import make_folder
+from ..core.validation import InputError
+from ..methods.segmentation.result import Segmentation
 from ..plugin.display import why_no_viewer
-from ..segmentation.result import Segmentation
-from ..solvers import segment
 
 
 def _unused_folder(stem: str) -> Path:

@@ -10,16 +10,16 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ..batch.ledger import Row, write_summary
-from ..batch.products import Requests
-from ..batch.recipe import Recipe
-from ..batch.runner import FAILED, Batch
+from ..core.steps import Step, outcome
+from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.reading import read_mask, read_strokes
 from ..files.writing import OME_ZARR_ENDING
-from ..imaging.steps import Step
-from ..imaging.validation import InputError
-from ..measure.objects import Selection
+from ..measure.objects.table import Selection
+from ..workflow.ledger import Row, write_summary
+from ..workflow.products import Requests
+from ..workflow.recipe import Recipe
+from ..workflow.runner import FAILED, Batch
 from .arguments import Blur, Common, numbers, option, with_groups
 
 MODEL, MEASURE = "The model", "Measurements"
@@ -29,14 +29,14 @@ Method = Annotated[str | None, option("vb, em or jmap.", MODEL)]
 
 def _followed(steps: Generator[Step[Any], None, Any], name: str, bars: Progress) -> Any:
     bar = bars.add_task(name, total=1)
+
+    def show(step: Step[Any]) -> None:
+        if step.notice:
+            bars.console.print(f"{name}: {step.notice}")
+        bars.update(bar, description=f"{name}: {step.stage}", completed=step.progress)
+
     try:
-        while True:
-            step = next(steps)
-            if step.notice:
-                bars.console.print(f"{name}: {step.notice}")
-            bars.update(bar, description=f"{name}: {step.stage}", completed=step.progress)
-    except StopIteration as end:
-        return end.value
+        return outcome(steps, show)
     finally:
         bars.remove_task(bar)
 

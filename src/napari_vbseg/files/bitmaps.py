@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .colours import with_palette, without_alpha
 from .lazy import cut_short, placeholder
 from .picture import Picture

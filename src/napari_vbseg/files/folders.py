@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from ..imaging.saving import PathLike
+from ..core.saving import PathLike
 from .formats import READERS
 from .lazy import reading
 from .raw import RAW_ENDINGS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .bitmaps import bitmap_images
 from .lazy import reading
 from .ome import COMPANION_ENDING

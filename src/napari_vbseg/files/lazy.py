@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..imaging.arrays import Shape, is_dask, loaded, unwrapped
-from ..imaging.validation import InputError
+from ..core.arrays import Shape, is_dask, is_lazy, loaded, unwrapped
+from ..core.validation import InputError
 
 # A file is loaded at once up to this size, and larger ones are handled in pieces of this size.
 PIECE_BYTES = 2**26
@@ -75,11 +75,6 @@ def slabs(data: Any, multiple: int = 1) -> Iterator[tuple[tuple[Any, ...], NDArr
         for start in range(0, depth, step):
             index = (*place, slice(start, start + step))
             yield index, loaded(data[index])
-
-
-def is_lazy(array: Any) -> bool:
-    """Whether an array is memory-mapped, or in chunks as dask's and Zarr's are."""
-    return isinstance(array, np.memmap) or (hasattr(array, "chunks") and hasattr(array, "shape"))
 
 
 def as_dask(array: Any) -> Any:

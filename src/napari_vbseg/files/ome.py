@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element
 
 import tifffile
 
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .stored import RECORD_KEY, Record
 from .units import Measure
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..imaging.arrays import unwrapped
-from ..imaging.validation import InputError, checked_spacing
+from ..core.arrays import unwrapped
+from ..core.validation import InputError, checked_spacing
 
 ROLES = "TCZYX"
 # An axis whose role a file or layer does not state.
@@ -47,13 +47,6 @@ def as_voxel(spacing: Sequence[float] | None) -> Voxel | None:
         return None
     z, y, x = (1.0, *spacing)[-3:]
     return z, y, x
-
-
-def checked_stated(sizes: Any, ndim: int) -> tuple[Any, ...]:
-    """A voxel size along ``ndim`` axes, of which z may be None."""
-    if ndim == 3 and np.shape(sizes) == (3,) and sizes[0] is None:
-        return (None, *checked_spacing(list(sizes[1:]), 2).tolist())
-    return tuple(checked_spacing(sizes, ndim).tolist())
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..imaging.validation import InputError, check_choice, check_whole
+from ..core.validation import InputError, check_choice, check_whole
 from .picture import Picture
 
 RAW_ENDINGS = (".raw", ".vol")

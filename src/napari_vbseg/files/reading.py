@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..imaging.saving import PathLike
-from ..imaging.validation import InputError
+from ..core.saving import PathLike
+from ..core.validation import InputError
 from .colours import as_shown
 from .formats import TIFF_ENDINGS, file_images, largest
 from .lazy import reading

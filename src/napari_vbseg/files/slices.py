@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..imaging.measured import SAME_SIZE
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .colours import as_grey, as_shown, in_colours, is_grey
 from .folders import find_inputs, name_parts
 from .formats import READERS, file_images, largest
@@ -22,14 +21,16 @@ from .picture import Picture
 from .stored import StoredImage
 from .units import in_unit
 
-MOST_LISTED = 12
+MAX_LISTED = 12
+# Pixel sizes that differ by less than this share differ only by rounding.
+SAME_SIZE = 0.005
 SLICE_AXES = ("YX", "YXC", "CYX")
 
 
 def _listed(names: Iterable[object]) -> str:
     names = list(names)
-    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
-    return ", ".join(map(str, names[:MOST_LISTED])) + more
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(map(str, names[:MAX_LISTED])) + more
 
 
 def _form(picture: Picture) -> str:

@@ -6,7 +6,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from ..imaging.validation import SMALLEST_COLOUR_SIDE, InputError
+from ..core.validation import SMALLEST_COLOUR_SIDE, InputError
 from .picture import ROLES, UNKNOWN, Picture
 from .units import LENGTHS, in_unit
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .lazy import cut_short
 
 DESCRIPTION_TAG = 270

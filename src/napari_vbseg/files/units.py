@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..measure.subject import PIXEL_UNIT, UNNAMED_UNIT
 from .picture import Picture
 
 # A number and the spelling of its unit, as found in a file.
@@ -37,6 +36,10 @@ SECONDS = {
     for spelling in spellings.split()
 }
 NO_UNIT = {"", "pixel", "pixels", "px", "reference frame"}
+
+PIXEL_UNIT = "px"
+# A voxel size that came without a unit.
+UNNAMED_UNIT = "scale units"
 
 
 def length_unit(spelling: str | None) -> str | None:

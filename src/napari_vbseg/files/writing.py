@@ -10,9 +10,9 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from ..imaging.arrays import Shape
-from ..imaging.saving import PathLike, new_file
-from ..imaging.validation import InputError
+from ..core.arrays import Shape
+from ..core.saving import PathLike, new_file
+from ..core.validation import InputError
 from .lazy import lazy_array, slabs
 from .picture import ROLES, Picture
 from .stored import RECORD_KEY, Record, rearranged, stand_in_roles

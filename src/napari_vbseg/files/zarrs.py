@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..imaging.validation import InputError
+from ..core.validation import InputError
 from .lazy import lazy_array
 from .picture import UNKNOWN, Picture
 from .stored import (

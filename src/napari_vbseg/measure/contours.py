@@ -3,9 +3,9 @@
 import numpy as np
 from skimage.measure import find_contours
 
-from ..imaging.arrays import Floats
-from ..imaging.validation import InputError
-from ..segmentation.result import Segmentation
+from ..core.arrays import Floats
+from ..core.validation import InputError
+from ..methods.segmentation.result import Segmentation
 
 
 def contour_paths(segmentation: Segmentation) -> dict[int, list[Floats]]:

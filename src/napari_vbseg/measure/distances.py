@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..imaging.arrays import Booleans, Floats
-from ..imaging.compiled import kernel
+from ..backend import kernel
+from ..core.arrays import Booleans, Floats
 
 # A squared distance that stands for infinity, which compiled arithmetic may not hold.
 _FAR = 1e30

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..imaging.saving import PathLike, new_file
+from ..core.saving import PathLike, new_file
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 

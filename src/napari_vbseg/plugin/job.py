@@ -9,7 +9,8 @@ from typing import Any
 from napari.qt.threading import create_worker
 from qtpy.QtCore import QObject, Signal  # type: ignore[attr-defined]
 
-from ..imaging.validation import sentence_for
+from ..core.steps import StopReason
+from ..core.validation import sentence_for
 from .layers import LayerData
 from .task import Task
 
@@ -17,6 +18,12 @@ SECONDS_BETWEEN_REPORTS = 0.1
 SECONDS_BETWEEN_PREVIEWS = 0.5
 # Previews may take at most about one part in this many of a run's time.
 PREVIEW_THRIFT = 10
+VERDICTS = {
+    StopReason.CONVERGED: "Done.",
+    StopReason.ITERATION_LIMIT: "Ended at the iteration limit.",
+    StopReason.STALLED: "Ended because no step improved the estimate, which may be unfinished.",
+    StopReason.INTERRUPTED: "Stopped early.",
+}
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,12 @@ class Ending:
 def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, Ending]:
     estimate: Callable[[], Any] | None = None
     next_report = next_preview = 0.0
-    stopped, notice = False, ""
+    notice = ""
     try:
         for step in task.steps:
             estimate, now = step.estimate or estimate, time.monotonic()
             notice = step.notice or notice
-            if stopped := stop.is_set():
+            if stop.is_set():
                 break
             if step.estimate and task.preview and now >= next_preview:
                 result = step.estimate()
@@ -61,8 +68,7 @@ def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, En
         if estimate is None:
             return Ending("Stopped before there was an estimate.")
         result = estimate()
-        unsettled = "Stopped early." if stopped else "Ended at the iteration limit."
-        verdict = "Done." if task.has_converged(result) else unsettled
+        verdict = VERDICTS[task.stop_reason(result)]
         report = Report("Done", 1.0, result, tuple(task.full(result)))
         return Ending(f"{verdict} {task.describe(result)}", report)
     except Exception as error:

@@ -11,11 +11,12 @@ import numpy as np
 from napari.layers import Image, Layer
 from numpy.typing import ArrayLike
 
-from ..batch.recipe import OPTIONS, Channel, Recipe, Solver
-from ..poisson.result import USUAL_LEVEL
+from ..methods.poisson.result import USUAL_LEVEL
+from ..methods.registry import SOLVERS
+from ..methods.result import Channel
+from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
 from .layers import LayerData
-from .result_layers import EXTRAS
 from .solver_task import solver_task
 from .sources import Source, layer_psfs, layer_recipe
 
@@ -30,7 +31,7 @@ def recipe_layer(
     **extras: bool,
 ) -> list[LayerData]:
     """What a recipe gives for a layer. ``extras`` are the further layers of its solver."""
-    if unknown := set(extras) - set(EXTRAS[recipe.solver]):
+    if unknown := set(extras) - set(recipe.method.extras):
         raise TypeError(f"recipe_layer() got an unexpected keyword argument {min(unknown)!r}")
     source = Source.of(layer, picture_of(layer), recipe)
     return solver_task(
@@ -43,14 +44,14 @@ def recipe_layer(
     ).run()
 
 
-def _solved(layer: Image, solver: Solver, psf: Any, keywords: dict[str, Any]) -> list[LayerData]:
+def _solved(layer: Image, solver: str, psf: Any, keywords: dict[str, Any]) -> list[LayerData]:
     def taken(*names: str) -> dict[str, Any]:
         return {name: keywords.pop(name) for name in names if name in keywords}
 
     geometry = taken("axes", "spacing", "by_plane", "share_labels", "tile_shape")
-    shown = taken("mask", "scribbles", "level", *EXTRAS[solver])
+    shown = taken("mask", "scribbles", "level", *SOLVERS[solver].extras)
     known, psf_spacing = Channel(**taken("levels")), keywords.pop("psf_spacing", None)
-    recipe = layer_recipe(picture_of(layer), OPTIONS[solver](**keywords), **geometry)
+    recipe = layer_recipe(picture_of(layer), SOLVERS[solver].options_type(**keywords), **geometry)
     if isinstance(psf, Image):
         blurs = layer_psfs(psf, layer, recipe.unit)
     else:

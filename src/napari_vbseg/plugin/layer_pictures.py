@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from ..core.validation import InputError
 from ..files.colours import as_shown, without_alpha
 from ..files.formats import file_images
 from ..files.picture import ROLE_OF_LABEL, UNKNOWN, Picture, as_voxel
 from ..files.units import MICROMETRE, Measure, calibrated, length_unit
-from ..imaging.validation import InputError
 from .layers import finest_data, geometry_of, layer_shape, own_record, to_world, voxel_size
 
 NAPARIS_READER = "napari"

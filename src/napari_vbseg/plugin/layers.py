@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer, Shapes
 
-from ..imaging.arrays import Floats, Shape, unwrapped
+from ..core.arrays import Floats, Shape, unwrapped
 
 LayerData = tuple[Any, dict[str, Any], str]
 GEOMETRY = ("scale", "translate", "rotate", "shear", "units", "axis_labels")

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 from skimage.draw import polygon2mask
 
-from ..batch.annotations import aligned, axes_by_shape
-from ..files.lazy import is_lazy, sliceable
+from ..core.arrays import Booleans, Floats, Shape, is_lazy, loaded
+from ..core.validation import InputError, check_memory
+from ..files.lazy import sliceable
 from ..files.picture import Picture, with_named_axes
-from ..imaging.arrays import Booleans, Floats, Shape, loaded
-from ..imaging.validation import InputError, check_memory
+from ..workflow.annotations import aligned, axes_by_shape
 from .layers import finest_data, layer_shape, to_world
 
 ELLIPSE_CORNERS = 256
@@ -87,7 +87,9 @@ def _resampled(data: Any, to_image: Floats, shape: Shape) -> NDArray[Any]:
     )
 
 
-def _labels_over(drawing: Layer, image: Layer, picture: Picture) -> tuple[Any, list[int]]:
+def _labels_over(
+    drawing: Layer, image: Layer, picture: Picture, name: str
+) -> tuple[Any, list[int]]:
     """A layer's values on an image's grid, and the axes of the image that they run along."""
     data, whole = _painted_part(drawing, image.ndim), layer_shape(image)
     axes = list(range(image.ndim))[-data.ndim :]
@@ -100,8 +102,8 @@ def _labels_over(drawing: Layer, image: Layer, picture: Picture) -> tuple[Any, l
     is_short = any(1 < own < size for own, size in zip(data.shape, shape, strict=True))
     if is_short and drift.max() < SAME_GRID:
         raise InputError(
-            f"'{drawing.name}' has shape {data.shape}, but the image has shape {shape}. It seems "
-            "to belong to another image."
+            f"The layer of the {name}, '{drawing.name}', has shape {data.shape}, but the image has "
+            f"shape {shape}. It seems to belong to another image."
         )
     if data.shape == shape and drift.max() < SAME_GRID:
         # A copy, since the user may go on drawing.
@@ -120,5 +122,5 @@ def drawn(given: Layer | ArrayLike | None, image: Layer, picture: Picture, name:
         values = _shapes_mask(given, image)
         axes = list(range(image.ndim))[-values.ndim :]
     else:
-        values, axes = _labels_over(given, image, picture)
+        values, axes = _labels_over(given, image, picture, name)
     return values[tuple(slice(None) if axis in axes else None for axis in range(picture.data.ndim))]

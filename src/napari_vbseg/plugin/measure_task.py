@@ -9,20 +9,19 @@ import numpy as np
 from napari.layers import Labels
 from scipy import ndimage
 
-from ..batch.annotations import annotation_frame
-from ..batch.frames import Frame, frame_view, stacked
-from ..batch.measuring.frames import joined_objects, measured_frames, objects_by_frame
-from ..batch.measuring.measurements import porosity_work
-from ..batch.series import Series
-from ..batch.tiles.work import Work
+from ..core.arrays import Integers
+from ..core.steps import Step, Work
+from ..core.validation import InputError
 from ..files.picture import DEPTH_ASSUMED, Picture
-from ..imaging.arrays import Integers
-from ..imaging.steps import Step
-from ..imaging.validation import InputError
-from ..measure.objects import Objects
-from ..measure.porosity import Porosity
-from ..measure.subject import STOPPED
-from ..segmentation.result import Segmentation
+from ..measure.label_volume import STOPPED
+from ..measure.measurements import porosity_work
+from ..measure.objects.table import Objects
+from ..measure.porosity.result import Porosity
+from ..methods.segmentation.result import Segmentation
+from ..workflow.annotations import annotation_frame
+from ..workflow.frames import Frame, frame_view, stacked
+from ..workflow.measurements import joined_objects, measured_frames, objects_by_frame
+from ..workflow.series import Series
 from .layers import METADATA_KEY, SERIES_KEY, LayerData, own_record
 from .sources import Source
 from .task import Task

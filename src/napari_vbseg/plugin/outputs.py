@@ -6,7 +6,7 @@ from typing import Any
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
-from ..files.lazy import is_lazy
+from ..core.arrays import is_lazy
 from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint
 
 

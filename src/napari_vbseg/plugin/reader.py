@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import loaded
+from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.reading import picture_from, read_record, stored_images
 from ..files.stored import StoredImage
-from ..imaging.arrays import loaded
-from ..imaging.validation import InputError
 from .layers import LayerData
 from .picture_layers import geometry_for, metadata_for
 from .result_layers import LABEL_STYLES
 
 # Lazy labels cannot be painted on, so they are loaded up to this size.
-MOST_LOADED_BYTES = 2**29
+MAX_LOADED_BYTES = 2**29
 
 
 def _with_colours_last(picture: Picture) -> Picture:
@@ -37,7 +37,7 @@ def _layer(image: StoredImage, name: str) -> LayerData:
     if not record.get("labels"):
         return picture.data, state | {"rgb": picture.rgb}, "image"
     data = picture.data.astype(saved.get("dtype", picture.data.dtype))
-    data = np.array(loaded(data)) if data.nbytes <= MOST_LOADED_BYTES else data
+    data = np.array(loaded(data)) if data.nbytes <= MAX_LOADED_BYTES else data
     return data, state | LABEL_STYLES.get(metadata.get("output", ""), {}), "labels"
 
 

@@ -9,24 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..batch.frames import frames_of
-from ..batch.recipe_file import recipe_to_json
-from ..batch.series import Series, recipe_of
-from ..files.lazy import is_lazy
+from ..core.arrays import is_lazy
 from ..files.picture import Picture
 from ..measure.contours import contour_paths
-from ..segmentation.result import CLASS_COLOURS, Segmentation
+from ..methods.segmentation.result import Segmentation
+from ..workflow.frames import frames_of
+from ..workflow.overlay import CLASS_COLOURS
+from ..workflow.recipe_file import recipe_to_json
+from ..workflow.series import Series, recipe_of
 from .layers import SERIES_KEY, LayerData
 from .sources import Source
 
 CONTOUR_COLOUR = "#ffff00"
-# The further layers that each solver offers.
-EXTRAS = {
-    "segment": ("probabilities", "uncertainty", "background", "residual", "paths"),
-    "deconvolve": ("uncertainty", "residual"),
-    "myopic": ("uncertainty", "residual"),
-    "denoise": ("deviation", "bounds"),
-}
 
 
 def label_colours(colours: tuple[str, ...] = CLASS_COLOURS) -> dict[int | None, str]:
@@ -39,7 +33,7 @@ LABEL_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-def label_doubt(result: Segmentation) -> Any:
+def label_uncertainty(result: Segmentation) -> Any:
     return (1 - result.probabilities.max(axis=0)) * (result.labels > 0)
 
 
@@ -61,7 +55,7 @@ class ResultLayers:
             "preview": self.source.region is not None,
             "converged": all(own.converged for own in results),
             "unreached_frames": self.series.unreached,
-            "unreached_tiles": not all(getattr(own, "complete", True) for own in results),
+            "unreached_tiles": not all(own.complete for own in results),
         }
 
     def _layers(
@@ -93,15 +87,20 @@ class ResultLayers:
 
     def main(self) -> list[LayerData]:
         """The layers that are also shown while the solver runs."""
+        makers = {"labels": self._labels, "variance": self._variance}
+        return [
+            layer
+            for role in self.series.recipe.method.outputs
+            for layer in (makers[role]() if role in makers else self._restored(role))
+        ]
+
+    def _variance(self) -> list[LayerData]:
+        return self._image("variance", "variance", colormap="magma", visible=False)
+
+    def _labels(self) -> list[LayerData]:
         series = self.series
-        if series.recipe.solver == "denoise":
-            # Added first and hidden, so that it does not cover the image.
-            variance = self._image("variance", "variance", colormap="magma", visible=False)
-            return variance + self._restored("denoised")
-        if series.recipe.solver != "segment":
-            return self._restored("deconvolved")
         names = max((result.class_names for result in series.references), key=len)
-        return self._restored("restored") + self._layers(
+        return self._layers(
             "labels",
             series.stacked("labels"),
             "labels",
@@ -114,10 +113,10 @@ class ResultLayers:
         layers, recipe = self.main(), self.series.recipe
         if recipe.estimates_psf and self.source.region is None:
             layers.append(self.source.psf_output(self.series.psf(), self._record, visible=False))
-        if recipe.solver == "segment":
+        if recipe.method.has_labels:
             contours = self.series.stacked(lambda own: own.contours.astype(np.uint8), shared=True)
             layers += self._layers("contours", contours, "labels", **LABEL_STYLES["contours"])
-        for extra in EXTRAS[recipe.solver]:
+        for extra in recipe.method.extras:
             layers += getattr(self, f"_{extra}")() if extra in extras else []
         return layers
 
@@ -137,11 +136,11 @@ class ResultLayers:
         )
 
     def _uncertainty(self) -> list[LayerData]:
-        if self.series.recipe.solver != "segment":
+        if not self.series.recipe.method.has_labels:
             return self._deviation()
-        doubt = self.series.stacked(label_doubt, shared=True)
+        uncertainty = self.series.stacked(label_uncertainty, shared=True)
         return self._deviation() + self._layers(
-            "label doubt", doubt, colormap="magma", contrast_limits=(0, 0.5)
+            "label doubt", uncertainty, colormap="magma", contrast_limits=(0, 0.5)
         )
 
     def _background(self) -> list[LayerData]:

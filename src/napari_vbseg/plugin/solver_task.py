@@ -4,43 +4,33 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from ..batch.frames import Frame, frame_name
-from ..batch.recipe import Recipe
-from ..batch.replay import is_revisable, recipe_steps
-from ..batch.series import Series
-from ..batch.tiles.stores import Destination
-from ..imaging.validation import InputError, check_probability
-from ..poisson.result import USUAL_LEVEL, PoissonDenoising
-from ..segmentation.result import Segmentation
+from ..core.validation import InputError, check_probability
+from ..methods.poisson.result import USUAL_LEVEL
+from ..tiling.stores import Destination
+from ..workflow.frames import Frame, frame_name
+from ..workflow.recipe import Recipe
+from ..workflow.replay import is_revisable, recipe_steps
+from ..workflow.series import Series
 from .layers import LayerData
 from .result_layers import ResultLayers
 from .sources import Source
 from .task import Task
 
-MOST_DESCRIBED = 3
+MAX_DESCRIBED = 3
 
 
 def _findings(source: Source, result: Any) -> str:
-    if isinstance(result, PoissonDenoising):
-        if (result.gain, result.offset) == (1, 0):
-            return "The values are photon counts."
-        return f"Gain {result.gain:.3g}, offset {result.offset:.4g}."
-    noise, blur = f"Noise: {result.noise_sd:.3g}.", source.describe_psf(result.psf)
-    if not isinstance(result, Segmentation):
-        return f"{noise} {blur}"
-    model = f" Model: {result.model.upper()}." * bool(result.model_scores)
-    return f"{noise} Score: {result.score:.3f}.{model}" + f" {blur}" * (result.setup.psf is None)
+    blur = f" {source.describe_psf(result.psf)}" if "psf_fwhm" in result.estimates() else ""
+    return result.findings() + blur
 
 
 def _describe(source: Source, series: Series) -> str:
     sentences = []
-    for channel, time in sorted(series.reference.items())[:MOST_DESCRIBED]:
+    for channel, time in sorted(series.reference.items())[:MAX_DESCRIBED]:
         place = frame_name(series.picture, Frame(time, channel))
         sentences.append(
             f"At {place}: " * bool(place) + _findings(source, series.frames[Frame(time, channel)])
         )
-    if series.recipe.solver == "denoise":
-        sentences.append("Click a pixel to see its posterior.")
     return " ".join([*sentences, *series.notes])
 
 
@@ -72,5 +62,5 @@ def solver_task(
         None if is_brief else preview,
         lambda series: ResultLayers(source, series, level).all(extras),
         lambda series: _describe(source, series),
-        lambda series: series.converged,
+        lambda series: series.stop_reason,
     )

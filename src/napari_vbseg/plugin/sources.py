@@ -9,13 +9,15 @@ from napari.layers import Layer
 from numpy.typing import ArrayLike
 
 from .. import __version__
-from ..batch.frames import assumed_axes, psf_channels, psf_frames, settled
-from ..batch.recipe import Channel, Options, Recipe
-from ..files.picture import Picture, checked_stated
+from ..core.arrays import Floats, Region
+from ..core.validation import InputError, checked_stated
+from ..files.picture import Picture
 from ..files.units import unit_symbol
-from ..imaging.arrays import Floats, Region
-from ..imaging.psf import psf_fwhm
-from ..imaging.validation import InputError
+from ..methods.result import Channel
+from ..models.options import Options
+from ..operators.psf import psf_fwhm
+from ..workflow.frames import assumed_axes, psf_channels, psf_frames, settled
+from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
 from .layers import LayerData, finest_data, geometry_of, is_psf, own_record
 from .masks import drawn

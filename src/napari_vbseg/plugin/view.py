@@ -5,9 +5,9 @@ from napari.components import ViewerModel
 from napari.layers import Layer
 from numpy.typing import ArrayLike
 
-from ..batch.frames import Frame
-from ..imaging.arrays import Region
-from ..imaging.validation import InputError
+from ..core.arrays import Region
+from ..core.validation import InputError
+from ..workflow.frames import Frame
 from .layers import layer_shape, voxel_size
 
 # A preview of a slice takes this many planes on either side, whose light falls into it.

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels, Layer
 
+from ..core.validation import InputError
 from ..files.lazy import as_dask
 from ..files.writing import OME_TIFF_ENDINGS, OME_ZARR_ENDING, write_picture
-from ..imaging.validation import InputError
 from .layer_pictures import picture_of
 from .layers import LayerData, geometry_of, own_record, to_world
 

@@ -7,11 +7,12 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Image
 
-from ...batch.recipe import Channel, Recipe
+from ...core.validation import InputError
 from ...files.picture import Picture, StatedVoxel
 from ...files.units import unit_symbol
-from ...imaging.psf import FWHM_PER_SIGMA, gaussian_psf
-from ...imaging.validation import InputError
+from ...methods.result import Channel
+from ...operators.psf import FWHM_PER_SIGMA, gaussian_psf
+from ...workflow.recipe import Recipe
 from ..layers import is_psf
 from ..sources import layer_psfs
 from .fields import Choice, LayerChoice, NumberEdit

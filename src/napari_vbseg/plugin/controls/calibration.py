@@ -4,9 +4,9 @@ from typing import Any
 
 from magicgui.widgets import LineEdit
 
-from ...batch.frames import assumed_axes
 from ...files.picture import Picture
 from ...files.units import LENGTHS
+from ...workflow.frames import assumed_axes
 from .fields import Choice, NumberEdit
 
 

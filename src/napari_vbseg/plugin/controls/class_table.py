@@ -15,22 +15,23 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from ...imaging.arrays import Floats
-from ...segmentation.result import CLASS_COLOURS, Segmentation
+from ...core.arrays import Floats
+from ...methods.segmentation.result import Segmentation
+from ...workflow.overlay import CLASS_COLOURS
 from .fields import button, row
 from .plot import Plot
 
 COLUMNS = ("Name", "Mean", "SD", "Share")
 ROW_HEIGHT, WIDTHS = 24, (58, 54, 58)
-BINS, MOST_SAMPLES = 80, 200_000
+BINS, MAX_SAMPLES = 80, 200_000
 # A few hot pixels must not squeeze the rest into one bin.
 RANGE = (0.0002, 0.9998)
 
 
 def class_histograms(result: Segmentation) -> tuple[Floats, Floats]:
     """Bin edges, and each class's expected count of the input's values in each bin."""
-    pixels = np.random.default_rng(0).integers(result.labels.size, size=MOST_SAMPLES)
-    pixels = pixels if result.labels.size > MOST_SAMPLES else np.arange(result.labels.size)
+    pixels = np.random.default_rng(0).integers(result.labels.size, size=MAX_SAMPLES)
+    pixels = pixels if result.labels.size > MAX_SAMPLES else np.arange(result.labels.size)
     values = result.source.ravel()[pixels].astype(float)
     used = np.isfinite(values) & (result.labels.ravel()[pixels] > 0)
     values, pixels = (values[used], pixels[used]) if used.any() else (np.zeros(1), pixels[:1])

@@ -19,9 +19,9 @@ from qtpy.QtWidgets import (
 )
 from superqt import QCollapsible
 
-from ...imaging.validation import InputError
+from ...core.validation import InputError
 
-LABEL_WIDTH, LEAST_SCROLL_HEIGHT = 110, 60
+LABEL_WIDTH, MIN_SCROLL_HEIGHT = 110, 60
 
 
 def tick(text: str, tooltip: str, value: bool = False) -> CheckBox:
@@ -67,7 +67,7 @@ def scrolling(parts: Sequence[QWidget]) -> QScrollArea:
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     content.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
     area.setFrameShape(QFrame.Shape.NoFrame)
-    area.setMinimumHeight(LEAST_SCROLL_HEIGHT)
+    area.setMinimumHeight(MIN_SCROLL_HEIGHT)
     area.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
     return area
 

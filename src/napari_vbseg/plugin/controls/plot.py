@@ -6,7 +6,7 @@ import numpy as np
 import pyqtgraph
 from numpy.typing import ArrayLike
 
-from ...imaging.arrays import Floats
+from ...core.arrays import Floats
 
 HEIGHT = 140
 # Fewer whole numbers than this each get a dot and a tick.

@@ -7,16 +7,15 @@ import numpy as np
 from napari.layers import Labels, Layer
 from skimage.measure import block_reduce
 
-from ...batch.recipe import Recipe
-from ...batch.replay import is_revisable
-from ...batch.series import Series
-from ...files.lazy import is_lazy
-from ...imaging.arrays import Floats
-from ...imaging.validation import InputError, check_memory
+from ...core.arrays import Floats, is_lazy
+from ...core.validation import InputError, check_memory
+from ...workflow.recipe import Recipe
+from ...workflow.replay import is_revisable
+from ...workflow.series import Series
 from ..controls.fields import LayerChoice, button, column, form, row, tick
 from ..edits import EditWatch
 from ..layers import geometry_of, is_on_grid, layer_shape
-from ..result_layers import label_colours, label_doubt
+from ..result_layers import label_colours, label_uncertainty
 from ..sources import Source
 from ..view import current_index, jump_to
 from .with_solver import SolverWidget
@@ -29,14 +28,14 @@ BYTES_PER_STROKE_PIXEL = 2
 BLOCK, APART = np.array([1, 16, 16]), np.array([4, 1, 1])
 
 
-def least_certain(doubt: Floats, visited: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+def least_certain(uncertainty: Floats, visited: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     """The most doubtful pixel of a volume's most doubtful block, away from ``visited`` ones."""
     # Squared, so that a patch of real doubt outweighs a long and fairly sure border.
-    totals = block_reduce(doubt**2, tuple(BLOCK), np.sum)
+    totals = block_reduce(uncertainty**2, tuple(BLOCK), np.sum)
     for block in (place // BLOCK for place in visited):
         totals[tuple(map(slice, np.maximum(block - APART, 0), block + APART + 1))] -= BLOCK.prod()
     corner = BLOCK * np.unravel_index(totals.argmax(), totals.shape)
-    inside = doubt[tuple(map(slice, corner, corner + BLOCK))]
+    inside = uncertainty[tuple(map(slice, corner, corner + BLOCK))]
     return tuple((corner + np.unravel_index(inside.argmax(), inside.shape)).tolist())
 
 
@@ -57,14 +56,14 @@ class Corrections:
             "Add a layer for strokes, with any edits that you made to the labels.",
             self.paint,
         )
-        self.doubt_button = button(
+        self.uncertain_button = button(
             "Go to least certain",
             "Move to the least certain region; again for the next.",
-            self.go_to_doubt,
+            self.go_to_uncertain,
         )
         self.live = tick("Rerun after each stroke", "Unless it is a series or in tiles.", True)
         self._controls = column(
-            [form([self.strokes]), row(self.paint_button, self.doubt_button), self.live]
+            [form([self.strokes]), row(self.paint_button, self.uncertain_button), self.live]
         )
         self.native = self._controls.native
         self._watch = EditWatch(self.native, self._after_stroke)
@@ -172,20 +171,20 @@ class Corrections:
         if (layer := self.strokes.layer) is not None:
             self._select(layer)
 
-    def go_to_doubt(self) -> None:
+    def go_to_uncertain(self) -> None:
         widget = self._widget
         with widget.reporting():
             layer, frame, source = widget.source_layer, widget.frame, widget.source
             if layer is None or frame is None or source is None:
                 raise InputError("Run first, and keep the image open.")
-            axes, doubt = source.picture.axes, label_doubt(widget.result)
-            doubt, first = doubt[(None,) * (3 - doubt.ndim)], 0
-            if is_lazy(doubt) and "Z" in axes:
+            axes, uncertainty = source.picture.axes, label_uncertainty(widget.result)
+            uncertainty, first = uncertainty[(None,) * (3 - uncertainty.ndim)], 0
+            if is_lazy(uncertainty) and "Z" in axes:
                 # All of a volume on disk would take too long to read.
                 first = current_index(widget.viewer, layer)[axes.index("Z")]
-                doubt = doubt[first : first + 1]
+                uncertainty = uncertainty[first : first + 1]
             seen = self._visited.setdefault((frame, first), [])
-            z, y, x = least_certain(np.asarray(doubt), seen)
+            z, y, x = least_certain(np.asarray(uncertainty), seen)
             seen.append((z, y, x))
             where = dict(zip("TCZYX", (*frame, first + z, y, x), strict=True))
             corner = [part.start for part in source.region] if source.region else 0

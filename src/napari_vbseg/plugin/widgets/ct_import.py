@@ -9,12 +9,12 @@ from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 from napari.components import ViewerModel
 
+from ...core.validation import InputError, check_number
 from ...files.lazy import lazy_array, reading
 from ...files.picture import Picture
 from ...files.raw import RAW_TYPES, RawLayout, read_raw
 from ...files.slices import folder_images
 from ...files.units import LENGTHS, MICROMETRE, in_unit
-from ...imaging.validation import InputError, check_number
 from ..controls.fields import Choice, NumberEdit
 from ..job import Report
 from ..layers import LayerData

@@ -4,9 +4,9 @@ from typing import Any
 
 from napari.components import ViewerModel
 
-from ...batch.recipe import Recipe
-from ...deconvolution.options import DeconvolveOptions, MyopicOptions
 from ...files.picture import Picture
+from ...models.options import DeconvolveOptions, MyopicOptions
+from ...workflow.recipe import Recipe
 from ..controls.blur import ESTIMATE, BlurControls
 from ..controls.fields import Choice, tick
 from .with_solver import SolverWidget

@@ -7,10 +7,11 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ...batch.frames import frame_view
-from ...batch.recipe import Recipe
-from ...poisson.options import PoissonOptions
-from ...poisson.result import USUAL_LEVEL, PoissonDenoising
+from ...methods.poisson.result import USUAL_LEVEL, PoissonDenoising
+from ...models.options import PoissonOptions
+from ...workflow.frames import frame_view
+from ...workflow.recipe import Recipe
+from ...workflow.series import Series
 from ..controls.fields import Choice, NumberEdit, tick
 from ..sources import Source
 from .with_solver import SolverWidget
@@ -67,6 +68,10 @@ class DenoiseWidget(SolverWidget):
         self.prior.value, self.integration.value = options["prior"], options["integration"]
         for name, edit in self.camera.items():
             edit.show_number(options[name])
+
+    def show_result(self, result: Series) -> None:
+        super().show_result(result)
+        self.status.value += " Click a pixel to see the range of its likely values."
 
     def draw(self, result: PoissonDenoising) -> None:
         """The plot waits for a click."""

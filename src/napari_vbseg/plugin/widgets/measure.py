@@ -9,12 +9,11 @@ from magicgui.widgets import LineEdit
 from napari.components import ViewerModel
 from napari.layers import Labels, Shapes
 
-from ...batch.frames import Frame, frame_name, spatial_axes
-from ...files.lazy import is_lazy
+from ...core.arrays import is_lazy
+from ...core.validation import InputError
 from ...files.picture import DEPTH_ASSUMED, Picture
-from ...files.units import unit_symbol
-from ...imaging.validation import InputError
-from ...measure.subject import PIXEL_UNIT
+from ...files.units import PIXEL_UNIT, unit_symbol
+from ...workflow.frames import Frame, frame_name, spatial_axes
 from ..controls.fields import (
     Choice,
     LayerChoice,

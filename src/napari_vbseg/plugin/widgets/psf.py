@@ -8,16 +8,16 @@ from magicgui.widgets import Widget
 from napari.components import ViewerModel
 from napari.layers import Image
 
-from ...batch.frames import Frame, frame_spacing, frame_view, spatial_axes
-from ...batch.series import psf_picture
+from ...core.arrays import Floats
+from ...core.validation import InputError
+from ...estimate.beads import psf_from_beads
+from ...estimate.measured_psf import prepare_psf
 from ...files.picture import Picture
 from ...files.units import MICROMETRE, converted
-from ...imaging.arrays import Floats
-from ...imaging.beads import psf_from_beads
-from ...imaging.measured import prepare_psf
-from ...imaging.optics import OIL_INDEX, USUAL_PINHOLE, optical_psf
-from ...imaging.psf import FWHM_PER_SIGMA, box_psf, disc_psf, gaussian_psf
-from ...imaging.validation import InputError
+from ...operators.optics import OIL_INDEX, USUAL_PINHOLE, optical_psf
+from ...operators.psf import FWHM_PER_SIGMA, box_psf, disc_psf, gaussian_psf
+from ...workflow.frames import Frame, frame_spacing, frame_view, spatial_axes
+from ...workflow.series import psf_picture
 from ..controls.blur import WidthEdits, steps_of
 from ..controls.fields import Choice, LayerChoice, NumberEdit
 from ..layers import LayerData

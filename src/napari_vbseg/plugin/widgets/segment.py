@@ -7,11 +7,11 @@ import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
 
-from ...batch.recipe import Recipe
-from ...batch.series import Series
 from ...files.picture import Picture
-from ...segmentation.options import MOST_CLASSES, SegmentOptions
-from ...segmentation.result import Segmentation
+from ...methods.segmentation.result import Segmentation
+from ...models.options import MAX_CLASSES, SegmentOptions
+from ...workflow.recipe import Recipe
+from ...workflow.series import Series
 from ..controls.blur import BlurControls
 from ..controls.class_table import ClassTable
 from ..controls.fields import Choice, NumberEdit, folded, tick
@@ -21,7 +21,7 @@ from .corrections import Corrections
 from .with_solver import SolverWidget
 
 # The read-out under the cursor names at most this many classes, and none less likely than this.
-MOST_NAMED, LEAST_NAMED = 4, 0.005
+MAX_NAMED, MIN_NAMED = 4, 0.005
 MODELS = [
     ("Regions (MGP)", "mgp"),
     ("Textured regions (MGMP)", "mgmp"),
@@ -42,7 +42,7 @@ class SegmentWidget(SolverWidget):
         self.materials = Choice(
             "Materials",
             "How many materials there are, counting the background or the pores.",
-            [("Choose for me", 0), *((str(count), count) for count in range(1, MOST_CLASSES + 1))],
+            [("Choose for me", 0), *((str(count), count) for count in range(1, MAX_CLASSES + 1))],
             value=defaults.n_classes or 0,
         )
         self.extras = {
@@ -158,6 +158,6 @@ class SegmentWidget(SolverWidget):
 
     def describe_pixel(self, result: Segmentation, index: tuple[int, ...]) -> str:
         shares = np.asarray(np.moveaxis(result.probabilities, 0, -1)[index])
-        likeliest = [k for k in np.argsort(-shares)[:MOST_NAMED] if shares[k] >= LEAST_NAMED]
+        likeliest = [k for k in np.argsort(-shares)[:MAX_NAMED] if shares[k] >= MIN_NAMED]
         classes = ", ".join(f"{result.class_names[k]} {shares[k]:.0%}" for k in likeliest)
         return f"{super().describe_pixel(result, index)}; {classes or 'outside the mask'}"

@@ -8,12 +8,12 @@ from magicgui.widgets import Container, ProgressBar, PushButton, Widget
 from napari.components import ViewerModel
 from qtpy.QtWidgets import QWidget
 
-from ...imaging.validation import sentence_for
+from ...core.validation import sentence_for
 from ..controls.fields import button, form, row, scrolling, sentence_label
 from ..job import Ending, Job, Report
 from ..task import Task
 
-LEAST_WIDTH = 320
+MIN_WIDTH = 320
 
 
 class JobWidget(Container[Widget]):
@@ -46,7 +46,7 @@ class JobWidget(Container[Widget]):
         self.extend([form(main), row(*self.buttons, self.stop_button), self.progress])
         # All below the buttons scrolls, so that Run stays in view on a small screen.
         self.native.layout().addWidget(scrolling([self.status.native, *below]), 1)
-        self.native.setMinimumWidth(LEAST_WIDTH)
+        self.native.setMinimumWidth(MIN_WIDTH)
         self._set_job(None)
         # Removing the dock destroys nothing; it only takes the parent away.
         self.native_parent_changed.connect(self._stop_if_undocked)

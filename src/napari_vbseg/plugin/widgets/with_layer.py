@@ -9,11 +9,11 @@ from napari.components import ViewerModel
 from napari.layers import Labels, Layer
 from qtpy.QtWidgets import QWidget
 
-from ...batch.frames import settled
-from ...batch.recipe import Options, Recipe
+from ...core.validation import InputError
 from ...files.picture import Picture
-from ...imaging.validation import InputError
-from ...segmentation.options import SegmentOptions
+from ...models.options import Options, SegmentOptions
+from ...workflow.frames import settled
+from ...workflow.recipe import Recipe
 from ..controls.calibration import CalibrationControls
 from ..controls.fields import LayerChoice
 from ..controls.plot import Plot

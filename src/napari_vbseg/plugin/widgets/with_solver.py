@@ -12,12 +12,14 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer, Shapes
 from qtpy.QtWidgets import QWidget
 
-from ...batch.frames import Frame, settled, spatial_axes
-from ...batch.recipe import Channel, Options, Recipe
-from ...batch.recipe_file import load_recipe, save_recipe
-from ...batch.series import Series, recipe_of
+from ...core.validation import InputError
 from ...files.picture import Picture
-from ...imaging.validation import InputError
+from ...methods.result import Channel
+from ...models.options import Options
+from ...workflow.frames import Frame, settled, spatial_axes
+from ...workflow.recipe import Recipe
+from ...workflow.recipe_file import load_recipe, save_recipe
+from ...workflow.series import Series, recipe_of
 from ..controls.fields import (
     LayerChoice,
     NumberEdit,

@@ -1,0 +1,361 @@
+"""The four solvers as one call each, on an image of any size, and as generators of steps."""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from .core.saving import PathLike
+from .core.steps import Step, finish
+from .core.validation import InputError, check_image_shape
+from .estimate.known_classes import Levels
+from .methods.deconvolution.result import Deconvolution
+from .methods.poisson.result import PoissonDenoising
+from .methods.registry import SOLVERS, solver_for
+from .methods.result import Channel
+from .methods.segmentation.result import Segmentation
+from .methods.solver import Data, Results, Solver
+from .models.options import (
+    DeconvolutionMethod,
+    DeconvolutionPrior,
+    DeconvolveOptions,
+    Integration,
+    Model,
+    MyopicOptions,
+    Options,
+    PoissonOptions,
+    PoissonPrior,
+    Preset,
+    SegmentationMethod,
+    SegmentOptions,
+)
+from .operators.psf import Widths
+from .tiling.driver import TiledRun
+from .tiling.stores import Destination
+
+
+def solver_steps(
+    solver: Solver[Any, Any],
+    data: Data,
+    tile_shape: Sequence[int] | None = None,
+    destination: Destination | None = None,
+) -> Iterator[Step[Results]]:
+    """Straight to the solver if the image suits that, and otherwise in tiles."""
+    check_image_shape(data.shape)
+    destination = destination or Destination()
+    if tile_shape is None and not destination.always and solver.is_whole(data):
+        return solver.steps(data)
+    return iter(TiledRun(solver, data, tile_shape, destination))
+
+
+def _solved(options: Options, data: Data, tile_shape: Any, store: PathLike | None) -> Results:
+    destination = None if store is None else Destination(Path(store).absolute(), always=True)
+    return finish(solver_steps(solver_for(options), data, tile_shape, destination))
+
+
+def segment(
+    image: ArrayLike,
+    psf: ArrayLike | None = None,
+    *,
+    n_classes: int | None = SegmentOptions.n_classes,
+    model: Model = SegmentOptions.model,
+    method: SegmentationMethod = SegmentOptions.method,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    scribbles: ArrayLike | None = None,
+    levels: Levels | None = None,
+    names: Sequence[str] = SegmentOptions.names,
+    merge: Sequence[Sequence[int]] = SegmentOptions.merge,
+    psf_spacing: Widths | None = None,
+    by_plane: bool = False,
+    potts: float | None = SegmentOptions.potts,
+    shading: bool = SegmentOptions.shading,
+    max_iterations: int = SegmentOptions.max_iterations,
+    tolerance: float = SegmentOptions.tolerance,
+    sweeps: int = SegmentOptions.sweeps,
+    seed: int = SegmentOptions.seed,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+) -> Segmentation:
+    """Restore a blurred, noisy image and split it into materials, in one estimate.
+
+    Parameters
+    ----------
+    image
+        2-D or 3-D, of any real type, in any units. NaN pixels are filled in.
+    psf
+        The blur, with its centre at ``shape // 2``. None estimates it.
+    n_classes
+        The number of materials, background included. None chooses it. Materials that the
+        image does not have are left empty.
+    model
+        "mgp" (Potts labels), "mgmp" (also Gauss-Markov pixels within a class), or their
+        counterparts with independent labels, "msg" and "msgm". "auto" compares the four.
+    method
+        "vb", variational Bayes, or "gibbs", a much slower sampler of the same model.
+    spacing, psf_spacing
+        The voxel size of the image and, if it differs, of the PSF.
+    mask
+        Only pixels where this is true are used and labelled.
+    scribbles
+        The image's shape: a class's number where it is known, else 0. Strokes fix their own
+        pixels, and teach the classes wherever their grey value sets them apart. See `revise`.
+    levels
+        Each class's grey value in an earlier image (its ``class_levels``). Classes then keep their
+        numbers, even if this image lacks some.
+    names
+        A name for each class.
+    merge
+        Groups of classes, each reported under its lowest number; the other numbers stay empty.
+    by_plane
+        Treat the planes of a stack as separate images. A 2-D PSF implies it.
+    potts
+        The energy of a pixel whose neighbours are all of another class. None fits it.
+    shading
+        Let each class's level drift smoothly, as far as the image shows that it does.
+    max_iterations, tolerance
+        Stop when an iteration gains less free energy than ``tolerance`` nats a pixel.
+    sweeps, seed
+        The length and the random seed of a Gibbs run.
+    tile_shape
+        Solve tiles of this shape, with one model for all. A large image is tiled in any case.
+    store
+        A folder for the tiles' results, as OME-Zarr. The result's arrays are then lazy, and a run
+        that was stopped resumes. Results that cannot be held in memory go to the user's cache.
+
+    Returns
+    -------
+    Segmentation
+
+    Raises
+    ------
+    InputError
+        With a sentence that names what is wrong with the input.
+
+    References
+    ----------
+    Ayasso and Mohammad-Djafari, "Variational Bayes with Gauss-Markov-Potts prior models for joint
+    image restoration and segmentation", VISAPP 2008.
+    """
+    options = SegmentOptions(
+        n_classes,
+        model,
+        method,
+        potts,
+        shading,
+        max_iterations,
+        tolerance,
+        sweeps,
+        seed,
+        names,
+        merge,
+    )
+    data = Data([image], [Channel(psf, psf_spacing, levels)], spacing, mask, scribbles, by_plane)
+    return _solved(options, data, tile_shape, store)[0]
+
+
+def segment_channels(
+    images: Sequence[ArrayLike],
+    psfs: Sequence[ArrayLike | None] | None = None,
+    *,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    scribbles: ArrayLike | None = None,
+    levels: Sequence[Levels] | None = None,
+    psf_spacings: Sequence[Widths | None] | None = None,
+    by_plane: bool = False,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+    **options: Any,
+) -> tuple[Segmentation, ...]:
+    """Segment several channels of one scene together, as in colour or dual-energy images.
+
+    ``images``, and ``psfs``, ``psf_spacings`` and ``levels`` if given, have one entry for each
+    channel. The other keywords are as for `segment`. It returns a `Segmentation` for each
+    channel; all have the same labels, which run from dark to bright in the channels' sum.
+    """
+    if len(images) < 2:
+        raise InputError("segment_channels needs two channels or more. For one, use segment.")
+    given = {"psfs": psfs, "psf_spacings": psf_spacings, "levels": levels}
+    for name, values in given.items():
+        if values is not None and len(values) != len(images):
+            raise InputError(
+                f"There are {len(images)} channels, but {name} has {len(values)} entries."
+            )
+    columns: Any = ([None] * len(images) if own is None else own for own in given.values())
+    data = Data(images, list(map(Channel, *columns)), spacing, mask, scribbles, by_plane)
+    return _solved(SegmentOptions(**options), data, tile_shape, store)
+
+
+def deconvolve(
+    image: ArrayLike,
+    psf: ArrayLike,
+    *,
+    prior: DeconvolutionPrior = DeconvolveOptions.prior,
+    method: DeconvolutionMethod = DeconvolveOptions.method,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    psf_spacing: Widths | None = None,
+    by_plane: bool = False,
+    adaptive_noise: bool = DeconvolveOptions.adaptive_noise,
+    floor: bool = DeconvolveOptions.floor,
+    max_iterations: int = DeconvolveOptions.max_iterations,
+    tolerance: float = DeconvolveOptions.tolerance,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+) -> Deconvolution:
+    """Undo a known blur, with no weight or iteration count to choose.
+
+    Parameters
+    ----------
+    image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store
+        As for `segment`.
+    prior
+        "edges", a generalised Gaussian that keeps edges and spots, or the paper's Gauss-Markov
+        fields of "first-differences" or "second-differences".
+    method
+        How the noise and the prior's weight are learnt: "vb", "em", or "jmap", which ignores the
+        image's uncertainty and so tends to no smoothing or to far too much.
+    adaptive_noise
+        Let the noise be correlated, grow with the signal, and hold outliers.
+    floor
+        Keep the result from falling below a flat background, or below 0 if the image does not.
+    max_iterations, tolerance
+        Stop when an iteration changes the image by less than ``tolerance`` of its deviation.
+
+    Returns
+    -------
+    Deconvolution
+
+    References
+    ----------
+    Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
+    en imagerie", sections 3 and 4.
+    """
+    options = DeconvolveOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance)
+    data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
+    return _solved(options, data, tile_shape, store)[0]
+
+
+def deconvolve_myopic(
+    image: ArrayLike,
+    psf: ArrayLike | None = None,
+    *,
+    preset: Preset = MyopicOptions.preset,
+    prior: DeconvolutionPrior = MyopicOptions.prior,
+    method: DeconvolutionMethod = MyopicOptions.method,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    psf_spacing: Widths | None = None,
+    by_plane: bool = False,
+    adaptive_noise: bool = MyopicOptions.adaptive_noise,
+    floor: bool = MyopicOptions.floor,
+    max_iterations: int = MyopicOptions.max_iterations,
+    tolerance: float = MyopicOptions.tolerance,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+) -> Deconvolution:
+    """Estimate the blur from the image, and undo it.
+
+    The result's ``psf`` is non-negative and sums to 1, centred as the guess is. If the image cannot
+    tell its blur, it is the guess or a mild blur, and ``psf_identified`` is false.
+
+    Parameters
+    ----------
+    psf
+        A first guess, if there is one.
+    preset
+        How the PSF is sought: "edges", or "paper" for the published model, whose PSF may be
+        negative in places and stays on the side of the truth where it started.
+
+    Other arguments are those of `deconvolve`, and apply to the final restoration.
+    """
+    options = MyopicOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance, preset)
+    data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
+    return _solved(options, data, tile_shape, store)[0]
+
+
+def denoise_poisson(
+    image: ArrayLike,
+    *,
+    gain: float | None = PoissonOptions.gain,
+    offset: float | None = PoissonOptions.offset,
+    read_noise: float | None = PoissonOptions.read_noise,
+    prior: PoissonPrior = PoissonOptions.prior,
+    integration: Integration = PoissonOptions.integration,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+) -> PoissonDenoising:
+    """Denoise an image of few photons, and say how sure each pixel is.
+
+    Parameters
+    ----------
+    image, spacing, mask, by_plane, tile_shape, store
+        As for `segment`. The image may hold counts or a camera's values.
+    gain, offset
+        The image's units for one photon, and for none. Each is estimated unless given.
+    read_noise
+        The standard deviation with no light, in the image's units. It is needed only with a given
+        offset: an estimated one allows for it.
+    prior
+        "edges", a latent field whose links give way at edges, or "icar", the paper's even one.
+    integration
+        Over the hyperparameters: at their "mode", by a central composite design ("ccd"), or on a
+        "grid". Above about 50 x 50 pixels it makes no visible difference.
+
+    Returns
+    -------
+    PoissonDenoising
+
+    References
+    ----------
+    Kawashima and Shouno, "Fast Bayesian Restoration of Poisson Corrupted Images with INLA",
+    arXiv:1904.01357.
+    """
+    options = PoissonOptions(gain, offset, read_noise, prior, integration)
+    data = Data([image], [Channel()], spacing, mask, by_plane=by_plane)
+    return _solved(options, data, tile_shape, store)[0]
+
+
+def _steps(
+    kind: str, image: Any, psf: Any, options: Any, given: dict[str, Any]
+) -> Iterator[Step[Any]]:
+    channel = Channel(psf, given.pop("psf_spacing", None), given.pop("levels", None))
+    steps = SOLVERS[kind](options).steps(Data([image], [channel], **given))
+    return (step.then(itemgetter(0)) for step in steps)
+
+
+def segment_steps(
+    image: ArrayLike, psf: ArrayLike | None, options: SegmentOptions, **given: Any
+) -> Iterator[Step[Segmentation]]:
+    """`segment`, step by step and in one piece.
+
+    ``given`` are its spacing, mask, scribbles, levels, psf_spacing and by_plane.
+    """
+    return _steps("segment", image, psf, options, given)
+
+
+def deconvolve_steps(
+    image: ArrayLike, psf: ArrayLike | None, options: DeconvolveOptions, **given: Any
+) -> Iterator[Step[Deconvolution]]:
+    """`deconvolve`, step by step. ``given`` are its spacing, mask, psf_spacing and by_plane."""
+    return _steps("deconvolve", image, psf, options, given)
+
+
+def myopic_steps(
+    image: ArrayLike, psf: ArrayLike | None, options: MyopicOptions, **given: Any
+) -> Iterator[Step[Deconvolution]]:
+    """`deconvolve_myopic`, step by step; see `deconvolve_steps`."""
+    return _steps("myopic", image, psf, options, given)
+
+
+def poisson_steps(
+    image: ArrayLike, options: PoissonOptions, **given: Any
+) -> Iterator[Step[PoissonDenoising]]:
+    """`denoise_poisson`, step by step. ``given`` are its spacing, mask and by_plane."""
+    return _steps("denoise", image, None, options, given)

@@ -1,1 +1,0 @@
-"""Images with more axes than a solver takes, recipes, tiles, and runs over many files."""

@@ -1,0 +1,36 @@
+"""Names for the array types in signatures, and the loading of lazy arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.integer[Any]]
+Booleans = NDArray[np.bool_]
+Spectrum = NDArray[np.complexfloating[Any, Any]]
+Shape = tuple[int, ...]
+Region = tuple[slice, ...]
+
+
+def is_dask(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def loaded(array: Any) -> NDArray[Any]:
+    """An array in memory.
+
+    While napari draws a dask layer it registers a cache with dask for all threads, which fails if
+    another one computes meanwhile. So no callbacks are used.
+    """
+    return np.asanyarray(array.compute(callbacks=[]) if is_dask(array) else array)
+
+
+def unwrapped(array: Any) -> Any:
+    """The NumPy or dask array within an xarray, whose own methods take names for axes."""
+    return array.data if hasattr(array, "dims") and hasattr(array, "coords") else array
+
+
+def is_lazy(array: Any) -> bool:
+    """Whether an array is memory-mapped, or in chunks as dask's and Zarr's are."""
+    return isinstance(array, np.memmap) or (hasattr(array, "chunks") and hasattr(array, "shape"))

@@ -1,1 +1,0 @@
-"""Deconvolution with a known PSF, and with one that is estimated from the image."""

@@ -1,0 +1,162 @@
+"""Adapted fits of one image, with any number of classes, from one restored start."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Floats
+from ..core.steps import Step
+from ..inference.elbo import VariationalState
+from ..inference.mean_field import Fit
+from ..models.noise import NoiseModel
+from ..models.observation import Observation
+from ..models.options import SegmentOptions
+from ..models.parametric_psf import ParametricPsf
+from ..models.problem import Problem
+from . import empirical_bayes
+from .empirical_bayes import advantage
+from .initial_labels import TV_STEPS, Sharpening, Start, Starts, contrast_of, sharpened
+from .noise import grain_sd, passband_noise_sd
+from .within_class_sd import within_class_sd
+
+# Rival starts run side by side for this many iterations, before the better one goes on alone.
+RACE = 10
+# Levels closer than this share of the image's range are one.
+SAME_LEVEL = 0.005
+# A step of this many noise deviations is a border between materials without further test.
+PLAINLY_APART = 2.2
+# Grain counts when it is this many times as strong as the high frequencies foretell.
+GRAINY = 2.0
+# A grainy image has one peak, so borders are plain only while this share of it is one class.
+GRAINY_BULK = 0.8
+# Grain is about this much stronger still below the band in which it is measured.
+GRAIN_BELOW_BAND = 1.5
+
+
+@dataclass(frozen=True)
+class CandidateFit:
+    """An adapted fit, the ``start`` that it came from, and its PSF if that was estimated."""
+
+    start: Start
+    sharpening: Sharpening
+    fit: Fit
+    optics: ParametricPsf | None
+
+    @property
+    def classes(self) -> int:
+        return len(self.fit.counts)
+
+    @property
+    def gaps(self) -> Floats:
+        """The distances between neighbouring levels; 0 if a class is empty or a copy."""
+        means, _, sizes = self.fit.class_moments
+        gaps = np.diff(np.sort(means))
+        return gaps * (sizes.all() and np.all(gaps > SAME_LEVEL))
+
+    @property
+    def contrast(self) -> float:
+        """How far apart the classes are in the image itself.
+
+        Their levels would flatter too wide a PSF, which shrinks objects and makes them brighter.
+        """
+        problem = self.fit.mixture.problem
+        observed = problem.observation.observed
+        labels = self.fit.labels[problem.grid.interior][observed]
+        sums, sizes = np.bincount(labels, problem.observation.values[observed]), np.bincount(labels)
+        return float(np.ptp(sums[sizes > 0] / sizes[sizes > 0]))
+
+    @property
+    def misfit(self) -> float:
+        """How far the worst class is from an even material, beyond the noise."""
+        return float(within_class_sd(self.fit, borders_too=True).max())
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every border is a step that noise could not have made."""
+        fit = self.fit
+        noise_sd = fit.mixture.problem.noise_sd(float(fit.posterior.hyper.noise.mean))
+        if fit.mixture.problem.noise.grain and fit.counts.max() < GRAINY_BULK * fit.counts.sum():
+            return False
+        order, observed = np.argsort(fit.class_moments[0]), fit.mixture.problem.support
+        for darker, brighter in pairwise(order):
+            # BiasField can hold two classes' means apart although their levels meet where they do.
+            meeting = fit.probability[darker] * fit.probability[brighter] * observed
+            step = np.sum(meeting * (fit.levels[brighter] - fit.levels[darker]))
+            if step <= PLAINLY_APART * noise_sd * meeting.sum():
+                return False
+        return bool(self.gaps.all())
+
+
+class CandidateFitter:
+    """One observation and its PSF, which is estimated if it is parametric. Call `prepare` first."""
+
+    starts: Starts
+
+    def __init__(
+        self, observation: Observation, psf: Floats | ParametricPsf, options: SegmentOptions
+    ) -> None:
+        self.optics = psf if isinstance(psf, ParametricPsf) else None
+        self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
+        self.options, self.noise_sd = options, passband_noise_sd(observation)
+        self.contrast = contrast_of(self.problem)
+
+    def prepare(self, stage: str, grainy: bool | None = None) -> Iterator[Step[Any]]:
+        """Restore the start, and settle whether the image is ``grainy`` unless that is known."""
+        observation = self.problem.observation
+        if not grainy:
+            yield from self._sharpen(stage)
+        # Normal texture with a single peak in the histogram is no structure, however coarse.
+        if grainy or (grainy is None and self.starts.peaks == 1):
+            grain = grain_sd(observation)
+            if grainy or grain > GRAINY * self.noise_sd:
+                self.noise_sd = GRAIN_BELOW_BAND * max(grain, self.noise_sd)
+                self.problem = replace(self.problem, noise=NoiseModel(grain=self.noise_sd**2))
+                yield from self._sharpen(stage)
+
+    def _sharpen(self, stage: str) -> Iterator[Step[Any]]:
+        for done, image in enumerate(
+            sharpened(self.problem, self.noise_sd, self.contrast), start=1
+        ):
+            self.starts = Starts(self.problem, image)
+            yield Step(stage, done / TV_STEPS)
+
+    def sharpening(self, mean: float | None = None) -> Sharpening:
+        return Sharpening(self.noise_sd, self.contrast, mean)
+
+    def trials(
+        self, classes: int, hint: Floats | None = None, example: Fit | None = None
+    ) -> Iterator[CandidateFit]:
+        """One trial for each iteration of the adaptation, which an ``example`` shortens."""
+        starts = self.starts.candidates(classes, self.options.shading, hint)
+        rivals = [self.adapted(candidate, example) for candidate in starts]
+        if len(rivals) > 1:
+            for _ in range(RACE):
+                plain, rare = map(next, rivals)
+                yield plain
+            rivals = rivals[advantage(rare.fit, plain.fit) > 0 :]
+        yield from rivals[0]
+
+    def trial(self, classes: int) -> Generator[Step[Any], None, CandidateFit]:
+        stage = f"Trying {classes} material{'s' * (classes > 1)}"
+        for done, trial in enumerate(self.trials(classes), start=1):  # noqa: B007
+            yield Step(stage, done / empirical_bayes.FULL_SCHEDULE.iterations)
+        return trial
+
+    def adapted(self, first: Start, example: Fit | None = None) -> Iterator[CandidateFit]:
+        fit = empirical_bayes.first_fit(self.problem, self.options, first, self.noise_sd)
+        schedule = empirical_bayes.FULL_SCHEDULE
+        if example is not None:
+            fit, schedule = (
+                empirical_bayes.warm_started(fit, example),
+                empirical_bayes.WARM_SCHEDULE,
+            )
+        # A single class has no borders to tell the PSF, and grain would be taken for them.
+        optics = self.optics if len(first.levels) > 1 and not self.problem.noise.grain else None
+        is_flattened = first.image is not self.starts.image
+        mean = float(first.image[self.problem.support].mean()) if is_flattened else None
+        sharpening = self.sharpening(mean)
+        steps = empirical_bayes.adapt(VariationalState([fit]), self.options, optics, schedule)
+        return (CandidateFit(first, sharpening, state.fits[0], psf) for state, psf in steps)

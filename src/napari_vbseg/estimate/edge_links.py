@@ -1,0 +1,120 @@
+"""Link weights that keep edges, and the sample of tiles on which their precision is learnt."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.arrays import Floats, Integers
+from ..inference.laplace import Laplace
+from ..models.poisson import Counts, Field
+
+# The estimate is smoothed by this many pixels, times its correlation length to this power,
+# before edges are read from it. Unsmoothed, the weights lock on to noise.
+PILOT_SIGMA, PILOT_GROWTH = 0.85, 0.7
+SHORTEST_LENGTH = 0.6
+# A difference of this many noise deviations is where a link starts to give way.
+EDGE_SDS = 3.0
+# Any stronger, and a few very bright spots would loosen the whole field.
+WEAKEST_LINK = 1e-5
+# Each link heeds this share of the other axes' differences, which keeps oblique edges whole.
+SHARED = 0.2
+# How far an edge may be from where the weights put it (equation 26).
+EDGE_UNCERTAINTY = 0.6
+FLAT_TILES, DEEP_TILES = (32, (1, 48, 48)), (12, (16, 24, 24))
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The pixels ``index`` of an image, as a small one whose ``links`` stop at the seams."""
+
+    index: Integers | slice
+    counts: Counts
+    links: Floats
+
+    @classmethod
+    def of(cls, counts: Counts) -> "Tiles":
+        """Tiles from the quietest to the busiest, so that a few bright spots are not missed."""
+        number, largest = DEEP_TILES if 0 in counts.axes else FLAT_TILES
+        if counts.values.size <= 1.5 * number * math.prod(largest):
+            return cls(slice(None), counts, counts.even_links())
+        size = tuple(map(min, largest, counts.shape))
+        across = [full // side for full, side in zip(counts.shape, size, strict=True)]
+        index = np.arange(counts.values.size).reshape(counts.shape)
+        index = index[tuple(slice(n * side) for n, side in zip(across, size, strict=True))]
+        index = index.reshape([n for pair in zip(across, size, strict=True) for n in pair])
+        index = index.transpose(0, 2, 4, 1, 3, 5).reshape(-1, math.prod(size))
+        seen = counts.seen[index].mean(axis=1)
+        index = index[seen >= seen.max() / 2]
+        order = np.argsort(np.var(np.sqrt(counts.values[index]), axis=1), kind="stable")
+        index = index[np.unique(order[np.linspace(0, len(order) - 1, number).round().astype(int)])]
+        shape = (len(index) * size[0], *size[1:])
+        tiled = replace(
+            counts,
+            values=counts.values[index.ravel()],
+            seen=counts.seen[index.ravel()],
+            shape=shape,
+        )
+        links = tiled.even_links()
+        if 0 in tiled.axes:
+            links[0].reshape(shape)[size[0] - 1 :: size[0]] = 0
+        return cls(index.ravel(), tiled, links)
+
+    def part_of(self, field: Field) -> Field:
+        """``field`` on the tiles."""
+        return replace(
+            field, counts=self.counts, links=field.links[:, self.index] * (self.links > 0)
+        )
+
+
+def _differences(field: Floats, counts: Counts) -> Floats:
+    ahead = [np.diff(field, axis=axis, append=field.take([-1], axis)) for axis in counts.axes]
+    return np.reshape(ahead, (len(counts.axes), field.size))
+
+
+def _squared_steps(eta: Floats, counts: Counts, sigmas: Floats) -> Floats:
+    smooth = ndimage.gaussian_filter(eta.reshape(counts.shape).astype(np.float32), sigmas)
+    return _differences(smooth, counts) ** 2
+
+
+@dataclass(frozen=True)
+class EdgeFinder:
+    """Tells edges from noise.
+
+    An estimate with this correlation ``length`` is smoothed by ``sigmas``. In pure noise its
+    squared differences along each axis then have the mean ``noise``.
+    """
+
+    length: float
+    sigmas: Floats
+    noise: Floats
+
+    @classmethod
+    def of(cls, even: Laplace) -> "EdgeFinder":
+        """By the noise that an ``even`` field leaves in its estimate."""
+        counts = even.field.counts
+        length = max(float(np.sqrt(even.field.precision / 4)), SHORTEST_LENGTH)
+        sigmas = PILOT_SIGMA * length**PILOT_GROWTH * counts.coupling
+        # A fixed seed: the same image gives the same result.
+        draws = np.random.default_rng(0).standard_normal(counts.values.size)
+        noise = even.hessian().solve(np.sqrt(even.curvature()) * draws, 1e-2)
+        linked = (even.field.links > 0) & counts.seen
+        total = np.sum(_squared_steps(noise, counts, sigmas) * linked, axis=1)
+        return cls(length, sigmas, total / np.maximum(linked.sum(axis=1), 1) + 1e-12)
+
+    def links(self, eta: Floats, counts: Counts) -> Floats:
+        """Equation 25."""
+        steps = _squared_steps(eta, counts, self.sigmas) / (EDGE_SDS**2 * self.noise[:, None])
+        steps = 1 + (1 - SHARED) * steps + SHARED * steps.sum(axis=0) / max(len(steps), 1)
+        return np.maximum(1 / (steps * np.sqrt(steps)), WEAKEST_LINK) * counts.even_links()
+
+    def widened(self, fit: Laplace) -> Floats:
+        """The variance of η, with the uncertainty about where its edges are."""
+        counts = fit.field.counts
+        eta = fit.mode.reshape(counts.shape).astype(np.float32)
+        slopes = sum((np.gradient(eta, axis=axis) ** 2 for axis in counts.axes), np.zeros_like(eta))
+        nearby = ndimage.gaussian_filter(
+            slopes, max(0.7 * self.length, 1) * counts.coupling
+        ).ravel()
+        return fit.variance + EDGE_UNCERTAINTY * np.sqrt(nearby * fit.variance)

@@ -1,0 +1,201 @@
+"""Candidate fits on a few crops, which settle the number of classes and an unknown PSF."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.arrays import Floats
+from ..core.notes import Note
+from ..core.steps import Step
+from ..inference.evidence import score
+from ..models.observation import Observation
+from ..models.options import MODELS, Model, SegmentOptions
+from ..models.parametric_psf import ParametricPsf
+from ..operators.psf import compact
+from .candidates import CandidateFit, CandidateFitter
+from .empirical_bayes import advantage
+from .first_psf import first_psf
+from .initial_labels import MAX_PEAKS
+from .noise import passband_noise_sd
+
+# A further class must gain this many nats a pixel. Beyond the true count, the free energy of the
+# tuning scenes creeps by less.
+CLEAR_GAIN = 0.025
+# A phase that has under this share of the pixels cannot gain as much, and is kept on less.
+RARE, SOME_GAIN = 0.05, 0.005
+# A third material without a peak of its own must be rare or form bodies, and leave all of them this
+# even, as a share of the smallest gap. Otherwise it is only a slice of a continuum.
+EVEN_ENOUGH = 0.1
+# In bodies, this share of the pixels have a square this wide round them; in layers, under 0.05.
+BODY_SHARE, BODY_WIDTH = 0.2, 5
+# With a shallower valley than this, no more materials than were asked for are tried.
+SOME_VALLEY = 0.05
+# If the estimate is further than this factor from the first PSF, the search starts again from it.
+FAR_FROM_START = 1.6
+# Where materials are uneven by more than this share of their contrast, their own softness cannot
+# be told from the blur, and no PSF wider than a well-sampled instrument's is believed.
+UNEVEN = 0.042
+# That PSF has a sharp core and, as real ones do, a skirt, which keeps the glow between crowded
+# objects from joining them. Chosen on real nuclei, where nearby values do as well.
+MILD_SIGMA, SKIRT_SHARE, SKIRT_WIDTH = 0.62, 0.33, 4.5
+BLUR_UNCLEAR = Note(
+    "psf-unidentified", "The blur cannot be estimated from this image, so a mild one was assumed."
+)
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """The chosen ``trial``, the score of each class count that was tried, and the PSF to use."""
+
+    trial: CandidateFit
+    scores: dict[int, float]
+    psf: Floats
+    notes: tuple[Note, ...] = ()
+
+
+Search = Generator[Step[Any], None, ModelChoice]
+
+
+def _count_up(fitter: CandidateFitter) -> Search:
+    """Add classes while the free energy gains."""
+    peaks = fitter.starts.peaks
+    best = yield from fitter.trial(1)
+    scores = {1: score(best.fit)}
+    for classes in range(max(peaks - 1, 2), MAX_PEAKS + 1):
+        trial = yield from fitter.trial(classes)
+        gain = advantage(trial.fit, best.fit)
+        if classes <= peaks:
+            # With too few classes the shading imitates the missing ones, and may do so well. What
+            # counts against it is the large discrepancy, which only its own noise model has.
+            gain = max(gain, score(trial.fit) - score(best.fit))
+            # Cupping gives one material two peaks, but neither a gain nor a step between them.
+            wanted = gain > 0 or (trial.is_plain and gain + fitter.starts.valley(peaks) > 0)
+        elif classes == 2:
+            wanted = gain > _needed_gain(trial) or trial.is_plain
+        else:
+            is_rare = gain > CLEAR_GAIN and _has_rare_phase(trial) and _is_even(trial)
+            wanted = is_rare or _adds_a_material(trial, gain)
+        scores[classes] = scores[best.classes] + gain
+        if wanted and trial.gaps.all():
+            best = trial
+        elif classes >= peaks:
+            break
+    return ModelChoice(best, scores, fitter.problem.blur.psf)
+
+
+def _has_rare_phase(trial: CandidateFit) -> bool:
+    """A rare class between two others is more likely their blurred border, and does not count."""
+    means, _, sizes = trial.fit.class_moments
+    is_extreme = np.argmin(sizes) in (np.argmin(means), np.argmax(means))
+    return bool(is_extreme and sizes.min() < RARE * sizes.sum())
+
+
+def _needed_gain(trial: CandidateFit) -> float:
+    return SOME_GAIN if _has_rare_phase(trial) else CLEAR_GAIN
+
+
+def _is_even(trial: CandidateFit) -> bool:
+    return bool(trial.misfit < EVEN_ENOUGH * trial.gaps.min())
+
+
+def is_exemplary(trial: CandidateFit) -> bool:
+    """Whether the materials are so even that crops tell the model of their whole image."""
+    is_ordered = bool(np.all(np.diff(trial.fit.class_moments[0]) > 0))
+    return trial.classes > 1 and is_ordered and trial.misfit <= UNEVEN * trial.contrast
+
+
+def _adds_a_material(trial: CandidateFit, gain: float) -> bool:
+    """Whether the last class that was added is plainly there, as bodies rather than as borders."""
+    if gain <= CLEAR_GAIN or not trial.is_plain or not _is_even(trial):
+        return False
+    problem, labels = trial.fit.mixture.problem, trial.fit.labels
+    window = np.where(problem.observation.coupling == 1, BODY_WIDTH, 1)
+    deep = ndimage.minimum_filter(labels, window) == ndimage.maximum_filter(labels, window)
+    inner = np.bincount(labels[deep & (problem.support)], minlength=trial.classes)
+    return bool(np.all(inner > BODY_SHARE * trial.fit.class_moments[2]))
+
+
+def _may_be_a_layer(trial: CandidateFit, fitter: CandidateFitter) -> bool:
+    """Among even materials, a spare class lives on as a thin layer in their borders."""
+    return trial.classes > max(fitter.starts.peaks, 2) and _is_even(trial)
+
+
+def _count_down(fitter: CandidateFitter, classes: int) -> Search:
+    """The given number of classes, less any that the image does not have.
+
+    If it plainly has more, they are all fitted, and grouped afterwards. A material that is left out
+    would be imitated by a pattern of the others, and would spoil the PSF.
+    """
+    best = yield from fitter.trial(classes)
+    while 1 < best.classes < MAX_PEAKS and fitter.starts.valley(best.classes + 1) > SOME_VALLEY:
+        more = yield from fitter.trial(best.classes + 1)
+        if not _adds_a_material(more, advantage(more.fit, best.fit)):
+            break
+        best = more
+    if best.classes > classes:
+        return ModelChoice(best, {}, fitter.problem.blur.psf)
+    scores: dict[int, float] = {}
+    while not best.is_plain or _may_be_a_layer(best, fitter):
+        fewer = yield from fitter.trial(best.classes - 1)
+        gain = advantage(best.fit, fewer.fit)
+        scores[fewer.classes] = scores.setdefault(best.classes, score(best.fit)) - gain
+        if best.gaps.all() and (best.classes <= fitter.starts.peaks or gain > _needed_gain(best)):
+            break
+        best = fewer
+    return ModelChoice(best, scores, fitter.problem.blur.psf)
+
+
+def _search(crops: Observation, psf: Floats | ParametricPsf, options: SegmentOptions) -> Search:
+    fitter = CandidateFitter(crops, psf, options)
+    yield from fitter.prepare("Surveying")
+    if options.n_classes is None:
+        return (yield from _count_up(fitter))
+    return (yield from _count_down(fitter, options.n_classes))
+
+
+def _credible_optics(trial: CandidateFit) -> ParametricPsf | None:
+    return trial.optics if trial.optics and trial.misfit <= UNEVEN * trial.contrast else None
+
+
+def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions) -> Search:
+    """Choose what ``psf`` and ``options`` leave open."""
+    if psf is not None:
+        return replace(
+            (yield from _search(crops, compact(psf, crops.values.shape), options)), psf=psf
+        )
+
+    first = first_psf(crops, passband_noise_sd(crops))
+    found = yield from _search(crops, first, options)
+    optics = _credible_optics(found.trial)
+    if optics:
+        # A start that was restored with a nearly right PSF leads closer still.
+        moved = np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START)
+        again = options if moved else replace(options, n_classes=found.trial.classes)
+        second = yield from _search(crops, optics, again)
+        found = second if moved else replace(second, scores=found.scores)
+        optics = _credible_optics(found.trial)
+    if optics:
+        return replace(found, psf=compact(optics.psf))
+    sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
+    core, skirt = (ParametricPsf.gaussian(first.support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
+    mild = compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)
+    return replace((yield from select_model(crops, mild, options)), notes=(BLUR_UNCLEAR,))
+
+
+def compare_models(
+    crops: Observation, found: ModelChoice, options: SegmentOptions
+) -> Generator[Step[Any], None, dict[Model, float]]:
+    """The score of each of the four models, with the classes and the PSF that were ``found``."""
+    fitter = CandidateFitter(crops, compact(found.psf, crops.values.shape), options)
+    yield from fitter.prepare(
+        "Comparing the models", found.trial.fit.mixture.problem.noise.grain > 0
+    )
+    fits = {}
+    for model in MODELS:
+        fitter.options = replace(options, model=model)
+        fits[model] = (yield from fitter.trial(found.trial.classes)).fit
+    usual = fits[SegmentOptions.model]
+    return {model: score(usual) - advantage(usual, fit) for model, fit in fits.items()}

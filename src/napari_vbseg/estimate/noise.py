@@ -1,0 +1,199 @@
+"""Fitting the noise model: the noise's spectrum, and how it changes with brightness."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from scipy import fft, ndimage
+from scipy.optimize import nnls
+
+from ..backend import thread_count
+from ..core.arrays import Booleans, Floats
+from ..core.statistics import clipped_sd, detail_squares, sample
+from ..models.noise import (
+    MAX_WHITENING,
+    UNIFORM_RATIO,
+    WHITE,
+    NoiseCurve,
+    NoiseModel,
+    NoiseSpectrum,
+    _term,
+)
+from ..models.observation import NOISE_FLOOR, Observation
+from ..models.problem import Problem
+from ..operators.stencil import angular_frequencies
+
+# The spectrum is a sum of white noise smoothed by Gaussians of these widths, in pixels. Each term
+# falls from zero frequency, so high frequencies, where there is only noise, tell the low ones.
+WIDTHS = (0.0, 0.45, 0.6, 0.8, 1.0)
+# The nats by which wider terms must fit better to be believed.
+SIGNIFICANT = 12.0
+# The lowest frequency, in radians a pixel, that is taken for noise: in the residual of a fit, and
+# in an image itself.
+LOWEST_IN_RESIDUAL, LOWEST_IN_IMAGE = 1.0, 2.4
+# The finer of two Gaussians whose difference picks out the band that labels are decided in.
+PASSBAND_SIGMA = 1.2
+# A fifth of a unit normal variable's sizes are below this. The ratio to it was 0.83 to 1.02 on weld
+# radiographs, over 1.15 on fine electrodes, and under 0.8 on nuclei.
+NORMAL_FIFTH = 0.253
+NORMAL_FLATNESS = (0.82, 1.08)
+# Grain levels off, while crowded objects grow stronger in the next coarser octave: by a factor of
+# 2.2 to 2.5 on weld radiographs, and of 3.2 to 5 on nuclei.
+GRAIN_RISE = 2.85
+# Frequency bands along each axis, in radians a pixel; narrower where spectra change fastest.
+BAND_EDGES = np.pi * np.linspace(0, 1, 13) ** 1.3
+# A frequency of the finest detail, in radians a pixel along z, y and x.
+FINE_FREQUENCY = (0.0, 1.8, 1.8)
+# Normal noise passes this many deviations too rarely for a cut there to change its spectrum.
+TYPICAL_SDS = 4.0
+BRIGHTNESS_KNOTS = 6
+# Imagined pixels of average noise at each knot, which keep a sparse one from straying.
+KNOT_PRIOR = 30.0
+
+
+def _band_means(power: Floats) -> tuple[Floats, Floats, list[Floats]]:
+    """Mean power, number of coefficients and mean frequencies of each box of bands."""
+    counts, centres = np.ones(()), []
+    for axis, size in enumerate(power.shape):
+        frequencies = np.pi * np.arange(size) / size
+        starts = np.unique(np.searchsorted(frequencies, BAND_EDGES[:-1]).clip(max=size - 1))
+        members = np.diff(starts, append=size)
+        power = np.add.reduceat(power, starts, axis)
+        counts = np.multiply.outer(counts, members)
+        centres.append(np.add.reduceat(frequencies, starts) / members)
+    return power / counts, counts, list(np.meshgrid(*centres, indexing="ij"))
+
+
+def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> NoiseSpectrum:
+    """Whittle's fit to the frequencies above ``lowest``, in a field over an observation."""
+    usable, share = observation.noisy, 1.0
+    if not usable.all():
+        # A hard edge would spread power over all frequencies.
+        taper = ndimage.uniform_filter(usable.astype(np.float32), 5)
+        taper = np.maximum(2 * taper - 1, 0) ** 2
+        noise, share = noise * taper, max(float(np.mean(taper**2)), 1e-6)
+    coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
+    power, counts, frequencies = _band_means(coefficients**2)
+    # Planes that are separate images must not be whitened into each other.
+    is_linked = observation.coupling[0] > 0
+    chosen = np.linalg.norm(frequencies[not is_linked :], axis=0) >= lowest
+    # Slices of a volume are taken to be isotropic, which keeps the terms few.
+    pairs = [
+        (a, b, b) if is_linked and len(noise) > 2 else (0.0, a, b)
+        for a, b in product(WIDTHS, WIDTHS)
+    ]
+    terms = np.stack([_term(pair, frequencies)[chosen] for pair in pairs], axis=1).astype(float)
+    power, counts = power[chosen].astype(float) / share, counts[chosen]
+    if not power.any():
+        return NoiseSpectrum({WHITE: 0.0})
+    amounts, best = _whittle_fit(terms, power, counts)
+    # A wide term is all but invisible at high frequencies, where chance could make it huge.
+    for width in WIDTHS[:-1]:
+        allowed = np.max(pairs, axis=1) <= width
+        simpler, likelihood = _whittle_fit(terms * allowed, power, counts)
+        if likelihood > best - SIGNIFICANT:
+            amounts = simpler
+            break
+    return NoiseSpectrum({pair: float(a) for pair, a in zip(pairs, amounts, strict=True) if a > 0})
+
+
+def _whittle_fit(terms: Floats, power: Floats, counts: Floats) -> tuple[Floats, float]:
+    """Each term's amount, and the log likelihood."""
+    expected, least = np.full_like(power, power.mean()), 1e-3 * power.mean() / MAX_WHITENING
+    used, amounts = terms.any(axis=0), np.zeros(terms.shape[1])
+    for _ in range(6):
+        weight = np.sqrt(counts) / expected
+        amounts[used] = nnls(terms[:, used] * weight[:, None], power * weight, maxiter=2000)[0]
+        expected = terms @ amounts + least
+    return amounts, -float(counts @ (np.log(expected) + power / expected)) / 2
+
+
+def _passband(observation: Observation, sigma: float = PASSBAND_SIGMA) -> Floats:
+    """Samples of the band that labels are decided in, scaled to keep white noise's variance."""
+    sigmas = sigma * (observation.coupling > 0)
+
+    def band(field: Floats) -> Floats:
+        return ndimage.gaussian_filter(field, sigmas) - ndimage.gaussian_filter(field, 2 * sigmas)
+
+    point = np.pad(np.ones((1, 1, 1)), [(round(8.4 * width),) * 2 for width in sigmas])
+    return band(observation.values)[observation.noisy] / np.linalg.norm(band(point))
+
+
+def passband_noise_sd(observation: Observation) -> float:
+    """The white noise that hides as much as an image's own, which may be correlated.
+
+    Sharp edges inflate the extrapolated spectrum, and dense structure a robust measure of the
+    band itself; the smaller of the two is rarely far too large.
+    """
+    spectrum = fit_spectrum(observation.values, observation, LOWEST_IN_IMAGE)
+    extrapolated = float(np.sqrt(spectrum.level))
+    if extrapolated < np.sqrt(UNIFORM_RATIO) * observation.noise_sd:
+        return observation.noise_sd
+    return max(observation.noise_sd, min(extrapolated, clipped_sd(_passband(observation))))
+
+
+def grain_sd(observation: Observation) -> float:
+    """The passband's strength if its values are normal, as grain's are; else 0.
+
+    Sparse objects make them more peaked, and a dense two-phase structure flatter. Crowded objects
+    can look normal, but are far stronger at a coarser scale.
+    """
+    band = _passband(observation)
+    sd = clipped_sd(band)
+    if sd == 0:
+        return 0.0
+    flatness = np.quantile(np.abs(sample(band)), 0.2) / (sd * NORMAL_FIFTH)
+    if not NORMAL_FLATNESS[0] < flatness < NORMAL_FLATNESS[1]:
+        return 0.0
+    return sd if clipped_sd(_passband(observation, 2 * PASSBAND_SIGMA)) < GRAIN_RISE * sd else 0.0
+
+
+def fit_curve(squares: Floats, brightness: Floats, usable: Booleans) -> NoiseCurve | None:
+    """How squared residuals change with ``brightness``. None if the noise is even."""
+    squares, level = sample(squares[usable]), sample(brightness[usable])
+    if not squares.any() or np.ptp(level) == 0:
+        return None
+    darkest, brightest = np.quantile(level, (0.001, 0.999))
+    knots = np.linspace(darkest, brightest, BRIGHTNESS_KNOTS)
+    hats = np.array([np.interp(level, knots, unit) for unit in np.eye(BRIGHTNESS_KNOTS)])
+    variance = (hats @ (squares / squares.mean()) + KNOT_PRIOR) / (hats.sum(axis=1) + KNOT_PRIOR)
+    return None if variance.max() < UNIFORM_RATIO * variance.min() else NoiseCurve(knots, variance)
+
+
+def _outweighs_signal(problem: Problem, noise: NoiseSpectrum) -> bool:
+    """Whether, in the finest detail, it is more than the blur can have let through."""
+    band = sum(w**2 for w in angular_frequencies(problem.grid.shape)) > LOWEST_IN_IMAGE**2
+    passed = np.mean(problem.blur.power * band) / max(float(np.mean(band)), 1e-9)
+    return bool(noise.at(FINE_FREQUENCY) > passed * problem.observation.values.var())
+
+
+def refitted_noise(
+    problem: Problem, image: Floats, model_error: float = 0.0, *, free_form: bool = False
+) -> tuple[Problem, float]:
+    """The problem with the noise that an estimated ``image`` leaves, and that noise's variance
+    once whitened and weighted. ``model_error`` is the least model-error variance.
+
+    A ``free_form`` image, unlike one of a few classes, takes up coarse noise, and until it has
+    converged it leaves coarse signal. Then only the finest detail is read.
+    """
+    observation, residual, grain = problem.observation, problem.residual(image), problem.noise.grain
+    if free_form:
+        # A few bright spots would otherwise decide the spectrum, by chance or by their misfit.
+        most = TYPICAL_SDS * clipped_sd(residual[observation.observed])
+        spectrum = fit_spectrum(np.clip(residual, -most, most), observation, LOWEST_IN_IMAGE)
+    else:
+        spectrum = fit_spectrum(residual, observation, LOWEST_IN_RESIDUAL)
+    model_error = max(model_error, spectrum.shortfall, grain)
+    noise = NoiseModel(spectrum.plus_white(model_error), None, model_error, grain)
+    problem = replace(problem, noise=noise)
+    if free_form and not (problem.whitening and _outweighs_signal(problem, spectrum)):
+        noise, squares = NoiseModel(grain=grain), detail_squares(residual)
+    else:
+        white = problem.whitened(residual)[problem.data_grid.interior]
+        squares = white**2 + np.float32(problem.whitened_model_error + NOISE_FLOOR**2)
+    brightness = observation.values - residual
+    curve = fit_curve(squares, brightness, observation.noisy)
+    precision = None if curve is None else curve.precision(brightness)
+    weighted = squares if precision is None else squares * precision
+    variance = float(weighted[observation.observed].sum(dtype=float)) / problem.count
+    return replace(problem, noise=replace(noise, curve=curve), precision=precision), variance

@@ -1,0 +1,136 @@
+"""An image as the solvers see it: checked, in units of its own range, with its gaps marked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+
+from ..core.arrays import Booleans, Floats, Shape
+from ..core.statistics import sample, white_noise_sd
+from ..core.validation import NothingObserved, checked_image, checked_mask, checked_spacing
+from ..models.observation import NOISE_FLOOR, Normalization, Observation
+from . import defects
+
+# A computed image with no noise at all is given this much. With less, the solvers take hundreds of
+# iterations to fill the margin, and borders ring meanwhile.
+NOISELESS = 3e-3
+# Flat areas at an extreme value are padding or saturation, unless they are most of the image:
+# then they are its background.
+MAX_BLANK = 0.5
+# Nor are they if this many more pixels of that value lie scattered, as in a dark photon count.
+SCATTERED = 0.25
+
+
+def filled(values: Floats, known: Booleans) -> Floats:
+    """``values``, with each pixel that is not ``known`` copied from the nearest one that is."""
+    if known.all():
+        return values
+    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
+    return values[tuple(nearest)]
+
+
+def _grey_step(values: Floats) -> float:
+    """The smallest difference between values: one grey level in a quantised image."""
+    steps = np.diff(np.unique(values))
+    return float(steps.min()) if steps.size else 0.0
+
+
+def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -> Booleans:
+    blank = np.zeros_like(flat)
+    if not flat.any() or noise_sd == 0:
+        return blank
+    for extreme in (np.min, np.max):
+        at_extreme = present & (source == extreme(source[present]))
+        if np.count_nonzero(at_extreme & ~flat) < SCATTERED * np.count_nonzero(at_extreme & flat):
+            blank |= defects.flooded(flat, at_extreme)
+    # In a noiseless image the other levels are flat too, and all flat areas are real.
+    is_real = blank.sum() >= MAX_BLANK * present.sum() or flat[present & ~blank].mean() >= MAX_BLANK
+    return blank & (not is_real)
+
+
+def _coupling(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:
+    sizes = np.concatenate([np.ones(3 - len(spacing)), spacing])
+    linked = np.array(shape) > 1
+    linked[0] &= not by_plane
+    linked[2] |= not linked.any()
+    return np.where(linked, sizes[linked].min() / sizes, 0.0)
+
+
+def _observe_by(
+    normalization: Normalization,
+    source: Floats,
+    inside: Booleans,
+    psf: Floats | None,
+    coupling: Floats,
+    shape: Shape,
+) -> Observation:
+    offset, scale, noise_sd = normalization.offset, normalization.scale, normalization.noise_sd
+    step, blank_values = normalization.grey_step, normalization.blank_values
+    present = inside & np.isfinite(source)
+    values = np.where(present, (source - offset) / scale, np.nan).astype(np.float32)
+    flat = defects.flat_areas(values)
+    blank = defects.flooded(flat, present & np.isin(source, blank_values))
+    grain = max(noise_sd, step, NOISE_FLOOR)
+    observed = present & ~blank & ~defects.spikes(filled(values, present), grain, psf)
+    if not observed.any():
+        raise NothingObserved("The image is all padding.")
+    noisy = observed & ~flat
+    arrays = source, inside, blank, observed, noisy if noisy.any() else observed
+    return Observation(
+        filled(values, observed), *arrays, offset, scale, noise_sd, step, coupling, shape
+    )
+
+
+def observe(
+    image: ArrayLike,
+    psf: Floats | None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+    normalization: Normalization | None = None,
+) -> Observation:
+    """Check an image and prepare it. The ``psf``, if known, tells points from hot pixels."""
+    source, shape = checked_image(image), np.shape(image)
+    coupling = _coupling(checked_spacing(spacing, len(shape)), source.shape, by_plane)
+    inside = checked_mask(mask, shape)
+    present = inside & np.isfinite(source)
+    if not present.any():
+        where = "" if mask is None else " inside the mask"
+        raise NothingObserved(f"The image has no finite value{where}.")
+    if normalization is not None:
+        return _observe_by(normalization, source, inside, psf, coupling, shape)
+
+    # The pedestal is removed in float64, where a large one does not yet hide the signal.
+    offset = float(np.median(sample(source[present])))
+    centred = np.where(present, source - offset, np.nan)
+    unit = float(np.nanmax(np.abs(centred))) or abs(offset) or 1.0
+    values = (centred / unit).astype(np.float32)
+    flat = defects.flat_areas(values)
+    noise_sd = white_noise_sd(values, ~flat)
+    step = _grey_step(sample(values[present]))
+    blank = _blank(source, present, flat, noise_sd)
+    grain = max(noise_sd, step, NOISE_FLOOR)
+    observed = present & ~blank
+    observed &= ~defects.spikes(filled(values, present), grain, psf)
+    if not observed.any():
+        observed = present
+
+    scale = float(np.ptp(centred[observed])) or unit
+    noisy = observed & ~flat
+    is_noiseless = noise_sd * unit < NOISE_FLOOR * scale / 10 or not noisy.any()
+    return Observation(
+        values=filled((centred / scale).astype(np.float32), observed),
+        source=source,
+        inside=inside,
+        blank=blank,
+        observed=observed,
+        noisy=observed if is_noiseless else noisy,
+        offset=offset,
+        scale=scale,
+        noise_sd=NOISELESS if is_noiseless else noise_sd * unit / scale,
+        grey_step=step * unit / scale,
+        coupling=coupling,
+        shape=shape,
+    )

@@ -1,0 +1,352 @@
+"""Finding a PSF: the free energy of a short restoration is raised over the PSF's shape and size.
+
+The paper's Gaussian image prior sees only |H|² times the image's spectrum, and cannot tell blur
+from smoothness. The edge-preserving prior can, wherever the image has edges.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.arrays import Floats, Shape
+from ..core.statistics import detail_squares
+from ..core.steps import Step
+from ..inference.restoration import Restoration
+from ..models.free_form_psf import FreeFormPsf
+from ..models.gradient_prior import PRIORS, ImagePrior
+from ..models.observation import Observation
+from ..models.options import DeconvolutionMethod
+from ..models.parametric_psf import (
+    HEIGHT,
+    SHEAR,
+    SQUARENESS,
+    STEEPNESS,
+    WIDTH,
+    ParametricPsf,
+    search_support,
+    streak,
+)
+from ..models.problem import Problem
+from ..models.psf_likelihood import PsfLikelihood
+from ..operators.convolution import Convolution
+from ..operators.grid import Grid
+from ..operators.psf import compact, effective_sigmas, psf_fwhm
+from .measured_psf import resampled
+from .noise import fit_curve
+from .psf_spectrum import PowerSpectrum
+
+STAGE = "Estimating the blur"
+SCORING_ITERATIONS, STEPS = 10, 2
+SIGMA_SCAN = (0.3, 0.6, 1.0, 1.5, 2.2, 3.2)
+# A hard rim makes the free energy jagged in the radius, so radii are scanned, in units of the
+# best Gaussian's width. A few iterations under a Gaussian prior pick three for a real test.
+DISC_SCAN = 1.07 ** np.arange(-3, 15)
+QUICK, QUICK_ITERATIONS = ImagePrior(first=1, second=0.35), 3
+STREAK_ANGLES, STREAK_LENGTHS = np.radians(np.arange(0, 180, 15)), 3 * 1.12 ** np.arange(17)
+GUESS_SCAN = (0.75, 0.87, 1.15, 1.33)
+# The nats a pixel by which a shape must beat a round Gaussian, and a free form any shape. With
+# less, the image's own grain is taken for the PSF's.
+SHAPE_HANDICAP, STRETCH_HANDICAP, FREE_FORM_HANDICAP = 0.006, 0.02, 0.03
+# In an image that varies by under this many deviations of its noise, no shape can gain so much.
+FEATURELESS = 1.02
+# A free form's weights are learnt as if the noise were this many times larger: the image is
+# uncertain too.
+FREE_FORM_CAUTION = 4.0
+FREE_FORM_ITERATIONS, PAPER_ITERATIONS, WARM_UP = 20, 60, 5
+SPARSE = ImagePrior(first=1, second=0, exponent=0)
+
+# In a volume the widths start here and are moved boldly, since the depth converges slowly. The
+# noise is imagined to fall between these shares of a typical difference, so that only strong edges
+# steer. With the full doubt, widths come out 15% too large.
+DEEP_SIGMA, DEEP_ITERATIONS, DEEP_STEP_SIZE = 1.5, 60, 6.0
+DEEP_NOISE, DEEP_VARIANCE_WEIGHT = (1.0, 0.15), 0.7
+# There the free energy favours a PSF that is 15% too wide by up to this many nats a voxel. So a
+# guess is never widened, and is narrowed if the fitted widths are under this share of its own.
+DEEP_HEAD_START, DEEP_TOO_WIDE = 0.03, 0.8
+
+# A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
+SHARP = 0.7
+# A texture without edges is the rival account of a soft image. The PSF must lead it by this share
+# of what it gains over little blur, unless that gain is so small that noise hides any harm.
+LEAD_OVER_TEXTURE, HARMLESS_GAIN = 0.045, 0.1
+# Soft objects are the other. Refitted to the strongest edges alone, with the noise imagined at this
+# many typical differences, a true blur stays as it is. Theirs spreads by more than this factor, and
+# leaves no step of this share of the range.
+STRONG_EDGES, STRONG_EDGE_ITERATIONS = 1.5, 22
+SOFT_SPREAD, SOFT_STEP = 1.15, 0.33
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A PSF and its score. ``has_zeros`` if the image's spectrum shows those of the PSF."""
+
+    psf: Floats
+    score: float
+    model: ParametricPsf | None = None
+    has_zeros: bool = False
+
+    def handicapped(self, handicap: float) -> "Candidate":
+        return replace(self, score=self.score - handicap)
+
+
+Seeking = Generator[Step[Any], None, Candidate]
+
+
+def _best(*candidates: Candidate) -> Candidate:
+    return max(candidates, key=lambda candidate: candidate.score)
+
+
+def _evidence(
+    state: Restoration, emphasis: Floats | float, step_size: float = 1.0
+) -> PsfLikelihood:
+    """Equation 19, with the residual weighted by the spectrum ``emphasis``."""
+    grid, blur, prior_power = state.problem.grid, state.problem.blur, state.solver.prior_power
+    image = grid.to_spectrum(state.solver.image)
+    levels = np.quantile(state.smoothing[state.seen > 0][::7], (np.arange(8) + 0.5) / 8)
+    covariance = np.mean([1 / (blur.power + np.float32(u) * prior_power) for u in levels], axis=0)
+    spread = state.problem.count * state.noise_variance * covariance * (state.method != "jmap")
+    gradient = image.conj() * grid.to_spectrum(state.weight * state.residual)
+    power = np.abs(image) ** 2
+    return PsfLikelihood.of(
+        blur, emphasis * power, emphasis * spread, emphasis * gradient, step_size
+    )
+
+
+def _set_psf(state: Restoration, psf: Floats) -> None:
+    state.set_problem(state.problem.with_psf(psf), state.noise_variance)
+
+
+class Search:
+    """The search on one small observation, perhaps from a ``guess``."""
+
+    def __init__(self, crops: Observation, guess: Floats | None) -> None:
+        self.crops, self.support, self.guess = crops, search_support(crops), guess
+        widest = self.support if guess is None else np.maximum(self.support, guess.shape)
+        # Scores can be compared only on one grid.
+        self._grid = Grid.around(
+            crops.values.shape, tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
+        )
+        self._scored = 0
+        self.spectrum = PowerSpectrum(crops, self.support)
+        # Shot noise in bright parts would otherwise pass for sharp detail.
+        brightness = ndimage.gaussian_filter(crops.values, 2 * crops.coupling)
+        curve = fit_curve(detail_squares(crops.values), brightness, crops.noisy)
+        self._precision = None if curve is None else curve.precision(brightness)
+
+    def _problem(self, psf: Floats) -> Problem:
+        return Problem(
+            self.crops,
+            Convolution(self._grid, psf),
+            precision=self._precision,
+        )
+
+    def _restored(self, psf: Floats, prior: ImagePrior, iterations: int) -> Restoration:
+        state = Restoration(self._problem(psf), prior)
+        for _ in range(iterations):
+            state.advance(STEPS)
+        return state
+
+    def _score(
+        self, psf: Floats, prior: ImagePrior = PRIORS["edges"], iterations: int = SCORING_ITERATIONS
+    ) -> float:
+        state = self._restored(psf, prior, iterations)
+        return state.free_energy / state.problem.count
+
+    def _try(self, *shapes: Floats | ParametricPsf) -> Generator[Step[Any], None, list[Candidate]]:
+        candidates = []
+        for shape in shapes:
+            model, psf = (shape, shape.psf) if isinstance(shape, ParametricPsf) else (None, shape)
+            candidates.append(Candidate(psf, self._score(psf), model))
+            self._scored += 1
+            yield Step(STAGE, 1 - 0.97**self._scored)
+        return candidates
+
+    def _along(self, start: Candidate, parameters: Sequence[int], step: float) -> Seeking:
+        """The best of a step each way in some ``parameters`` together, and the parabola's top."""
+        model = start.model
+        assert model is not None
+
+        def moved(distance: float) -> ParametricPsf:
+            return model.changed({p: model.parameters[p] + distance for p in parameters})
+
+        below, above = yield from self._try(moved(-step), moved(step))
+        bend, slope = 2 * start.score - below.score - above.score, above.score - below.score
+        top = np.clip(slope / (2 * bend), -2, 2) if bend > 0 else 2 * np.sign(slope)
+        return _best(start, below, above, *(yield from self._try(moved(top * step))))
+
+    def _flat_gaussian(self) -> Seeking:
+        coupling = self.crops.coupling
+        shapes = (ParametricPsf.gaussian(self.support, sigma * coupling) for sigma in SIGMA_SCAN)
+        best = _best(*(yield from self._try(*shapes)))
+        return (yield from self._along(best, (HEIGHT, WIDTH), 0.15))
+
+    def _alternated(
+        self,
+        model: ParametricPsf,
+        variance_weight: float,
+        noise: Floats,
+        held: tuple[int, ...],
+        step_size: float,
+    ) -> Generator[Step[Any], None, ParametricPsf]:
+        """Fit a shape with the image, imagining each ``noise`` in turn, in typical differences."""
+        state = Restoration(
+            self._problem(model.psf), replace(SPARSE, variance_weight=variance_weight)
+        )
+        variances = np.maximum(noise**2 * state.roughness, state.noise_variance)
+        for iteration, variance in enumerate(variances):
+            state.advance(STEPS + (self.support[0] == 1), float(variance))
+            if iteration >= WARM_UP:
+                evidence = _evidence(state, state.solver.prior_power, step_size)
+                model = model.improved(evidence, held).improved(evidence, held)
+                _set_psf(state, model.psf)
+            yield Step(STAGE, iteration / len(noise))
+        return model
+
+    def _deep_gaussian(self) -> Seeking:
+        """In a volume the free energy would make the widths too large."""
+        first = ParametricPsf.gaussian(self.support, np.full(3, DEEP_SIGMA))
+        noise, held = (
+            np.geomspace(DEEP_NOISE[0], DEEP_NOISE[1], DEEP_ITERATIONS),
+            (SHEAR, STEEPNESS, SQUARENESS),
+        )
+        model = yield from self._alternated(
+            first, DEEP_VARIANCE_WEIGHT, noise, held, DEEP_STEP_SIZE
+        )
+        return (yield from self._try(model))[0]
+
+    def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
+        """Defocus, or a box."""
+        discs = [gaussian.changed({STEEPNESS: np.inf}).widened(factor) for factor in DISC_SCAN]
+        shapes = discs + [disc.changed({SQUARENESS: np.inf}) for disc in discs[:-3]]
+        shapes.sort(key=lambda shape: self._score(shape.psf, QUICK, QUICK_ITERATIONS))
+        best = _best(*(yield from self._try(*shapes[-3:])))
+        return (yield from self._along(best, (HEIGHT, WIDTH), 0.025))
+
+    def _streak(self) -> Seeking:
+        """Motion along a line: its direction, then its length, then both more finely."""
+
+        def quick(length: float, angle: float) -> float:
+            return self._score(streak(self.support, length, angle), QUICK, QUICK_ITERATIONS)
+
+        angle = max(STREAK_ANGLES, key=lambda a: max(quick(5, a), quick(9, a)))
+        length = max(STREAK_LENGTHS, key=lambda n: quick(n, angle))
+        angle = max(angle + np.radians([-8, -4, 0, 4, 8]), key=lambda a: quick(length, a))
+        return _best(
+            *(
+                yield from self._try(
+                    *(streak(self.support, length * f, angle) for f in (0.96, 1, 1.04))
+                )
+            )
+        )
+
+    def _stretched(self, best: Candidate) -> Seeking:
+        """Astigmatism, or heavy tails."""
+        for step in (0.25, 0.2, 0.1):
+            before = best.score
+            for parameter in (HEIGHT, WIDTH, SHEAR, STEEPNESS):
+                best = yield from self._along(best, (parameter,), step * (1 + (parameter >= SHEAR)))
+            if best.score < before + STRETCH_HANDICAP / 2:
+                break
+        return best
+
+    def _free_form(self, start: Floats) -> Seeking:
+        """h = Φw with ARD, estimated with the image under a prior of sparse differences."""
+        model, variance = (
+            FreeFormPsf.near(_padded(start, self.support)),
+            self._restored(start, PRIORS["edges"], SCORING_ITERATIONS).noise_variance,
+        )
+        state = Restoration(self._problem(model.psf), SPARSE)
+        for iteration in range(FREE_FORM_ITERATIONS):
+            state.advance(STEPS + 1, variance)
+            if iteration >= WARM_UP:
+                # Fitting differences instead of values converges several times faster.
+                evidence = _evidence(state, state.solver.prior_power)
+                model = model.improved(evidence, FREE_FORM_CAUTION * variance)
+                _set_psf(state, model.psf)
+            yield Step("Refining the blur", iteration / FREE_FORM_ITERATIONS)
+        return (yield from self._try(model.psf))[0]
+
+    def _from_guess(self, guess: Floats, rival: Candidate) -> Seeking:
+        """The guess, at the size that suits the image, with a head start on its ``rival``."""
+
+        def zoomed(zoom: float) -> Floats:
+            return compact(resampled(guess, np.full(3, zoom), np.zeros(3)))
+
+        if self.support[0] > 1:
+            zoom = float(np.cbrt(np.prod(psf_fwhm(rival.psf) / psf_fwhm(guess))))
+            (given,) = yield from self._try(zoomed(zoom) if zoom < DEEP_TOO_WIDE else guess)
+            return given.handicapped(-DEEP_HEAD_START)
+        given, *others = yield from self._try(guess, *map(zoomed, GUESS_SCAN))
+        resized = (other.handicapped(STRETCH_HANDICAP) for other in others)
+        return _best(given.handicapped(-SHAPE_HANDICAP), *resized)
+
+    def _any_shape(self, gaussian: Candidate) -> Seeking:
+        assert gaussian.model is not None
+        hard = (yield from self._hard_edged(gaussian.model)).handicapped(SHAPE_HANDICAP)
+        others = (yield from self._streak()), (yield from self._stretched(gaussian))
+        best = _best(gaussian, hard, *(other.handicapped(STRETCH_HANDICAP) for other in others))
+        if rim := self.spectrum.hard_rim():
+            # Defocused points look like sharp discs, and only the zeros tell them apart.
+            psf, lead = rim
+            best = _best(best, Candidate(psf, self._score(psf) + lead, has_zeros=True))
+        return best
+
+    def best(self) -> Seeking:
+        spread = self.crops.values.std() / self.crops.noise_sd
+        shows_shape = self.spectrum.is_ample and spread > FEATURELESS
+        if self.support[0] > 1:
+            best = yield from self._deep_gaussian()
+        else:
+            best = yield from self._flat_gaussian()
+            if shows_shape:
+                best = yield from self._any_shape(best)
+        if self.guess is not None:
+            best = _best(best, (yield from self._from_guess(self.guess, best)))
+        if shows_shape and np.all(np.array(best.psf.shape) <= self.support):
+            free = yield from self._free_form(best.psf)
+            best = _best(best, free.handicapped(FREE_FORM_HANDICAP))
+        return best
+
+    def can_tell(self, psf: Floats) -> Generator[Step[Any], None, bool]:
+        """Whether the image has the edges that it takes to tell ``psf`` from its own softness."""
+        if self.spectrum.is_pattern(psf):
+            return False
+        state = self._restored(psf, PRIORS["edges"], SCORING_ITERATIONS)
+        score = state.free_energy / state.problem.count
+        gain = score - self._score(ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf)
+        if gain > HARMLESS_GAIN and score - self._score(psf, QUICK) < LEAD_OVER_TEXTURE * gain:
+            return False
+        image = state.solver.image
+        slopes = sum(np.gradient(image, axis=a) ** 2 for a in np.flatnonzero(self.crops.coupling))
+        if np.quantile(np.sqrt(slopes)[state.seen > 0], 0.999) > SOFT_STEP:
+            return True
+        first = ParametricPsf.gaussian(self.support, effective_sigmas(psf))
+        noise = np.full(STRONG_EDGE_ITERATIONS, STRONG_EDGES)
+        refitted = yield from self._alternated(first, 0.5, noise, (SQUARENESS,), DEEP_STEP_SIZE / 2)
+        change = refitted.parameters - first.parameters
+        spread = change[[HEIGHT, WIDTH]].mean() + max(-change[STEEPNESS], 0) / 2
+        return bool(spread < np.log(SOFT_SPREAD))
+
+    def as_in_the_paper(self, first: Floats, method: DeconvolutionMethod) -> Iterator[FreeFormPsf]:
+        """A Gaussian image prior, a learnt noise, and signed weights with ARD. Yields each PSF."""
+        model = FreeFormPsf.near(_padded(first, self.support), signed=True)
+        state = Restoration(self._problem(model.psf), PRIORS["first-differences"], method)
+        for iteration in range(PAPER_ITERATIONS):
+            state.advance(STEPS + 1)
+            if iteration >= WARM_UP:
+                model = model.improved(_evidence(state, 1.0), state.noise_variance)
+                if method == "vb":
+                    state.solver.psf_variance = state.problem.grid.transfer_of(
+                        model.autocovariance
+                    ).real
+                _set_psf(state, model.psf)
+            yield model
+
+
+def _padded(psf: Floats, support: Shape) -> Floats:
+    """A PSF on an odd ``support``, cut if it is larger."""
+    psf = compact(psf, tuple(size // 2 + 1 for size in support))
+    return np.pad(psf, [((a - b) // 2,) * 2 for a, b in zip(support, psf.shape, strict=True)])

@@ -1,0 +1,61 @@
+"""How uneven each material is over short distances, beyond what noise explains.
+
+The shading could itself imitate small objects and fine structure, so it is no witness here. The
+measure is taken from the data, in the parts of a class that no border's blur reaches.
+"""
+
+import numpy as np
+
+from ..core.arrays import Booleans, Floats
+from ..inference.mean_field import Fit
+
+# A pixel is inside its class when this share of its light comes from that class.
+PURE = 0.985
+# The noise is allowed this many times its expected variance before the rest counts.
+NOISE_ALLOWANCE = 1.3
+# Imagined pixels that are even, which keep a class with little inside from seeming uneven.
+EVEN_PIXELS = 30.0
+# The median of a squared unit normal variable.
+MEDIAN_SQUARE = 0.455
+
+
+def _excess_variance(fit: Fit, members: Booleans, departure: Floats, robust: bool) -> float:
+    """The variance of local means of ``departure`` over ``members``, less the noise's share."""
+    problem, scale = fit.mixture.problem, fit.posterior.shading.scales[0]
+    variance = members / np.maximum(problem.weight, np.float32(1e-9))
+    counts, sums, noise = scale.collect(np.array([members, members * departure, variance]))
+    used = counts > 0.1 * np.prod(scale.pitch)
+    if not used.any():
+        return 0.0
+    counts, squares = counts[used], (sums[used] / counts[used]) ** 2
+    white = max(
+        1 / float(fit.posterior.hyper.noise.mean) - problem.noise.model_error_variance,
+        problem.noise.grain,
+    )
+    # Tent weights average noise a little better than their sum suggests.
+    floor = white * (2 / 3) ** np.count_nonzero(scale.pitch > 1) * noise[used] / counts**2
+    if robust:
+        seen = np.quantile(squares, 0.5, weights=counts, method="inverted_cdf") / MEDIAN_SQUARE
+    else:
+        seen = np.average(squares, weights=counts)
+    excess = max(float(seen - NOISE_ALLOWANCE * np.average(floor, weights=counts)), 0.0)
+    return excess * float(counts.sum() / (counts.sum() + EVEN_PIXELS))
+
+
+def within_class_sd(fit: Fit, borders_too: bool = False) -> Floats:
+    """Each class's deviation from a level that drifts only slowly.
+
+    With ``borders_too`` it covers the whole class and its outliers: a measure of how badly even
+    materials under this PSF describe the image.
+    """
+    problem, posterior = fit.mixture.problem, fit.posterior
+    if not posterior.shading.scales:
+        return np.zeros(len(fit.counts))
+    broad = posterior.shading.broad().levels(posterior.hyper.means.mean, fit.mean.shape)
+    even = np.einsum("kzyx,kzyx->zyx", broad, fit.probability)
+    departure, observed = problem.grid.pad(problem.residual(even)), problem.support
+    variances = []
+    for k, probability in enumerate(fit.probability):
+        members = fit.labels == k if borders_too else problem.instrument.forward(probability) > PURE
+        variances.append(_excess_variance(fit, members & observed, departure, not borders_too))
+    return np.sqrt(variances)

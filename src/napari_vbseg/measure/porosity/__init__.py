@@ -1,0 +1,1 @@
+"""The porosity of a part, its interval and its report."""

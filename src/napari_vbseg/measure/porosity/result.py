@@ -1,0 +1,247 @@
+"""The porosity of a part: the options, the result, and how counts become one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...core.arrays import Booleans, Floats, Integers
+from ...core.saving import PathLike, new_file
+from ...core.validation import check_number, check_probability
+from ...methods.inputs import versions
+from ...methods.segmentation.result import Segmentation
+from ...models.options import MAX_CLASSES
+from ..label_volume import Classes, LabelVolume, checked_classes
+from ..objects.table import Objects
+from .envelope import Envelope
+from .report import DEFAULT_TITLE, render_report
+from .uncertainty import Refined
+
+
+@dataclass(frozen=True)
+class Porosity:
+    """The pores of a part. Every share is a fraction of the part, pores included.
+
+    Measured in tiles, ``part``, ``labels`` and the pores' labels are lazy.
+
+    Attributes
+    ----------
+    total, closed, open
+        The share of all pores, of those sealed from the air, and of those that reach it.
+    labelled
+        The total by the labels as they were given, before the pores were refined.
+    interval, level
+        Bounds that hold the true total with probability ``level``; None for a plain array.
+    uncertainty
+        The standard deviation that each source of error adds to the total, by its name.
+    part
+        True inside the part's envelope.
+    labels, phase_fractions
+        The class map that was measured, with its refined pores, and the share of each class.
+    profile
+        One row a slice along the first axis: slice, position, part_size, total, closed and open.
+        The shares are NaN where a slice misses the part.
+    pores
+        The pores as objects, with the columns ``distance_to_surface`` and ``open`` too.
+    class_names, picture, settings, versions
+        For the report: each label's name, the grey values if known, and how the result came about.
+    notes
+        Sentences on what was assumed.
+    """
+
+    total: float
+    closed: float
+    open: float
+    labelled: float
+    interval: tuple[float, float] | None
+    level: float
+    uncertainty: dict[str, float]
+    part: Booleans
+    labels: Integers
+    phase_fractions: dict[int, float]
+    profile: pd.DataFrame
+    pores: Objects
+    class_names: dict[int, str]
+    picture: Floats | None
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    notes: tuple[str, ...]
+
+    def html(self, title: str = DEFAULT_TITLE) -> str:
+        """The report, as one page that needs no other file."""
+        return render_report(self, title)
+
+    def write_report(
+        self, path: PathLike, title: str = DEFAULT_TITLE, overwrite: bool = False
+    ) -> None:
+        with new_file(path, overwrite) as temporary:
+            temporary.write_text(self.html(title), encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class PorosityOptions:
+    """See `measure_porosity`."""
+
+    pore_classes: Classes | None = None
+    level: float = 0.95
+    largest_pore: float | None = None
+    refine: bool = True
+
+    def __post_init__(self) -> None:
+        check_probability("level", self.level)
+        if self.largest_pore is not None:
+            check_number("largest_pore", self.largest_pore, positive=True)
+
+    def void_classes(self, subject: LabelVolume, present: Sequence[int]) -> tuple[int, ...]:
+        """The pore classes, checked against those ``present``, or else chosen from them."""
+        if self.pore_classes is not None:
+            return checked_classes("pore_classes", self.pore_classes, subject, present)
+        if subject.segmentation or len(present) != 2 or present[0] != 0:
+            return (1,)
+        # 0 and a class above the first are the labels of a sound part inside a mask.
+        return (1,) if 1 < present[1] <= MAX_CLASSES else (0,)
+
+
+class Counts(NamedTuple):
+    """Numbers of voxels, before refining. ``left_out`` is the solid outside the part."""
+
+    part: int
+    pores: int
+    air: int
+    edited: int
+    left_out: int
+
+
+class Part(NamedTuple):
+    """The voxels ``inside`` a part, and its ``envelope`` unless a mask gave it."""
+
+    inside: Booleans
+    counts: Counts
+    envelope: Envelope | None
+    had_haze: bool
+
+
+def _notes(subject: LabelVolume, part: Part, total: float, labelled: float) -> tuple[str, ...]:
+    envelope, air, notes = part.envelope, part.counts.air, []
+    if envelope and air:
+        notes.append(
+            "The part's envelope was found automatically. Openings wider than "
+            f"{envelope.largest_pore:.3g} {subject.unit} count as its shape, not as pores."
+        )
+    if part.had_haze:
+        notes.append(
+            "Some of what was labelled solid fades into the air with no step in grey, and was "
+            "taken for bright air. Give a mask if it is part."
+        )
+    if envelope and envelope.bores:
+        notes.append("A large central hole was taken for a bore. Give a mask if it is a pore.")
+    if not air:
+        notes.append("No air is in view, so no pore is known to be open and all count as closed.")
+    if subject.segmentation and not (labelled or air):
+        notes.append(
+            "The segmentation found no void. A wide, faint defect can pass for shading, and the "
+            "interval does not allow for that: check the image, and paint any that you see."
+        )
+    if total == 1:
+        notes.append("The part is all pore. Check pore_classes.")
+    if total != labelled:
+        notes.append(
+            "Pores were sized by the material missing from them. "
+            f"The labels alone give {100 * labelled:.3g}%."
+        )
+    return (*notes, *(subject.segmentation.notes if subject.segmentation else ()))
+
+
+def _profile(subject: LabelVolume, counts: Integers) -> pd.DataFrame:
+    size, total, open_ = counts
+    slices, divisor = np.arange(len(size)), np.where(size > 0, size, np.nan)
+    return pd.DataFrame(
+        {
+            "slice": slices,
+            "position": slices * subject.spacing[0],
+            "part_size": size * subject.voxel_size,
+            "total": total / divisor,
+            "closed": (total - open_) / divisor,
+            "open": open_ / divisor,
+        }
+    )
+
+
+def _run_settings(subject: LabelVolume, refine: bool, edited: int) -> dict[str, Any]:
+    if not (run := subject.segmentation):
+        return {}
+    return {
+        "refine": bool(refine),
+        "edited voxels": edited,
+        **vars(run.options),
+        "PSF": "estimated" if run.setup.psf is None else "given",
+        "noise_sd": run.noise_sd,
+        "converged": run.converged,
+    }
+
+
+def as_sound_solid(run: Segmentation) -> Segmentation:
+    """A segmentation of one class as if two had been asked for: a solid, and no pores."""
+    (mean,), (levels,) = run.class_means, run.class_levels
+    darkest = float(np.nanmin(run.source if run.sample is None else run.sample.source))
+    return replace(
+        run,
+        labels=2 * run.labels,
+        probabilities=np.concatenate([0 * run.probabilities, run.probabilities]),
+        class_names=("Pores", "Solid"),
+        class_levels=((), levels),
+        class_means=np.array([min(darkest, mean), mean]),
+        class_variances=np.repeat(run.class_variances, 2),
+        class_fractions=np.array([0.0, 1.0]),
+    )
+
+
+def summarised(
+    subject: LabelVolume,
+    options: PorosityOptions,
+    part: Part,
+    refined: Refined | None,
+    pores: Objects,
+    slices: Integers,
+    phases: Mapping[int, int],
+) -> Porosity:
+    """The result, from counts of voxels.
+
+    ``slices`` has rows for the part, its pores and its open pores. ``phases`` is by class.
+    """
+    run, level, void_classes = subject.segmentation, options.level, subject.void_classes
+    counts, envelope, size = part.counts, part.envelope, part.counts.part
+    total, open_ = (slices[1:].sum(axis=1) / size).tolist()
+    labelled = counts.pores / size
+    settings = {
+        "shape": part.inside.shape,
+        "pore_classes": void_classes,
+        **({"largest_pore": envelope.largest_pore} if envelope else {"part": "mask"}),
+        **_run_settings(subject, options.refine, counts.edited),
+    }
+    fractions = dict.fromkeys(range(1, len(run.class_means) + 1) if run else void_classes, 0.0)
+    fractions |= {kind: count / size for kind, count in phases.items()}
+    notes = _notes(subject, part, total, labelled)
+    if options.pore_classes is None and void_classes == (0,):
+        notes = ("The labels are binary, so 0 was taken for void and the rest for solid.", *notes)
+    return Porosity(
+        total=total,
+        closed=total - open_,
+        open=open_,
+        labelled=labelled,
+        interval=refined.interval(level, total) if refined else None,
+        level=float(level),
+        uncertainty=refined.deviations if refined else {},
+        part=part.inside,
+        labels=subject.classes,
+        phase_fractions=dict(sorted(fractions.items())),
+        profile=_profile(subject, slices),
+        pores=pores,
+        class_names={k: subject.class_name(k) for k in fractions},
+        picture=subject.raw,
+        settings=settings,
+        versions=dict(run.setup.versions) if run else versions(),
+        notes=notes,
+    )

@@ -1,0 +1,189 @@
+"""Deconvolution with a known PSF."""
+
+import copy
+from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Floats
+from ...core.steps import Step, StopReason
+from ...core.validation import InputError
+from ...estimate.crops import informative_crops
+from ...estimate.floor import darkest_level
+from ...estimate.flux import with_local_flux
+from ...estimate.noise import refitted_noise
+from ...estimate.spots import is_spotted
+from ...inference.restoration import Restoration
+from ...models.gradient_prior import PRIORS, SPOTS, ImagePrior
+from ...models.noise import NoiseModel
+from ...models.options import DeconvolveOptions
+from ...models.problem import Problem
+from ...operators.psf import effective_sigmas
+from ..inputs import Inputs, Reading
+from ..solver import Data, Results, Solver, alone
+from .result import Deconvolution
+
+# Peak memory on the padded grid, measured by benchmarks/speed.py.
+BYTES_PER_PIXEL = 200
+# The noise model is refitted at these iterations, once the image leaves mostly noise behind.
+REFIT_NOISE_AT = (4, 10, 20, 34)
+# By then the image has followed the second fit. One that settles so soon needs no more.
+MIN_ITERATIONS = 13
+# Each pixel's noise precision is Gamma distributed with this many degrees of freedom. Up to this
+# many deviations it is left at 1, which keeps the flux of skewed photon noise.
+FREEDOM, ORDINARY_SDS = 4.0, 3.5
+FEW_STEPS = 4
+# A tile's edge disturbs the result over this many deviations of the PSF, and this many pixels more.
+PSF_REACH, PRIOR_REACH = 6.0, 6.0
+
+Steps = Generator[Step[Results], None, "DeconvolutionCalibration"]
+
+
+def _refit_noise(state: Restoration) -> None:
+    problem, variance = refitted_noise(state.problem, state.solver.image, free_form=True)
+    state.set_problem(problem, max(variance, state.noise_variance / 4))
+
+
+def _discount_outliers(state: Restoration) -> None:
+    """The mean of each pixel's noise precision (equation 18)."""
+    weight, squares = state.problem.weight, state.residual**2
+    surprise = weight * squares / np.float32(state.noise_variance)
+    # An outlier stands alone, unlike a spot that is not yet fitted, and is more than a few photons.
+    around = (9 * ndimage.uniform_filter(surprise, (1, 3, 3)) - surprise) / 8
+    surprise *= (squares > (FEW_STEPS * state.problem.observation.grey_step) ** 2) / np.maximum(
+        around, 1
+    )
+    trust = np.float32(FREEDOM + ORDINARY_SDS**2) / (np.float32(FREEDOM) + surprise)
+    state.weight = weight * np.minimum(trust, 1)
+
+
+def _result(
+    state: Restoration,
+    image: Floats,
+    inputs: Inputs,
+    options: DeconvolveOptions,
+    free_energy: Sequence[float],
+    stop_reason: StopReason,
+    psf_identified: bool,
+) -> Deconvolution:
+    observation, problem = inputs.observation, state.problem
+    interior, scale = problem.grid.interior, observation.scale
+    # A prior is free to dim spots, and whatever is bright under photon noise, which weighs little.
+    if state.solver.floor is not None and (state.prior.peaks or problem.precision is not None):
+        image = with_local_flux(problem, image, state.solver.floor)
+    return Deconvolution(
+        image=observation.restored(image[interior]),
+        variance=observation.variance(state.variance()[interior]),
+        residual=problem.residual_in_units(image),
+        psf=inputs.shaped_psf,
+        psf_identified=psf_identified,
+        noise_sd=scale * problem.noise_sd(1 / state.noise_variance),
+        # The solver's values are densities of the normalised image.
+        free_energy=np.array(free_energy) - problem.count * np.log(scale),
+        stop_reason=stop_reason,
+        options=options,
+        setup=inputs.setup,
+        notes=inputs.notes,
+    )
+
+
+def _attend_to_noise(
+    state: Restoration, iteration: int, refit: Callable[[Restoration], None]
+) -> None:
+    if iteration in REFIT_NOISE_AT:
+        refit(state)
+    elif iteration > REFIT_NOISE_AT[0] and iteration % 2:
+        _discount_outliers(state)
+
+
+@dataclass(frozen=True)
+class DeconvolutionCalibration:
+    """The model of a sample, and the noise variance and prior's scale of each of its iterations."""
+
+    reading: Reading
+    prior: ImagePrior
+    noise: NoiseModel
+    floor: float | None
+    roughness: float
+    course: list[tuple[float, float]]
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [self.reading]
+
+    @property
+    def halo(self) -> Floats:
+        return PSF_REACH * effective_sigmas(self.reading.psf) + PRIOR_REACH
+
+    def solve(self, inputs: Inputs, options: DeconvolveOptions) -> Deconvolution:
+        def refit(state: Restoration) -> None:
+            state.set_problem(
+                state.problem.under(self.noise, state.solver.image), state.noise_variance
+            )
+
+        problem = Problem.of(inputs.observation, inputs.psf)
+        state = Restoration(problem, self.prior, options.method, self.floor, self.roughness)
+        for iteration, held in enumerate(self.course, start=1):
+            state.advance(1, *held)
+            if options.adaptive_noise and iteration < len(self.course):
+                _attend_to_noise(state, iteration, refit)
+        return _result(
+            state, state.solver.feasible, inputs, options, (), StopReason.CONVERGED, True
+        )
+
+
+def restore(inputs: Inputs, options: DeconvolveOptions, psf_identified: bool = True) -> Steps:
+    observation = inputs.observation
+    problem = Problem.of(observation, inputs.psf)
+    floor = darkest_level(observation) if options.floor else None
+    has_spots = options.prior == "edges" and is_spotted(informative_crops(observation), inputs.psf)
+    prior = SPOTS if has_spots else PRIORS[options.prior]
+    state = Restoration(problem, prior, options.method, floor)
+    energies: list[float] = []
+    course = []
+    inner, least_spread = problem.grid.interior, float(observation.values.std(dtype=float))
+    for iteration in range(1, options.max_iterations + 1):
+        before = state.solver.image
+        state.advance()
+        energies.append(state.free_energy)
+        course.append((state.noise_variance, state.scale))
+        change = np.sqrt(np.mean((state.solver.image[inner] - before[inner]) ** 2))
+        enough = options.tolerance * max(float(state.solver.image[inner].std()), least_spread)
+        converged = bool(iteration >= MIN_ITERATIONS and change <= enough + 1e-7)
+        reason = StopReason.of(converged, iteration == options.max_iterations)
+        snapshot = copy.copy(state), state.solver.feasible
+        estimate = partial(
+            _result, *snapshot, inputs, options, tuple(energies), reason, psf_identified
+        )
+        yield Step("Restoring", iteration / options.max_iterations, estimate).then(alone)
+        if converged:
+            break
+        if options.adaptive_noise:
+            _attend_to_noise(state, iteration, _refit_noise)
+    learnt = prior, state.problem.noise, floor, state.roughness, course
+    return DeconvolutionCalibration(Reading.of(inputs), *learnt)
+
+
+class DeconvolutionSolver(Solver[DeconvolveOptions, DeconvolutionCalibration]):
+    name, options_type = "deconvolve", DeconvolveOptions
+    fields = ("image", "variance", "residual")
+    outputs, extras = ("deconvolved",), ("uncertainty", "residual")
+
+    @property
+    def bytes_per_pixel(self) -> float:
+        return BYTES_PER_PIXEL
+
+    def steps(self, data: Data) -> Steps:
+        if data.channels[0].psf is None:
+            raise InputError("deconvolve needs a PSF. To estimate one, use deconvolve_myopic.")
+        (inputs,) = data.inputs(BYTES_PER_PIXEL)
+        return (yield from restore(inputs, self.options))
+
+    def solve(
+        self, calibration: DeconvolutionCalibration, inputs: Mapping[int, Inputs], scribbles: Any
+    ) -> list[Deconvolution]:
+        return [calibration.solve(own, self.options) for own in inputs.values()]

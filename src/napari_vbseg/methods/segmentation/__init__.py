@@ -1,0 +1,1 @@
+"""Joint restoration and segmentation."""

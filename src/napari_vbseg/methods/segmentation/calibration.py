@@ -1,0 +1,171 @@
+"""The model of a sample, held fixed for each tile of its image. Only the bias field is its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Floats, Integers
+from ...core.steps import finish, last
+from ...core.validation import selected
+from ...estimate.empirical_bayes import Schedule, adapt, first_state
+from ...estimate.initial_colours import starts_at
+from ...estimate.initial_labels import Sharpening, Start, sharpened, without_background
+from ...inference.elbo import VariationalState
+from ...inference.mean_field import Fit
+from ...models.distributions import Gamma, HyperPosterior, Normal
+from ...models.markov_field import MarkovField
+from ...models.noise import NoiseModel
+from ...models.options import Model, SegmentOptions
+from ...models.problem import Problem
+from ...operators.psf import effective_sigmas
+from ..inputs import Inputs, Reading
+from ..solver import Results
+from .assembly import classes_of, merged_classes
+from .refine import refined, sampled
+from .result import Run
+from .revision import constraints_of
+
+# With nothing to refit, borders are where they will stay after this many iterations.
+TILE_SCHEDULE = Schedule(iterations=11, learn_shading_from=3, refit_noise_at=(), balance_at=())
+# No histogram is read from a tile's start, so it needs fewer steps than a whole image's.
+TV_STEPS = 10
+# The held laws weigh as much as this many tiles, so that no tile moves them.
+PRIOR_STRENGTH = 1e3
+# A tile's edge disturbs the labels over this many deviations of the PSF, and this many pixels more.
+PSF_REACH, POTTS_REACH = 2.5, 3.5
+# Colours closer than this many noise deviations are one, as they can be if a tile lacks a channel.
+SAME_COLOUR = 0.1
+
+
+def _firm(law: Gamma, count: int) -> Gamma:
+    return Gamma.about(1 / law.mean, np.full(np.shape(law.mean), PRIOR_STRENGTH * count))
+
+
+@dataclass(frozen=True)
+class ChannelCalibration:
+    """The materials' ``hyper``, with their whole levels as means, and the class of each, from 0."""
+
+    reading: Reading
+    options: SegmentOptions
+    model: Model
+    sharpening: Sharpening
+    noise: NoiseModel
+    hyper: HyperPosterior
+    potts: MarkovField | None
+    unary_potentials: Floats
+    within_class_sd: Floats
+    classes: Integers
+
+    @classmethod
+    def of(cls, fit: Fit, run: Run, sharpening: Sharpening) -> "ChannelCalibration":
+        means, mixture, hyper = fit.class_moments[0], fit.mixture, fit.posterior.hyper
+        return cls(
+            Reading.of(run.inputs),
+            run.options,
+            run.model,
+            sharpening,
+            mixture.problem.noise,
+            hyper._replace(means=Normal(means, hyper.means.variance)),
+            mixture.potts,
+            mixture.unary_potentials,
+            np.sqrt(fit.posterior.shading.ceiling.ravel()[:-1]),
+            classes_of(means, run),
+        )
+
+    def restored(self, inputs: Inputs) -> tuple[Problem, Floats]:
+        """A tile's problem, and the image that its labels start from."""
+        problem = Problem.of(inputs.observation, inputs.psf, self.noise.grain)
+        noise_sd, contrast, mean = self.sharpening
+        image = last(islice(sharpened(problem, noise_sd, contrast), TV_STEPS))
+        problem = problem.under(self.noise, image)
+        if mean is not None:
+            observed = problem.support
+            image = without_background(image, observed, inputs.observation.coupling)
+            image += mean - image[observed].mean()
+        return problem, image
+
+    def first_fit(self, problem: Problem, start: Start, strokes: Integers | None) -> Fit:
+        constraints = (
+            None
+            if strokes is None
+            else constraints_of(problem.grid.pad(strokes), self.classes, start)
+        )
+        noise_sd = float(self.hyper.noise.mean) ** -0.5
+        options = replace(self.options, model=self.model)
+        mixture, posterior = first_state(problem, options, start, noise_sd, constraints)
+        count = problem.weight.size
+        hyper = self.hyper._replace(
+            noise=_firm(self.hyper.noise, count),
+            means=Normal(start.levels, 1 / (PRIOR_STRENGTH * count * self.hyper.texture.mean)),
+            texture=_firm(self.hyper.texture, count),
+        )
+        mixture = replace(
+            mixture, prior=hyper, potts=self.potts, unary_potentials=self.unary_potentials
+        )
+        shading = posterior.shading.limited(self.within_class_sd, reopen=True)
+        return Fit(mixture, replace(posterior, hyper=hyper, shading=shading))
+
+    def run(self, inputs: Inputs, strokes: Integers | None) -> Run:
+        return Run(inputs, self.options, self.model, {}, {}, self.classes, strokes)
+
+
+@dataclass(frozen=True)
+class SegmentationCalibration:
+    """The model of each channel, and the ``class_means`` that each had in the sample."""
+
+    channels: Sequence[ChannelCalibration]
+    class_means: Sequence[Floats] = ()
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [own.reading for own in self.channels]
+
+    @property
+    def halo(self) -> Floats:
+        widest = np.max([effective_sigmas(own.psf) for own in self.readings], axis=0)
+        return PSF_REACH * widest + POTTS_REACH
+
+    def _first_state(
+        self, inputs: Mapping[int, Inputs], strokes: Integers | None
+    ) -> VariationalState:
+        present = [self.channels[own] for own in inputs]
+        problems, images = zip(
+            *map(ChannelCalibration.restored, present, inputs.values()), strict=True
+        )
+        levels = [own.hyper.means.mean for own in present]
+        starts: Sequence[Start] = [Start(images[0], levels[0])]
+        if len(self.channels) > 1:
+            noise = np.array([own.sharpening.noise_sd for own in present])
+            starts = starts_at(problems, images, np.transpose(levels) / noise, noise, SAME_COLOUR)
+        triples = zip(present, problems, starts, strict=True)
+        return VariationalState([own.first_fit(p, start, strokes) for own, p, start in triples])
+
+    def solve(self, inputs: Mapping[int, Inputs], strokes: Integers | None) -> Results:
+        """The channels of a tile that have ``inputs``."""
+        options = self.channels[0].options
+        runs = [self.channels[own].run(given, strokes) for own, given in inputs.items()]
+        state, _ = last(adapt(self._first_state(inputs, strokes), options, None, TILE_SCHEDULE))
+        if options.method == "gibbs":
+            return finish(sampled(state.fits[0], runs[0], None))
+        steps = refined(state, runs, None, options.tolerance)
+        del state
+        return finish(steps)
+
+    def nearest_labels(
+        self, images: Sequence[Floats], mask: Any, strokes: Integers | None
+    ) -> Integers:
+        """The labels of a tile in which nothing was observed."""
+        distances = sum(
+            ((image[..., None] - levels) / own.normalization.scale) ** 2
+            for image, levels, own in zip(images, self.class_means, self.readings, strict=True)
+        )
+        classes = np.argmin(distances, axis=-1)
+        if strokes is not None:
+            classes = np.where(strokes > 0, strokes - 1, classes).reshape(classes.shape)
+        labels = (
+            1 + merged_classes(self.channels[0].options.merge, len(self.class_means[0]))[classes]
+        )
+        return labels if mask is None else labels * selected(mask)

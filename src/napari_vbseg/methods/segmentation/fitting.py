@@ -1,0 +1,133 @@
+"""From the inputs to an adapted model. Greys and colours start in ways of their own."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Integers
+from ...core.steps import Step
+from ...estimate.candidates import CandidateFit, CandidateFitter
+from ...estimate.crops import informative_crops
+from ...estimate.empirical_bayes import FULL_SCHEDULE, WARM_SCHEDULE, adapt, first_fit
+from ...estimate.initial_colours import joint_starts
+from ...estimate.initial_labels import Sharpening, grouped
+from ...estimate.known_classes import KnownClasses
+from ...estimate.model_selection import ModelChoice, compare_models, is_exemplary, select_model
+from ...inference.elbo import VariationalState
+from ...models.options import MAX_CLASSES, SegmentOptions
+from ..inputs import Inputs
+from ..solver import Results
+from .refine import variational_results
+from .result import Run
+from .revision import constraints_of
+
+# From this size on, the model of the crops is only touched up on the whole image.
+MANY_PIXELS = 600_000
+
+
+def _selected_on_crops(
+    inputs: Inputs, options: SegmentOptions
+) -> Generator[Step[Any], None, tuple[Run, ModelChoice]]:
+    """Settle the PSF, the class count and the model on a few crops."""
+    crops = informative_crops(inputs.observation)
+    found = yield from select_model(
+        crops, None if inputs.setup.psf is None else inputs.psf, options
+    )
+    model, scores = options.model, {}
+    if model == "auto":
+        scores = yield from compare_models(crops, found, options)
+        model = max(scores, key=scores.__getitem__)
+    inputs = replace(inputs, psf=found.psf, notes=inputs.notes + found.notes)
+    return Run(inputs, options, model, found.scores, scores), found
+
+
+def fitted_to_greys(
+    inputs: Inputs, options: SegmentOptions
+) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
+    """A model of one channel."""
+    observation, given = inputs.observation, inputs.setup.levels
+    known = KnownClasses.of(given, observation) if given else None
+    counted = options
+    if given and known and len(given) > 1:
+        count = len(known.levels) + sum(not group for group in given)
+        counted = replace(options, n_classes=min(count, MAX_CLASSES), merge=())
+    run, found = yield from _selected_on_crops(inputs, counted)
+    run, trial = replace(run, options=options), found.trial
+    levels = np.sort(trial.fit.class_moments[0])
+    # An earlier image that lacked a class, as a sound part lacks pores, must not hide it here.
+    if given and known and (len(given) == 1 or not all(given)) and len(levels) > len(known.levels):
+        known = None
+    matching = known.matching(levels) if known else None
+    is_foreign = known is not None and matching is None
+    problem = trial.fit.mixture.problem
+    is_final = problem.observation is observation and inputs.setup.psf is not None
+
+    def numbered(trial: CandidateFit) -> Run:
+        most = options.n_classes or (len(given) if given and len(given) > 1 else MAX_CLASSES)
+        if not known and trial.classes <= most:
+            return run
+        means, _, sizes = trial.fit.class_moments
+        if not known:
+            return replace(run, classes=grouped(means, sizes, most))
+        ranks = np.argsort(np.argsort(means))
+        materials = known.nearest(means) if matching is None else matching[ranks]
+        return replace(run, classes=known.classes[materials])
+
+    if is_foreign or not is_final or options.model == "auto":
+        fitter = CandidateFitter(observation, run.inputs.psf, replace(options, model=run.model))
+        is_large = observation.values.size > MANY_PIXELS and options.model != "auto"
+        example = trial.fit if is_large and not is_foreign and is_exemplary(trial) else None
+        iterations = (FULL_SCHEDULE if example is None else WARM_SCHEDULE).iterations
+        yield from fitter.prepare("Sharpening", problem.noise.grain > 0)
+        if known and is_foreign:
+            trials = fitter.adapted(known.start(fitter.starts.image, fitter.problem.support))
+        else:
+            trials = fitter.trials(len(levels), levels, example)
+        for done, trial in enumerate(trials, start=1):
+            estimate = partial(
+                variational_results, VariationalState([trial.fit]), [numbered(trial)]
+            )
+            yield Step("Learning the materials", done / iterations, estimate)
+    return numbered(trial), trial
+
+
+def _prepared(
+    channels: Sequence[Inputs], options: SegmentOptions
+) -> Generator[Step[Any], None, tuple[list[Run], list[CandidateFitter], int]]:
+    """Each channel's PSF and restored start on one grid, and the most classes that one shows."""
+    runs, counts, alone = [], [], replace(options, n_classes=None, merge=())
+    for inputs in channels:
+        run, found = yield from _selected_on_crops(inputs, alone)
+        runs.append(replace(run, options=options, scores={}))
+        counts.append(found.trial.classes)
+    support, fitters = np.max([run.inputs.psf.shape for run in runs], axis=0), []
+    for run in runs:
+        psf = np.pad(
+            run.inputs.psf, [(extra // 2,) * 2 for extra in support - run.inputs.psf.shape]
+        )
+        fitters.append(CandidateFitter(run.inputs.observation, psf, options))
+        yield from fitters[-1].prepare("Sharpening", grainy=False)
+    return runs, fitters, max(counts)
+
+
+def fitted_to_colours(
+    channels: Sequence[Inputs], options: SegmentOptions, strokes: Integers | None
+) -> Generator[Step[Results], None, tuple[list[Run], VariationalState, list[Sharpening]]]:
+    """A model of several channels. Each has its own PSF, noise and levels."""
+    runs, fitters, fewest = yield from _prepared(channels, options)
+    painted = None if strokes is None else fitters[0].problem.grid.pad(strokes).astype(np.uint8)
+    known = [own.setup.levels or () for own in channels] if channels[0].setup.levels else None
+    starts, classes = joint_starts(fitters, options.n_classes, fewest, known, painted)
+    runs = [replace(run, classes=classes, strokes=strokes) for run in runs]
+    constraints = None if painted is None else constraints_of(painted, classes, starts[0])
+    pairs = zip(fitters, starts, strict=True)
+    fits = (
+        first_fit(own.problem, options, start, own.noise_sd, constraints) for own, start in pairs
+    )
+    for done, (state, _) in enumerate(adapt(VariationalState(list(fits)), options), start=1):
+        estimate = partial(variational_results, state, runs)
+        yield Step("Learning the materials", done / FULL_SCHEDULE.iterations, estimate)
+    return runs, state, [own.sharpening() for own in fitters]

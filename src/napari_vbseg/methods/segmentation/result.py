@@ -1,0 +1,126 @@
+"""What a segmentation returns."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ...core.arrays import Booleans, Floats, Integers
+from ...core.steps import StopReason
+from ...inference.mean_field import Posterior
+from ...models.mixture import Mixture
+from ...models.options import Model, SegmentOptions
+from ..inputs import Inputs
+from ..result import DeblurredResult
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a result needs besides the fit.
+
+    Attributes
+    ----------
+    classes
+        The label, from 0, of each of the fit's materials. None numbers them from dark to bright.
+    strokes
+        The user's (Z, Y, X) scribbles, if there are any.
+    """
+
+    inputs: Inputs
+    options: SegmentOptions
+    model: Model
+    scores: dict[int, float]
+    model_scores: dict[Model, float]
+    classes: Integers | None = None
+    strokes: Integers | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run without strokes, and the restored image that it started from: where reruns begin.
+
+    Like a `Calibration`, it holds only arrays and numbers.
+    """
+
+    run: Run
+    sharpened: Floats
+    mixture: Mixture
+    posterior: Posterior
+    free_energy: tuple[float, ...] = ()
+    stop_reason: StopReason = StopReason.INTERRUPTED
+
+    @property
+    def is_final(self) -> bool:
+        """False if the run was stopped on its way."""
+        return self.stop_reason != StopReason.INTERRUPTED or self.run.options.method == "gibbs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Segmentation(DeblurredResult):
+    """A restored and segmented image, with the fields of `Result` and `DeblurredResult`.
+
+    Attributes
+    ----------
+    source
+        The input, as float32.
+    labels
+        1..K from dark to bright, and 0 outside the mask.
+    probabilities
+        (K, ...), each class's probability at each pixel; 0 outside the mask.
+    contours
+        True where a pixel shares a face with another class.
+    class_names, class_means, class_variances, class_fractions
+        Each class's name, its level, the variance of the restored image about it, and its share
+        of the labelled pixels.
+    class_levels
+        The levels of the materials in each class, before merging: ``levels`` for the next image.
+    background
+        The bias field (shading, cupping and haze): how far the local level is from its class's.
+    score
+        The free energy a pixel with all its constants, by which runs on one image can be compared.
+    class_scores
+        The score of each number of classes that was tried, on the crops that they were tried on.
+    model, model_scores
+        The model that was used and, for ``model="auto"``, the score of each of the four.
+    checkpoint
+        The solver's state, which `revise` starts from. A tiled run has none.
+    """
+
+    options: SegmentOptions
+    source: Floats
+    labels: Integers
+    probabilities: Floats
+    contours: Booleans
+    class_names: tuple[str, ...]
+    class_levels: tuple[tuple[float, ...], ...]
+    class_means: Floats
+    class_variances: Floats
+    class_fractions: Floats
+    background: Floats
+    score: float
+    class_scores: dict[int, float]
+    model: Model
+    model_scores: dict[Model, float]
+    checkpoint: Checkpoint | None = field(default=None, repr=False)
+
+    @property
+    def materials(self) -> tuple[tuple[float, ...], ...]:
+        return self.class_levels
+
+    def estimates(self) -> dict[str, Any]:
+        classes = ("class_means", "class_fractions")
+        return super().estimates() | {name: getattr(self, name).tolist() for name in classes}
+
+    def findings(self) -> str:
+        count = len(self.class_means) - len(self.empty_classes)
+        found = "One material was" if count == 1 else f"{count} materials were"
+        model = f" The best model is {self.model.upper()}." * bool(self.model_scores)
+        return f"{found} found.{model} {super().findings()}"
+
+    def without_state(self) -> Self:
+        return replace(self, checkpoint=None)
+
+    @property
+    def empty_classes(self) -> tuple[int, ...]:
+        """The labels that no pixel has."""
+        return tuple(int(k) + 1 for k in np.flatnonzero(self.class_fractions == 0))

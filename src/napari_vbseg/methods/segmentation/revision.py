@@ -1,0 +1,151 @@
+"""A rerun with strokes, from the state that an unaided run left."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...core.arrays import Floats, Integers, Shape
+from ...core.notes import Note
+from ...core.steps import Step, finish
+from ...core.validation import InputError, as_volume, checked_labels
+from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
+from ...estimate.initial_labels import FLAT, Start, flatness
+from ...estimate.region_growing import spread
+from ...estimate.scribble_classes import scribble_materials
+from ...inference.elbo import VariationalState
+from ...inference.mean_field import Fit
+from ...models.mixture import LabelConstraints
+from ...models.options import MAX_CLASSES, SegmentOptions, with_loose_tolerance
+from ..solver import Results
+from .assembly import classes_of
+from .refine import refined, sampled, variational_results
+from .result import Checkpoint, Run, Segmentation
+
+# A stroke enters the model only where the grey value gives its class this much weight. Elsewhere
+# it just sets the label: the misfit would otherwise distort the noise level and the neighbours.
+PLAUSIBLE = 0.2
+TAUGHT = Note("strokes-taught", "Your strokes changed the classes throughout the image.")
+UNTAUGHT = Note(
+    "strokes-local",
+    "Only labels near your strokes changed. The painted pixels are too close in brightness to an "
+    "existing class. Classes are numbered from dark to bright.",
+)
+
+
+def checked_strokes(scribbles: ArrayLike | None, shape: Shape, most: int | None) -> Integers | None:
+    """A (Z, Y, X) copy of the strokes; None if nothing is painted."""
+    if scribbles is None:
+        return None
+    strokes = checked_labels(scribbles, shape, "scribbles")
+    if strokes.max() > (most or MAX_CLASSES):
+        raise InputError(
+            f"The scribbles hold label {strokes.max()}, but there can be only "
+            f"{most or MAX_CLASSES} classes. Paint with a class's number, or ask for more classes."
+        )
+    return as_volume(strokes.astype(np.uint8)) if strokes.any() else None
+
+
+def constraints_of(painted: Integers | Floats, classes: Integers, start: Start) -> LabelConstraints:
+    """The plausible ones among strokes that are ``painted`` on the grid."""
+    pixels = np.flatnonzero(painted)
+    allowed = classes[:, None] + 1 == painted.ravel()[pixels]
+    plausible = np.sum(start.shares(pixels) * allowed, axis=0) > PLAUSIBLE
+    return LabelConstraints(pixels[plausible], allowed[:, plausible])
+
+
+def _spread_strokes(fit: Fit, strokes: Integers, classes: Integers, image: Floats) -> Integers:
+    problem, posterior, means = fit.mixture.problem, fit.posterior, fit.class_moments[0]
+    broad = posterior.shading.broad().levels(posterior.hyper.means.mean, image.shape)
+    contrast = image - np.take_along_axis(broad, fit.labels[None], 0)[0]
+    levels = np.full(MAX_CLASSES + 1, np.nan)
+    levels[classes + 1] = means
+    interior, observation = problem.grid.interior, problem.observation
+    found = (classes + 1).astype(np.uint8)[fit.labels[interior]] * observation.inside
+    return spread(strokes, found, contrast[interior], levels, observation.coupling)
+
+
+def _restarted(fit: Fit, run: Run, strokes: Integers, image: Floats) -> tuple[Fit, Run, bool]:
+    """The first fit with the strokes, its run, and whether they changed the materials."""
+    problem, means = fit.mixture.problem, fit.class_moments[0]
+    painted, observed = problem.grid.pad(strokes).astype(np.uint8), problem.support
+    flat, classes = observed & (flatness(image, observed) > FLAT), classes_of(means, run)
+    materials = scribble_materials(image[flat], fit.labels[flat], painted[flat], means, classes)
+    order, notes, is_new = np.argsort(means), [], False
+    if materials:
+        start = Start(image, np.array([material.level for material in materials]))
+        nearest = np.abs(start.levels[:, None] - means).argmin(axis=1)
+        is_new = not np.array_equal(nearest, order)
+        classes, notes = np.array([material.label for material in materials]), [TAUGHT]
+        classes = classes if is_new else classes[np.argsort(order)]
+    if is_new:
+        noise_sd = float(fit.posterior.hyper.noise.mean) ** -0.5
+        options, constraints = (
+            replace(run.options, model=run.model),
+            constraints_of(painted, classes, start),
+        )
+        fit = first_fit(problem, options, start, noise_sd, constraints)
+    else:
+        wrong = classes[fit.labels[painted > 0]] + 1 != painted[painted > 0]
+        notes = notes or [UNTAUGHT] * bool(2 * wrong.sum() > wrong.size)
+        strokes = _spread_strokes(fit, strokes, classes, image)
+        constraints = constraints_of(problem.grid.pad(strokes), classes, Start(image, means))
+        logits = fit.posterior.logits.copy()
+        constraints.hold(logits)
+        fit = Fit(
+            replace(fit.mixture, constraints=constraints), replace(fit.posterior, logits=logits)
+        )
+    inputs = replace(run.inputs, notes=(*run.inputs.notes, *notes))
+    return fit, replace(run, inputs=inputs, classes=classes, strokes=strokes), is_new
+
+
+def revision_steps(
+    checkpoint: Checkpoint, options: SegmentOptions, scribbles: ArrayLike | None
+) -> Generator[Step[Results], None, tuple[VariationalState, Run]]:
+    """`revise`, step by step. ``options`` may differ from the run's in names and merging alone."""
+    observation = checkpoint.run.inputs.observation
+    strokes = checked_strokes(scribbles, observation.shape, options.n_classes)
+    run, changed = replace(checkpoint.run, options=options), False
+    fit = Fit(checkpoint.mixture, checkpoint.posterior)
+    if strokes is not None:
+        fit, run, changed = _restarted(fit, run, strokes * observation.inside, checkpoint.sharpened)
+    state = VariationalState([fit])
+    del fit
+    if changed:
+        steps = adapt(state, replace(options, model=run.model), schedule=RERUN_SCHEDULE)
+        for done, (state, _) in enumerate(steps, start=1):  # noqa: B007
+            yield Step("Learning from the strokes", done / RERUN_SCHEDULE.iterations)
+    if options.method == "gibbs":
+        yield from sampled(state.fits[0], run, checkpoint)
+    elif strokes is not None:
+        tolerance = with_loose_tolerance(options).tolerance
+        state, _ = yield from refined(state, [run], checkpoint, tolerance)
+    else:
+        progress = checkpoint.free_energy, checkpoint.stop_reason
+        yield Step("Done", 1.0, partial(variational_results, state, [run], checkpoint, *progress))
+    return state, run
+
+
+def revise(
+    segmentation: Segmentation,
+    scribbles: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | None = None,
+    merge: Sequence[Sequence[int]] | None = None,
+) -> Segmentation:
+    """What `segment` would give with these arguments, in a fraction of its time.
+
+    ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
+    and ``merge`` stay as they were unless given.
+    """
+    options = segmentation.options
+    if segmentation.checkpoint is None:
+        raise InputError("Only a finished run of `segment` can be revised.")
+    options = replace(
+        options,
+        names=options.names if names is None else names,
+        merge=options.merge if merge is None else merge,
+    )
+    return finish(revision_steps(segmentation.checkpoint, options, scribbles))[0]

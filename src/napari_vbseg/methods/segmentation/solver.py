@@ -1,0 +1,172 @@
+"""Joint restoration and segmentation, from the image to the result."""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import Integers, Shape, loaded
+from ...core.notes import without
+from ...core.steps import Step, Work
+from ...core.validation import InputError, selected
+from ...estimate.known_classes import checked_levels
+from ...inference.elbo import VariationalState
+from ...models.options import SegmentOptions, with_loose_tolerance
+from ..inputs import Inputs
+from ..result import Channel
+from ..solver import Data, Fields, Layout, Results, Solver, Tally
+from .assembly import EMPTY_CLASS, empty_notes
+from .calibration import ChannelCalibration, SegmentationCalibration
+from .fitting import fitted_to_colours, fitted_to_greys
+from .refine import refined, sampled
+from .result import Checkpoint, Segmentation
+from .revision import checked_strokes, revision_steps
+
+# Peak memory on the padded grid, measured by benchmarks/speed.py.
+BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
+USUAL_CLASSES = 3
+
+Steps = Generator[Step[Results], None, SegmentationCalibration]
+
+
+def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | None) -> Steps:
+    """Strokes revise the result without them, so that `revise` gives the same."""
+    run, candidate = yield from fitted_to_greys(inputs, options)
+    state, sharpening = VariationalState([candidate.fit]), candidate.sharpening
+    checkpoint: Any = Checkpoint(
+        run, candidate.start.image, candidate.fit.mixture, candidate.fit.posterior
+    )
+    del candidate
+    if options.method == "vb":
+        steps = refined(state, [run], checkpoint, options.tolerance)
+        # With no name left for it, the first state's memory is freed after one step.
+        del state
+        state, checkpoint = yield from steps
+    elif strokes is None:
+        yield from sampled(state.fits[0], run, checkpoint)
+    if strokes is not None:
+        state, run = yield from revision_steps(checkpoint, options, strokes)
+    return SegmentationCalibration([ChannelCalibration.of(state.fits[0], run, sharpening)])
+
+
+def _several_channels(
+    channels: Sequence[Inputs], options: SegmentOptions, strokes: Integers | None
+) -> Steps:
+    runs, state, sharpenings = yield from fitted_to_colours(channels, options, strokes)
+    steps = refined(state, runs, None, options.tolerance)
+    del state
+    state, _ = yield from steps
+    # The fits' PSFs are padded alike, which puts all channels of a tile on one grid.
+    padded = (
+        replace(run, inputs=replace(run.inputs, psf=fit.mixture.problem.blur.psf))
+        for fit, run in zip(state.fits, runs, strict=True)
+    )
+    return SegmentationCalibration(
+        list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
+    )
+
+
+class SegmentationSolver(Solver[SegmentOptions, SegmentationCalibration]):
+    name, options_type, has_labels = "segment", SegmentOptions, True
+    fields = ("image", "variance", "residual", "background")
+    outputs = ("restored", "labels")
+    extras = ("probabilities", "uncertainty", "background", "residual", "paths")
+
+    @property
+    def bytes_per_pixel(self) -> float:
+        return BYTES_PER_PIXEL + BYTES_PER_CLASS * (self.options.n_classes or USUAL_CLASSES)
+
+    def steps(self, data: Data) -> Steps:
+        options, channels = self.options, []
+        if len(data.images) > 1 and (options.method != "vb" or options.model == "auto"):
+            raise InputError(
+                "Channels that share their labels need the variational method and a set model."
+            )
+        for inputs, own in zip(data.inputs(self.bytes_per_pixel), data.channels, strict=True):
+            levels = own.levels and checked_levels(own.levels, options.n_classes)
+            channels.append(replace(inputs, setup=replace(inputs.setup, levels=levels)))
+        strokes = checked_strokes(data.scribbles, data.shape, options.n_classes)
+        if len(channels) == 1:
+            return (yield from _one_channel(channels[0], options, strokes))
+        return (yield from _several_channels(channels, options, strokes))
+
+    def calibrate(self, sample: Data) -> Work[tuple[Results, SegmentationCalibration]]:
+        hasty = SegmentationSolver(with_loose_tolerance(self.options))
+        results, calibration = yield from Solver.calibrate(hasty, sample)
+        means = [own.class_means for own in results]
+        results = tuple(replace(own, options=self.options) for own in results)
+        return results, replace(calibration, class_means=means)
+
+    def solve(
+        self, calibration: SegmentationCalibration, inputs: Mapping[int, Inputs], scribbles: Any
+    ) -> Results:
+        shape, count = (
+            next(iter(inputs.values())).observation.shape,
+            len(calibration.class_means[0]),
+        )
+        return calibration.solve(inputs, checked_strokes(scribbles, shape, count))
+
+    def layout(
+        self, shape: Shape, channels: int = 1, calibration: SegmentationCalibration | None = None
+    ) -> Layout:
+        guess = self.options.n_classes or USUAL_CLASSES
+        classes = len(calibration.class_means[0]) if calibration else guess
+        return {
+            **super().layout(shape, channels),
+            "labels": (shape, np.uint8),
+            "contours": (shape, bool),
+            "probabilities": ((classes, *shape), np.float32),
+        }
+
+    def shared_fields(
+        self, calibration: SegmentationCalibration, channels: Sequence[Fields], tile: Data
+    ) -> Fields:
+        count = len(calibration.class_means[0])
+        if solved := next((own for own in channels if "labels" in own), None):
+            lacking = [(0, count - len(solved["probabilities"]))] + [(0, 0)] * len(tile.shape)
+            shared = {name: solved[name] for name in ("labels", "contours")}
+            return shared | {"probabilities": np.pad(solved["probabilities"], lacking)}
+        strokes = checked_strokes(tile.scribbles, tile.shape, count)
+        labels = calibration.nearest_labels([own["image"] for own in channels], tile.mask, strokes)
+        probabilities = np.array([labels == k + 1 for k in range(count)])
+        return {"labels": labels, "contours": labels < 0, "probabilities": probabilities}
+
+    def tally(self, fields: Fields) -> Tally:
+        counts = np.bincount(fields["labels"].ravel(), minlength=len(fields["probabilities"]) + 1)
+        return {"counts": counts[1:].tolist()}
+
+    def totals(self, result: Segmentation, tallies: Sequence[Tally], image: Any) -> Segmentation:
+        counts = np.sum([tally["counts"] for tally in tallies], axis=0)
+        return replace(
+            result,
+            source=image.astype(np.float32),
+            class_fractions=counts / max(counts.sum(), 1),
+            notes=without(result.notes, EMPTY_CLASS) + empty_notes(counts, self.options),
+        )
+
+    def estimates_psf(self, channels: Sequence[Channel]) -> bool:
+        return any(channel.psf is None for channel in channels)
+
+    def holding(self, result: Segmentation) -> SegmentOptions:
+        return replace(self.options, model=result.model)
+
+    def can_continue(self, result: Segmentation) -> bool:
+        return result.checkpoint is not None and result.checkpoint.is_final
+
+    def continued(self, result: Segmentation, data: Data) -> Iterator[Step[Results]] | None:
+        assert result.checkpoint is not None
+        observation = result.checkpoint.run.inputs.observation
+        inside = True if data.mask is None else selected(loaded(data.mask))
+        source = observation.shaped(observation.source)
+        is_same = np.array_equal(source, loaded(data.images[0]), equal_nan=True)
+        if is_same and np.all(observation.shaped(observation.inside) == inside):
+            return revision_steps(result.checkpoint, self.options, data.scribbles)
+        return None
+
+    def decisive_options(self) -> SegmentOptions:
+        return replace(self.options, names=(), merge=())
+
+    def is_conclusive(self, result: Segmentation) -> bool:
+        found = sum(map(bool, result.class_levels))
+        return bool(result.setup.levels) or found == self.options.n_classes

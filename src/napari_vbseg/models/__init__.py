@@ -1,0 +1,1 @@
+"""The probability models: observation, noise and priors. Nothing here fits them."""

@@ -1,0 +1,91 @@
+"""An image as the solvers see it: in units of its own range, with its gaps marked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.arrays import Booleans, Floats, Shape
+
+# No image is trusted to better than this share of its range.
+NOISE_FLOOR = 1e-4
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """What an `Observation` of one part of an image hands on, so that all parts are read alike."""
+
+    offset: float
+    scale: float
+    noise_sd: float
+    grey_step: float
+    blank_values: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A (Z, Y, X) image, normalised so that no solver depends on its units.
+
+    Attributes
+    ----------
+    values
+        ``(image - offset) / scale``, with every pixel that is not observed filled from the nearest
+        one that is.
+    source
+        The image in its own units.
+    inside
+        The user's mask.
+    blank
+        Padding and saturated patches. They are not observed, and results keep their values.
+    observed
+        The pixels that enter the likelihood.
+    noisy
+        Those of them that are not in an exactly flat area, and so tell the noise level; all of
+        them if the image has no noise.
+    grey_step
+        The smallest difference between two values.
+    coupling
+        How strongly a prior links neighbours along each axis: 1 along the finest, less where
+        voxels are longer, and 0 where the planes are to be treated one by one.
+    shape
+        The shape that the user gave.
+    """
+
+    values: Floats
+    source: Floats
+    inside: Booleans
+    blank: Booleans
+    observed: Booleans
+    noisy: Booleans
+    offset: float
+    scale: float
+    noise_sd: float
+    grey_step: float
+    coupling: Floats
+    shape: Shape
+
+    @property
+    def normalization(self) -> Normalization:
+        blanks = tuple(np.unique(self.source[self.blank]).tolist())
+        return Normalization(self.offset, self.scale, self.noise_sd, self.grey_step, blanks)
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest value, hot pixels aside, in the image's own units."""
+        values = self.source[self.observed | self.blank]
+        return float(values.min()), float(values.max())
+
+    def restored(self, values: Floats) -> Floats:
+        """A solver's image in the user's units and shape; what it did not see stays as it was."""
+        image = values.astype(np.float64) * self.scale + self.offset
+        kept = (self.blank | ~self.inside) & np.isfinite(self.source)
+        return self.shaped(np.where(kept, self.source, image).astype(np.float32))
+
+    def variance(self, values: Floats) -> Floats:
+        """A solver's variance in the user's units and shape."""
+        variance = (values.astype(np.float64) * self.scale**2).astype(np.float32)
+        return self.shaped(np.maximum(variance, np.finfo(np.float32).tiny))
+
+    def shaped(self, volume: NDArray[Any]) -> NDArray[Any]:
+        return volume.reshape(self.shape)

@@ -1,0 +1,119 @@
+"""Centred PSFs with few parameters: from heavy tails through Gaussian to disc and box."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from ..core.arrays import Floats, Shape
+from .observation import Observation
+from .psf_likelihood import PsfLikelihood
+
+# The parameters. Widths, steepness and squareness are logarithms.
+DEPTH, HEIGHT, WIDTH, SHEAR, STEEPNESS, SQUARENESS = range(6)
+# Narrower than this, in pixels, a PSF is a single pixel.
+NARROWEST = 0.25
+# The support must reach this many deviations, or the profile is cut off.
+MIN_REACH = 2.2
+# The exponent of the radius: 1 is an exponential, 2 a Gaussian, and 24 as good as a disc.
+STEEPNESS_RANGE = (1.0, 24.0)
+# The exponent of the norm: 2 is round and 16 as good as square.
+SQUARENESS_RANGE = (2.0, 16.0)
+# The most that any parameter moves in one Gauss-Newton step.
+LONGEST_STEP = 0.4
+# How far from its centre an estimated PSF may reach, in pixels: in a plane and in a volume.
+FLAT_REACH, DEEP_REACH = (0, 10, 10), (9, 7, 7)
+
+
+def search_support(observation: Observation) -> Shape:
+    """The shape within which the PSF of an image is sought."""
+    reach = DEEP_REACH if observation.coupling[0] > 0 else FLAT_REACH
+    sizes = zip(reach, observation.values.shape, strict=True)
+    return tuple(2 * min(radius, size // 2) + 1 for radius, size in sizes)
+
+
+def streak(support: Shape, length: float, angle: float) -> Floats:
+    """Even motion over ``length`` pixels, through the centre of a flat ``support``."""
+    along = np.linspace(-0.5, 0.5, 101) * length
+    y, x = (
+        np.maximum(1 - np.abs(np.arange(size)[:, None] - size // 2 - along * part), 0)
+        for size, part in zip(support[1:], (np.sin(angle), np.cos(angle)), strict=True)
+    )
+    return (y @ x.T / np.sum(y @ x.T))[None]
+
+
+@dataclass(frozen=True)
+class ParametricPsf:
+    """exp(−radius^steepness) on an odd (Z, Y, X) ``support``, summing to 1."""
+
+    support: Shape
+    parameters: Floats
+
+    @classmethod
+    def gaussian(cls, support: Shape, sigmas: Floats) -> "ParametricPsf":
+        widths = np.log(np.maximum(sigmas, NARROWEST))
+        return cls(support, np.array([*widths, 0, np.log(2), np.log(2)])).within_bounds()
+
+    @property
+    def sigmas(self) -> Floats:
+        """Roughly the standard deviations along z, y and x."""
+        return np.exp(self.parameters[:3]) * (np.array(self.support) > 1)
+
+    def changed(self, changes: dict[int, float]) -> "ParametricPsf":
+        parameters = self.parameters.copy()
+        parameters[list(changes)] = list(changes.values())
+        return replace(self, parameters=parameters).within_bounds()
+
+    def widened(self, factor: float) -> "ParametricPsf":
+        return self.changed(dict(enumerate(self.parameters[:3] + np.log(factor))))
+
+    @property
+    def bounds(self) -> tuple[Floats, Floats]:
+        widest = np.maximum((np.array(self.support) // 2) / MIN_REACH, NARROWEST)
+        ends = np.log([STEEPNESS_RANGE, SQUARENESS_RANGE]).T
+        low, high = [*np.log([NARROWEST] * 3), -3, *ends[0]], [*np.log(widest), 3, *ends[1]]
+        return np.array(low), np.array(high)
+
+    def within_bounds(self) -> "ParametricPsf":
+        return replace(self, parameters=np.clip(self.parameters, *self.bounds))
+
+    @cached_property
+    def psf(self) -> Floats:
+        # A hard rim needs sub-pixel samples; in 3-D, where PSFs are soft, they cost too much.
+        fine = [3 if size > 1 and self.support[0] == 1 else 1 for size in self.support]
+        sizes = zip(self.support, fine, strict=True)
+        z, y, x = np.ix_(*((np.arange(n * f) - (n * f - 1) / 2) / f for n, f in sizes))
+        depth, height, width, _, steepness, squareness = np.exp(self.parameters)
+        # Holding the second moment fixed keeps the widths apart from the steepness.
+        ndim = max(sum(size > 1 for size in self.support), 1)
+        moment = np.exp(gammaln((ndim + 2) / steepness) - gammaln(ndim / steepness)) / ndim
+        sheared = np.abs(x - self.parameters[SHEAR] * y) / width
+        in_plane = (np.abs(y / height) ** squareness + sheared**squareness) ** (2 / squareness)
+        values = np.exp(
+            -np.minimum(((in_plane + (z / depth) ** 2) * moment) ** (steepness / 2), 60)
+        )
+        blocks = [length for pair in zip(self.support, fine, strict=True) for length in pair]
+        psf = values.reshape(blocks).sum(axis=(1, 3, 5))
+        return psf / psf.sum()
+
+    def improved(self, evidence: PsfLikelihood, held: tuple[int, ...] = ()) -> "ParametricPsf":
+        """One Gauss-Newton step that lowers the cost, with the ``held`` parameters fixed."""
+        step = 1e-3
+        nudged = (replace(self, parameters=self.parameters + step * unit) for unit in np.eye(6))
+        jacobian = np.array([(model.psf - self.psf) / step for model in nudged])
+        rows = jacobian.reshape(6, -1)
+        slope = rows @ (evidence.target - evidence.times(self.psf)).ravel()
+        curvature = rows @ evidence.times(jacobian).reshape(6, -1).T
+        low, high = self.bounds
+        free = ~np.where(slope > 0, self.parameters >= high, self.parameters <= low)
+        free[list(held)] = False
+        curvature, cost = curvature * np.outer(free, free), evidence.cost(self.psf)
+        for caution in (1e-4, 1e-2, 1e-1, 1.0, 10.0):
+            damping = caution * (np.diag(curvature) + 1e-2 * np.trace(curvature)) + 1e-30
+            move = np.linalg.solve(curvature + np.diag(damping), slope * free)
+            move /= max(1, np.abs(move).max() / LONGEST_STEP)
+            candidate = replace(self, parameters=self.parameters + move).within_bounds()
+            if evidence.cost(candidate.psf) < cost:
+                return candidate
+        return self

@@ -1,0 +1,152 @@
+"""The inverse problem g = H f + ε (equation 1).
+
+Correlated noise is whitened here, by filtering both the data and the operator, so every solver
+sees independent noise.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..core.arrays import Booleans, Floats
+from ..operators.convolution import Circulant, Convolution, Whitened, Whitening
+from ..operators.grid import Grid
+from ..operators.linear import Gram, LinearOperator
+from .noise import NoiseModel
+from .observation import Observation
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An observation, the ``instrument`` that it was made through, and its ``noise``.
+
+    ``precision`` is each datum's noise precision relative to the others, or None if they are equal.
+    """
+
+    observation: Observation
+    instrument: LinearOperator
+    noise: NoiseModel = field(default_factory=NoiseModel)
+    precision: Floats | None = None
+
+    @classmethod
+    def of(cls, observation: Observation, psf: Floats, grain: float = 0.0) -> "Problem":
+        blur = Convolution.of(psf, observation.values.shape)
+        return cls(observation, blur, NoiseModel(grain=grain))
+
+    def with_psf(self, psf: Floats) -> "Problem":
+        return replace(self, instrument=Convolution(self.grid, psf))
+
+    def under(self, noise: NoiseModel, image: Floats) -> "Problem":
+        """The problem with this noise, whose level follows the brightness of an ``image``."""
+        precision = None if noise.curve is None else noise.curve.precision(self.predicted(image))
+        return replace(self, noise=noise, precision=precision)
+
+    @property
+    def grid(self) -> Grid:
+        """That of the unknown f."""
+        return self.instrument.domain
+
+    @property
+    def data_grid(self) -> Grid:
+        return self.instrument.codomain
+
+    @property
+    def blur(self) -> Convolution:
+        """The instrument, for the rules that hold only for a blur."""
+        assert isinstance(self.instrument, Convolution)
+        return self.instrument
+
+    @cached_property
+    def whitening(self) -> Whitening | None:
+        """None if the noise is white already."""
+        spectrum = self.noise.spectrum
+        response = None if spectrum is None else spectrum.whitening(self.data_grid.shape)
+        return None if response is None else Whitening(self.data_grid, response)
+
+    @cached_property
+    def operator(self) -> LinearOperator:
+        """H, whitened."""
+        return self.instrument if self.whitening is None else self.whitened_blur
+
+    @cached_property
+    def whitened_blur(self) -> Circulant:
+        """The same, for the solvers that work with its spectrum."""
+        whitening = self.whitening
+        return self.blur if whitening is None else Whitened(self.grid, self.blur, whitening)
+
+    def whitened(self, values: Floats) -> Floats:
+        """Values with the observation's shape, whitened and on the data's grid."""
+        data = self.data_grid.extend(values)
+        return data if self.whitening is None else self.whitening.forward(data)
+
+    @cached_property
+    def data(self) -> Floats:
+        """g, whitened."""
+        return self.whitened(self.observation.values)
+
+    @cached_property
+    def weight(self) -> Floats:
+        """W: the relative precision, and 0 where nothing was observed."""
+        observed = self.observation.observed
+        return self.data_grid.pad(observed if self.precision is None else observed * self.precision)
+
+    @cached_property
+    def gram(self) -> Gram:
+        return self.operator.gram(self.weight)
+
+    @property
+    def support(self) -> Booleans:
+        """The pixels of f that are observed."""
+        return self.gram.support
+
+    @cached_property
+    def count(self) -> int:
+        """The number of data that carry noise."""
+        return max(int(np.count_nonzero(self.observation.noisy)), 1)
+
+    def _mean_gain(self, exponent: int) -> float:
+        whitening = self.whitening
+        return self.data_grid.spectral_mean(whitening.response**exponent) if whitening else 1.0
+
+    @cached_property
+    def log_jacobian(self) -> float:
+        """What whitening and weighting add to the log density of the data."""
+        total = 0.0
+        if self.whitening is not None:
+            total += self.count * self.data_grid.spectral_mean(np.log(self.whitening.response))
+        if self.precision is not None:
+            total += float(np.log(self.precision[self.observation.noisy]).sum(dtype=float)) / 2
+        return total
+
+    @cached_property
+    def whitened_model_error(self) -> float:
+        return self.noise.model_error_variance * self._mean_gain(2)
+
+    @cached_property
+    def model_error_misfit(self) -> float:
+        """δ² Σ W, which the model error adds to the weighted sum of squared residuals."""
+        weights = self.weight[self.data_grid.interior][self.observation.noisy]
+        return self.whitened_model_error * float(weights.sum(dtype=float))
+
+    def noise_sd(self, precision: float) -> float:
+        """The noise's RMS in the image, when the whitened, weighted data have this precision."""
+        variance = 1 / precision * self._mean_gain(-2)
+        if self.precision is not None:
+            variance *= float(np.mean(1 / self.precision[self.observation.noisy]))
+        variance -= self.noise.model_error_variance
+        return float(np.sqrt(max(variance, self.observation.noise_sd**2 / 4)))
+
+    def predicted(self, image: Floats) -> Floats:
+        """What the instrument makes of an ``image``, with the observation's shape."""
+        return self.instrument.forward(image)[self.data_grid.interior]
+
+    def residual(self, image: Floats) -> Floats:
+        """The observation less the prediction, neither whitened."""
+        return self.observation.values - self.predicted(image)
+
+    def residual_in_units(self, image: Floats) -> Floats:
+        """The residual in the user's units and shape; 0 where nothing was observed."""
+        observation = self.observation
+        residual = self.residual(image) * observation.observed
+        return observation.shaped(residual * np.float32(observation.scale))

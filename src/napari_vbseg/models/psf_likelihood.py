@@ -1,0 +1,65 @@
+"""What an image estimate says about the PSF: a quadratic form in the PSF's values."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft
+
+from ..core.arrays import Floats, Spectrum
+from ..operators.convolution import Convolution
+from ..operators.grid import near_origin
+
+
+@dataclass(frozen=True)
+class PsfLikelihood:
+    """The cost hᵀA h − 2 bᵀh of a PSF h, where A is Toeplitz.
+
+    Attributes
+    ----------
+    correlation
+        A's values at each lag, on twice the PSF's support.
+    target
+        b.
+    """
+
+    correlation: Floats
+    target: Floats
+
+    @classmethod
+    def of(
+        cls,
+        blur: Convolution,
+        power: Floats,
+        spread: Floats | float,
+        gradient: Spectrum,
+        step_size: float,
+    ) -> "PsfLikelihood":
+        """The form about the present PSF of ``blur``.
+
+        ``power`` is the power spectrum of the image's mean, ``spread`` that of its uncertainty,
+        and ``gradient`` the cross spectrum of the mean with the weighted residual. Taking the slope
+        from the residual makes borders and weights exact although A ignores them. The minimum
+        is put ``step_size`` times as far away, because the image will follow the PSF.
+        """
+        psf = blur.psf
+        wide = tuple(2 * size - 1 for size in psf.shape)
+        correlation = near_origin(blur.domain.to_field((power + spread).astype(np.complex64)), wide)
+        slope = near_origin(
+            blur.domain.to_field((gradient - spread * blur.transfer).astype(np.complex64)),
+            psf.shape,
+        )
+        return cls(correlation, cls(correlation, slope).times(psf) + step_size * slope)
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return fft.rfftn(fft.ifftshift(self.correlation))
+
+    def times(self, psfs: Floats) -> Floats:
+        """A h, for one PSF or a stack of them."""
+        shape, axes = self.correlation.shape, (-3, -2, -1)
+        product = fft.irfftn(fft.rfftn(psfs, shape, axes) * self._spectrum, shape, axes)
+        return product[(..., *map(slice, self.target.shape))]
+
+    def cost(self, psf: Floats) -> float:
+        return float(np.sum(psf * (self.times(psf) - 2 * self.target)))

@@ -1,0 +1,1 @@
+"""Linear operators (blur, whitening, differences, interpolation) and point spread functions."""

@@ -1,0 +1,51 @@
+"""Small filters on the periodic grid."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import kernel
+from ..core.arrays import Floats, Integers, Shape
+
+Taps = Mapping[tuple[int, ...], float]
+
+
+class Stencil(NamedTuple):
+    """Weights at (dz, dy, dx) offsets of at most one pixel."""
+
+    offsets: Integers
+    weights: Floats
+
+    @classmethod
+    def of(cls, taps: Taps) -> "Stencil":
+        offsets = np.array(list(taps), np.int64).reshape(-1, 3)
+        return cls(offsets, np.array(list(taps.values()), np.float32))
+
+
+def angular_frequencies(shape: Shape) -> list[Floats]:
+    """Radians per pixel along each axis, broadcastable to the real FFT of ``shape``."""
+    cycles = [*map(np.fft.fftfreq, shape[:-1]), np.fft.rfftfreq(shape[-1])]
+    return list(np.meshgrid(*(2 * np.pi * c for c in cycles), indexing="ij", sparse=True))
+
+
+@kernel
+def add_filtered_row(
+    out: Floats, field: Floats, z: int, y: int, offsets: Integers, weights: Floats
+) -> None:
+    """Add row (z, y) of ``field``, correlated with a stencil, to ``out``."""
+    depth, height, width = field.shape
+    for tap in range(len(weights)):
+        row = field[(z + offsets[tap, 0]) % depth, (y + offsets[tap, 1]) % height]
+        weight, shift = weights[tap], offsets[tap, 2]
+        if shift == 0:
+            for x in range(width):
+                out[x] += weight * row[x]
+        elif shift > 0:
+            for x in range(width - 1):
+                out[x] += weight * row[x + 1]
+            out[width - 1] += weight * row[0]
+        else:
+            for x in range(width - 1):
+                out[x + 1] += weight * row[x]
+            out[0] += weight * row[width - 1]

@@ -1,1 +1,0 @@
-"""Denoising of photon counts by integrated nested Laplace approximation (INLA)."""

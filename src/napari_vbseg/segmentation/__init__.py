@@ -1,1 +1,0 @@
-"""Joint restoration and segmentation with Gauss-Markov-Potts priors."""

@@ -1,0 +1,1 @@
+"""Any solver on an image of any size."""

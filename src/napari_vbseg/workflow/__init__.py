@@ -1,0 +1,1 @@
+"""Recipes, time points and channels, and runs over many files."""

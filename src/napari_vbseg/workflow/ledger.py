@@ -1,0 +1,236 @@
+"""What a batch has written to a folder, and with which settings: how it resumes."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..core.records import digest, read_record, write_record
+from ..core.saving import new_file
+from ..core.validation import InputError
+from ..files.folders import natural_order
+from ..measure.tables import write_csv
+from .inputs import Input, file_state
+
+FOLDER, SUMMARY = ".vbseg", "summary"
+
+Row = dict[str, Any]
+Settings = dict[str, list[str]]
+
+
+def _relative(path: Path, folder: Path) -> str | None:
+    """The way from a folder to a path, which stays the same when both are moved together."""
+    if path.anchor != folder.resolve().anchor:
+        return None
+    return Path(os.path.relpath(path, folder.resolve())).as_posix()
+
+
+def _product(name: str) -> str:
+    """A file's name, less the ending that only chooses an image's format."""
+    return name.removesuffix(".ome.tif").removesuffix(".ome.zarr")
+
+
+class Entry:
+    """One input's outputs. Each file's settings are recorded before it is written.
+
+    Settings are a pair of digests: of the run, and of what else the file depends on.
+    """
+
+    def __init__(self, folder: Path, stem: str, source: Input) -> None:
+        self.folder, self._path = folder, _record_path(folder, stem)
+        self._source = source
+        self._content = read_record(self._path) or {
+            "stem": stem,
+            "files": {},
+            "finished": {},
+            "rows": [],
+        }
+        self._content |= {
+            "source": str(source.path),
+            "relative": _relative(source.path, folder),
+            "series": source.series,
+        }
+
+    def input_state(self) -> list[Any]:
+        """Changes when the input does. A copy has other times, but keeps the state of its bytes."""
+        state, kept = file_state(self._source.files), self._content.get("state")
+        is_copy = kept and digest(kept) != digest(state) and self._has_same_bytes(kept, state)
+        return kept if kept and is_copy else state
+
+    def _has_same_bytes(self, kept: list[Any], state: list[Any]) -> bool:
+        sizes = ([size for _, size, _ in own] for own in (kept, state))
+        return next(sizes) == next(sizes) and self._content["content"] == self._source.content
+
+    def remember_input(self, state: list[Any]) -> None:
+        """Unless it has changed again since it was read in this ``state``."""
+        if digest(state) == digest(file_state(self._source.files)):
+            self._content |= {"state": state, "content": self._source.content}
+
+    @property
+    def scratch(self) -> Path:
+        """A folder for the tiles of a large input, until its files are written."""
+        return self._path.absolute().with_suffix(".tiles")
+
+    def _save(self, **changes: Any) -> None:
+        self._content |= changes
+        write_record(self._path, self._content)
+
+    def stale(self, wanted: Settings) -> list[str]:
+        """Files from other settings, which would pass for part of the ``wanted`` ones."""
+        (run,) = {run for run, _ in wanted.values()}
+        products = {_product(name): own for name, own in wanted.items()}
+        return [
+            name
+            for name, own in self._content["files"].items()
+            if (own[0] != run or products.get(_product(name), own) != own)
+            and os.path.lexists(self.folder / name)
+        ]
+
+    def pending(self, wanted: Settings, overwrite: bool) -> list[str]:
+        """Which of the ``wanted`` files are to be written."""
+        present = [name for name in wanted if os.path.lexists(self.folder / name)]
+        foreign = [name for name in present if name not in self._content["files"]]
+        if (foreign := foreign + self.stale(wanted)) and not overwrite:
+            raise InputError(
+                f"{foreign[0]} already exists, from another input or other settings. Choose "
+                "another folder, or replace it with --overwrite."
+            )
+        return [name for name in wanted if overwrite or name not in present]
+
+    def _remove(self, name: str) -> None:
+        path = self.folder / name
+        if path.is_dir() and not path.is_symlink() and path.suffix == ".zarr":
+            # Swapped for an empty folder first, so that no half of it is ever left.
+            with new_file(path, overwrite=True) as empty:
+                empty.mkdir()
+            path.rmdir()
+        path.unlink(missing_ok=True)
+
+    def remove(self, names: Collection[str]) -> None:
+        for name in names:
+            self._remove(name)
+        kept = {
+            key: {name: own for name, own in self._content[key].items() if name not in names}
+            for key in ("files", "finished")
+        }
+        self._save(**kept)
+
+    def write(self, name: str, settings: list[str], writer: Callable[[Path], None]) -> None:
+        """Write a pending file. An old one goes first, or a kill could leave it marked as new."""
+        self._remove(name)
+        self._save(files=self._content["files"] | {name: settings})
+        writer(self.folder / name)
+
+    def rows(self, wanted: Settings) -> list[Row] | None:
+        """The summary's rows, if the input was finished with at least these files."""
+        finished = self._content["finished"]
+        is_done = all(finished.get(name) == own for name, own in wanted.items())
+        return self._content["rows"] if is_done else None
+
+    def finish(self, wanted: Settings, rows: list[Row]) -> None:
+        """Further files of the same run add their columns to its rows."""
+        finished, earlier = self._content["finished"], self._content["rows"]
+        if {run for run, _ in finished.values()} == {run for run, _ in wanted.values()}:
+            rows = [old | new for old, new in zip(earlier, rows, strict=True)]
+            wanted = finished | wanted
+        files = self._content["files"] | wanted
+        self._save(files=files, finished=wanted, rows=rows, failure=None)
+
+    def record_failure(self, row: Row | None) -> None:
+        # The results of an earlier run stay, and the two rows are seen to be of one input.
+        earlier = {"output": self._content["stem"]} if self._content["rows"] else {}
+        self._save(failure=row and row | earlier)
+
+
+def _record_path(folder: Path, stem: str) -> Path:
+    return folder / FOLDER / f"{digest(stem)[:24]}.json"
+
+
+def _entries(folder: Path) -> Iterator[dict[str, Any]]:
+    for path in sorted((folder / FOLDER).glob("*.json")):
+        if path.stem != SUMMARY and (content := read_record(path)):
+            yield content
+
+
+def written_files(folder: Path) -> set[Path]:
+    """All that batches have put into a folder."""
+    names = [name for entry in _entries(folder) for name in entry["files"]]
+    tables = folder.glob(f"{SUMMARY}*.csv") if (folder / FOLDER).is_dir() else ()
+    return {own.resolve() for own in (*(folder / name for name in (*names, FOLDER)), *tables)}
+
+
+def _was_at(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    return Path(entry["source"]) == source.path
+
+
+def _moved_with_results(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    relative, old = _relative(source.path, folder), Path(entry["source"])
+    if "relative" in entry or relative is None:
+        return relative is not None and entry["relative"] == relative
+    # The first release recorded only the full path, whose end is then all there is to go by.
+    tail = tuple(part for part in Path(relative).parts if part != "..")
+    return old.parts[-len(tail) :] == tail and not old.exists()
+
+
+def _moved_alone(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    is_gone = source.image is not None and not Path(entry["source"]).exists()
+    return is_gone and "content" in entry and entry["content"] == source.content
+
+
+def known_stems(folder: Path, inputs: Sequence[Input]) -> tuple[dict[int, str], list[str]]:
+    """The stems of the inputs that were run into a folder before, by their places; and all stems.
+
+    An input is known again after it, or the folder that holds it and its results, was moved.
+    """
+    entries, known = list(_entries(folder)), dict[int, str]()
+    unclaimed: dict[str, list[dict[str, Any]]] = {}
+    for entry in entries:
+        unclaimed.setdefault(Path(entry["source"]).name, []).append(entry)
+    for is_same in (_was_at, _moved_with_results, _moved_alone):
+        for place, source in enumerate(inputs):
+            namesakes = unclaimed.get(source.path.name, [])
+            alike = (own for own in namesakes if own.get("series") == source.series)
+            if place not in known and (
+                found := next((own for own in alike if is_same(own, source, folder)), None)
+            ):
+                known[place] = found["stem"]
+                namesakes.remove(found)
+    return known, [entry["stem"] for entry in entries]
+
+
+def retire_superseded(folder: Path, stems: Mapping[str, Input]) -> None:
+    """Drop the rows of files that are now known to be part of these inputs, or to hold several."""
+    members = {(own, source.series is None) for source in stems.values() for own in source.sources}
+    for entry in _entries(folder):
+        path, is_whole = Path(entry["source"]), entry.get("series") is None
+        is_part = (path, not is_whole) in members or (is_whole and (path, True) in members)
+        if is_part and entry["stem"] not in stems:
+            emptied: dict[str, Any] = entry | {"rows": [], "finished": {}, "failure": None}
+            write_record(_record_path(folder, entry["stem"]), emptied)
+
+
+def write_summary(folder: Path) -> Path:
+    """One table for all the inputs that were run into a folder.
+
+    It replaces only a summary that is still as it was written.
+    """
+
+    def order(entry: dict[str, Any]) -> Any:
+        return natural_order(Path(entry["source"])), entry["source"], entry.get("series") or 0
+
+    entries = sorted(_entries(folder), key=order)
+    rows = [row for entry in entries for row in (*entry["rows"], entry.get("failure")) if row]
+    table = pd.DataFrame(rows, dtype=object)
+    first = [name for name in ("input", "series", "series_name") if name in table]
+    last = [name for name in ("notes", "message") if name in table]
+    table = table[[*first, *table.columns.drop([*first, *last]), *last]]
+    record, number = folder / FOLDER / f"{SUMMARY}.json", 1
+    own, path = (read_record(record) or {}).get("content"), folder / f"{SUMMARY}.csv"
+    while path.exists() and digest(path.read_bytes()) != own:
+        number += 1
+        path = folder / f"{SUMMARY}-{number}.csv"
+    write_csv(table, path, overwrite=True)
+    write_record(record, {"content": digest(path.read_bytes())})
+    return path

@@ -1,0 +1,141 @@
+"""One recipe over many files. A bad one does not stop the rest, and a rerun resumes."""
+
+import shutil
+from collections.abc import Callable, Collection, Generator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..core.records import digest
+from ..core.saving import make_folder
+from ..core.steps import Step
+from ..core.validation import InputError, sentence_for
+from ..files.picture import Picture
+from ..files.reading import picture_from, read_mask, read_strokes
+from ..tiling.stores import Destination
+from .frames import settled
+from .inputs import (
+    Input,
+    InputOptions,
+    distinct_inputs,
+    file_state,
+    files_within,
+    listed_files,
+    stems_for,
+)
+from .ledger import FOLDER, Entry, Row, Settings, known_stems, retire_superseded, written_files
+from .products import Findings, Requests, products_of
+from .recipe import Recipe
+from .recipe_file import load_recipe, recipe_to_json
+from .replay import recipe_steps
+
+DONE, FAILED = "done", "failed"
+
+Outcome = Generator[Step[Any], None, tuple[list[Row], bool]]
+
+
+def _decisive(recipe: Recipe) -> dict[str, Any]:
+    return recipe_to_json(recipe) | {"estimates": None, "versions": None}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """How each input is treated.
+
+    Attributes
+    ----------
+    recipe_for
+        The recipe for a picture, since a PSF that is given by its width depends on the axes.
+    mask, scribbles
+        Files that serve every input.
+    read
+        The other files that the batch reads, such as PSFs. None of these is replaced or removed.
+    """
+
+    folder: Path
+    recipe_for: Callable[[Picture], Recipe]
+    requests: Requests = field(default_factory=Requests)
+    options: InputOptions = field(default_factory=InputOptions)
+    mask: Path | None = None
+    scribbles: Path | None = None
+    overwrite: bool = False
+    read: Collection[Path] = frozenset()
+
+    def prepared(self, given: Sequence[Path]) -> tuple["Batch", dict[str, Input], list[Path]]:
+        """A batch that spares its inputs; those inputs by their stems; and the strays."""
+        make_folder(self.folder)
+        make_folder(self.folder / FOLDER)
+        read = {own.resolve() for own in (*self.read, self.mask, self.scribbles) if own}
+        # Results are no inputs, even if they are written into the folder of the inputs.
+        results = set[Path]().union(*map(written_files, {self.folder, *filter(Path.is_dir, given)}))
+        results.add(self.folder.resolve())
+        paths, strays = listed_files(given, self.options, read | results)
+        inputs = distinct_inputs(paths, self.options, results)
+        stems = dict(zip(stems_for(inputs, *known_stems(self.folder, inputs)), inputs, strict=True))
+        retire_superseded(self.folder, {stem: own for stem, own in stems.items() if own.image})
+        read |= {path.resolve() for own in inputs for path in own.sources}
+        return replace(self, read=read), stems, strays
+
+    def process(self, stem: str, source: Input) -> Outcome:
+        """The summary's rows for one input, and whether it had been finished before."""
+        entry, head = Entry(self.folder, stem, source), dict[str, Any](input=source.path.name)
+        if source.image and source.series is not None:
+            head |= {"series": source.series, "series_name": source.image.name}
+        try:
+            return (yield from self._process(entry, stem, source, head))
+        except Exception as error:
+            row = head | {"status": FAILED, "message": sentence_for(error)}
+            entry.record_failure(row)
+            return [row], False
+
+    def _is_read(self, name: str) -> bool:
+        return (self.folder / name).resolve() in self.read
+
+    def _pending(self, entry: Entry, wanted: Settings, recipe: Recipe) -> list[str]:
+        pending = entry.pending(wanted, self.overwrite)
+        for name in filter(self._is_read, [*pending, *entry.stale(wanted)]):
+            # A recipe that is being replayed as it stands already says what would be written.
+            is_replayed = name.endswith("recipe.json") and (
+                _decisive(load_recipe(self.folder / name)) == _decisive(recipe)
+            )
+            if not is_replayed:
+                raise InputError(
+                    f"{name} is one of the files that this run reads, so it cannot be replaced by "
+                    "a result. Move it, or choose another folder."
+                )
+        return [name for name in pending if not self._is_read(name)]
+
+    def _process(self, entry: Entry, stem: str, source: Input, head: Row) -> Outcome:
+        if source.image is None:
+            raise source.error or AssertionError
+        picture = picture_from(source.image)
+        recipe, annotations = self.recipe_for(picture), (self.mask, self.scribbles)
+        products = products_of(settled(picture, recipe), recipe, self.requests)
+        state = entry.input_state()
+        states = [state, *(file_state(files_within(x)) for x in annotations if x)]
+        run = digest(_decisive(recipe), self.options.raw, states, *filter(None, [source.image.key]))
+        files = {f"{stem}_{name}": product for name, product in products.items()}
+        wanted = {name: [run, digest(product.settings)] for name, product in files.items()}
+        pending, rows = self._pending(entry, wanted, recipe), entry.rows(wanted)
+        if rows is not None and not pending:
+            entry.record_failure(None)
+            return rows, True
+
+        mask = read_mask(self.mask) if self.mask else None
+        scribbles = read_strokes(self.scribbles) if self.scribbles else None
+        tiles = Destination(within=entry.scratch)
+        for step in recipe_steps(picture, recipe, mask, scribbles, None, tiles):
+            yield step
+        assert step.estimate is not None
+        findings = Findings(source.title, step.estimate(), self.requests)
+        yield Step("Measuring", 0.0)
+        rows = [head | {"status": DONE, "output": stem} | row for row in findings.rows()]
+        entry.remember_input(state)
+        entry.remove([name for name in entry.stale(wanted) if not self._is_read(name)])
+        for done, name in enumerate(pending):
+            yield Step("Writing", done / len(pending))
+            entry.write(name, wanted[name], partial(files[name].write, findings))
+        entry.finish(wanted, rows)
+        shutil.rmtree(entry.scratch, ignore_errors=True)
+        return rows, False

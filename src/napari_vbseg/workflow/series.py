@@ -1,0 +1,167 @@
+"""The results for all the time points and channels of one picture."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.steps import StopReason
+from ..files.picture import Picture
+from ..methods.result import Result
+from .frames import Frame, frame_name, frames_of, stacked
+from .recipe import Recipe, estimates_of, recipe_of_result
+
+# More sentences than this, from many frames, would bury the first ones.
+MAX_NOTES = 8
+
+
+@dataclass(frozen=True)
+class Series:
+    """What a recipe gave for a picture.
+
+    Attributes
+    ----------
+    picture
+        The input, with the axes and voxel size that were used.
+    frames
+        The solver's result for each (time, channel). A stopped run lacks some.
+    reference
+        The time point on which each channel's PSF, classes and camera were learnt.
+    empty
+        The frames that have no result because they are all masked or missing.
+    """
+
+    picture: Picture
+    recipe: Recipe
+    frames: Mapping[Frame, Any]
+    reference: Mapping[int, int]
+    empty: tuple[Frame, ...] = ()
+
+    @property
+    def shares_labels(self) -> bool:
+        return shares_labels(self.picture, self.recipe)
+
+    @property
+    def unreached(self) -> int:
+        """How many frames a stopped run did not get to."""
+        return len(frames_of(self.picture)) - len(self.frames) - len(self.empty)
+
+    @property
+    def stop_reason(self) -> StopReason:
+        reasons = [result.stop_reason for result in self.frames.values()]
+        return StopReason.worst([*reasons, *[StopReason.INTERRUPTED] * bool(self.unreached)])
+
+    @property
+    def converged(self) -> bool:
+        return self.stop_reason == StopReason.CONVERGED
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Each sentence once, with its frame unless all have it."""
+        where: dict[str, list[Frame]] = {}
+        for frame, result in sorted(self.frames.items()):
+            for note in result.notes:
+                where.setdefault(note, []).append(frame)
+        notes = []
+        for note, (first, *others) in list(where.items())[:MAX_NOTES]:
+            place = frame_name(self.picture, first) + f" and {len(others)} more" * bool(others)
+            notes.append(note if len(others) + 1 == len(self.frames) else f"At {place}: {note}")
+        lacking = self.unreached
+        unfinished = [f"Frames that were not reached, and are 0: {lacking}."] * bool(lacking)
+        if self.empty:
+            unfinished.append(
+                f"Frames that are all masked or missing, and are 0: {len(self.empty)}."
+            )
+        return (*self.picture.notes, *unfinished, *notes)
+
+    @property
+    def references(self) -> list[Any]:
+        """The result that each channel's settings were learnt from."""
+        return [self.frames[Frame(time, own)] for own, time in sorted(self.reference.items())]
+
+    def stacked(self, field: str | Callable[[Any], NDArray[Any]], shared: bool = False) -> Picture:
+        """A field of every frame, such as "image", with the input's axes and voxel size.
+
+        Labels, contours and any ``shared`` field have no C axis if the channels share them.
+        """
+        shared = self.shares_labels and (shared or field in ("labels", "contours"))
+        read = attrgetter(field) if isinstance(field, str) else field
+        arrays = {frame: read(result) for frame, result in self.frames.items()}
+        return stacked(arrays, self.picture, channels=not shared)
+
+    @property
+    def image(self) -> NDArray[Any]:
+        return self.stacked("image").data
+
+    @property
+    def variance(self) -> NDArray[Any]:
+        return self.stacked("variance").data
+
+    @property
+    def labels(self) -> NDArray[Any]:
+        return self.stacked("labels").data
+
+    @property
+    def class_count(self) -> int:
+        return max(len(result.class_means) for result in self.frames.values())
+
+    def probability(self, label: int) -> Picture:
+        def read(result: Any) -> NDArray[Any]:
+            has = label <= len(result.probabilities)
+            return result.probabilities[label - 1] if has else np.zeros_like(result.image)
+
+        return self.stacked(read, shared=True)
+
+    def psf(self) -> Picture:
+        """The PSF of each channel, as (C,) (Z,) Y, X."""
+        return psf_picture(
+            [result.psf for result in self.references], self.picture, self.recipe.by_plane
+        )
+
+
+def shares_labels(picture: Picture, recipe: Recipe) -> bool:
+    wanted = picture.rgb if recipe.share_labels is None else recipe.share_labels
+    return wanted and recipe.method.has_labels and picture.size("C") > 1
+
+
+def psf_picture(psfs: Sequence[NDArray[Any]], like: Picture, by_plane: bool = False) -> Picture:
+    """PSFs for the channels of a picture, on one support."""
+    support = np.max([psf.shape for psf in psfs], axis=0)
+    data = np.array(
+        [np.pad(psf, [(n // 2, n - n // 2) for n in support - psf.shape]) for psf in psfs]
+    )
+    # A flat PSF that serves a whole stack stays 3-D, or it would ask for plane by plane.
+    data = data[:, 0] if by_plane and data.ndim == 4 else data
+    axes = "ZYX"[1 - data.ndim :]
+    picture = Picture(data[0], axes)
+    if len(psfs) > 1:
+        picture = Picture(data, f"C{axes}", channel_names=like.channel_names[: len(psfs)])
+    return picture.with_spacing(like.stated_spacing, like.unit)
+
+
+def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
+    """The recipe that repeats a result. A mask and strokes belong to one image and are not in it.
+
+    With ``learnt``, it holds the PSF, classes and camera that were found, so that the next image
+    is treated alike.
+    """
+    if not isinstance(result, Series):
+        return recipe_of_result(result, learnt)
+    picture, references = result.picture, result.references
+    recipe = replace(
+        result.recipe,
+        axes=picture.axes,
+        spacing=picture.stated_spacing,
+        unit=picture.unit,
+        share_labels=result.shares_labels if picture.size("C") > 1 else result.recipe.share_labels,
+        estimates=tuple(estimates_of(own, picture.depth_assumed) for own in references),
+        versions=references[0].setup.versions,
+    )
+    if learnt:
+        recipe = recipe.having_learnt(references)
+    if learnt and picture.depth_assumed:
+        recipe = replace(recipe, channels=[own.with_psf_depth(None) for own in recipe.channels])
+    return recipe
