@@ -192,3 +192,29 @@ def test_a_stroke_on_one_dim_cell_finds_the_others_in_colour():
     first, _ = vb.segment_channels(channels, n_classes=2, scribbles=strokes)
     assert np.mean((first.labels == 2) != (truth > 0)) < 0.02
     assert np.mean(first.labels[dim] == 2) > 0.85
+
+
+@pytest.mark.parametrize("name", ["white.png", "black.png", "lossy.jpg"])
+def test_a_mask_from_a_paint_program(vbseg, name):
+    tifffile.imwrite("in/a.tif", IMAGE)
+    painted, colour = np.uint8(255) * TOP, np.full(TOP.shape, 255 * (name == "white.png"), "u1")
+    Bitmap.fromarray(np.dstack([colour] * 3 + [painted]) if "png" in name else painted).save(name)
+    vbseg("segment", "in", "-o", "out", *QUICK, "--mask", name)
+    np.testing.assert_array_equal(vb.read_picture("out/a_labels.ome.tif").data > 0, TOP)
+
+
+def test_strokes_in_a_lossy_format_are_refused(vbseg):
+    tifffile.imwrite("in/a.tif", IMAGE)
+    Bitmap.fromarray(TOP.astype("u1")).save("strokes.jpg")
+    assert "JPEG" in vbseg("segment", "in", "-o", "out", "--scribbles", "strokes.jpg", status=2)
+
+
+def test_a_function_pairs_the_axes_of_xarrays_by_name():
+    image, mask = xarray.DataArray(IMAGE, dims=("y", "x")), xarray.DataArray(TOP.T, dims=("x", "y"))
+    np.testing.assert_array_equal(
+        vb.segment(image, NO_BLUR, n_classes=2, mask=mask).labels > 0, TOP
+    )
+
+
+def test_a_mask_layer_may_have_a_last_axis_of_length_one():
+    np.testing.assert_array_equal(labels_of(Image(IMAGE), mask=Labels(TOP[..., None])) > 0, TOP)

@@ -161,3 +161,36 @@ def test_it_starts_with_nowhere_to_keep_compiled_code(tmp_path):
     environment = os.environ | names | {"PYTHONPATH": str(tmp_path)}
     said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
     assert said.startswith(str(copy)) and said.endswith(" 1.0\n")
+
+
+@pytest.mark.parametrize("change", ["copy", "rename"])
+def test_a_copied_or_renamed_input_is_counted_once(vbseg, change):
+    tifffile.imwrite("in/a.tif", block())
+    tifffile.imwrite("mask.tif", np.ones((32, 32), "u1"))
+    vbseg("segment", "in", "-o", "out", *QUICK, "--mask", "mask.tif")
+    new = Path("a.tif" if change == "copy" else "b.tif")
+    (shutil.copyfile if change == "copy" else shutil.move)("in/a.tif", new)
+    shutil.copyfile("mask.tif", "copy.tif")
+    assert "done earlier" in vbseg("segment", new, "-o", "out", *QUICK, "--mask", "copy.tif")
+    assert pd.read_csv("out/summary.csv")[["input", "output"]].values.tolist() == [[new.name, "a"]]
+
+
+def test_removed_results_are_named(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    vbseg("segment", "in", "-o", "out", *QUICK, "--objects")
+    assert "a_objects.csv" in vbseg("deconvolve", "in", "-o", "out", "--fwhm", 2, "--overwrite")
+
+
+def test_a_file_that_gains_a_series_leaves_no_old_result(vbseg):
+    for count in (1, 2):
+        with tifffile.TiffWriter("in/a.ome.tif") as writer:
+            for seed in range(count):
+                writer.write(block(seed=seed))
+        vbseg("segment", "in", "-o", "out", *QUICK, "--overwrite")
+    assert sorted(path.name[:4] for path in Path("out").glob("*labels*")) == ["a_s0", "a_s1"]
+
+
+def test_a_folder_in_the_place_of_the_summary_is_left_alone(vbseg):
+    tifffile.imwrite("in/a.tif", block())
+    Path("out/summary.csv").mkdir(parents=True)
+    assert "summary-2.csv" in vbseg("segment", "in", "-o", "out", *QUICK)

@@ -1,6 +1,7 @@
 """Files with several images, images in several files, and the calibration of each."""
 
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -198,3 +199,35 @@ def test_a_large_compressed_tiff_can_be_sent_to_another_process(tmp_path, monkey
         sent = pickle.dumps(data)
         assert len(sent) < STACK.nbytes
         np.testing.assert_array_equal(pickle.loads(sent), STACK)
+
+
+def without_own_uuid(path):
+    xml = re.sub(r' UUID="[^"]*">', ">", tifffile.tiffcomment(path), count=1)
+    tifffile.tiffcomment(path, xml)
+
+
+def test_a_renamed_file_that_lacks_its_uuid_keeps_its_own_pixels(tmp_path):
+    write_positions(tmp_path)
+    without_own_uuid(path := (tmp_path / "Pos2.ome.tif").rename(tmp_path / "control.ome.tif"))
+    picture = vb.read_picture(path)
+    np.testing.assert_array_equal(picture.data, block(5, level=2000))
+    assert picture.spacing is None and picture.notes[0].code == "file-not-in-metadata"
+
+
+@pytest.mark.parametrize("lists_planes", [True, False])
+def test_a_renamed_file_of_one_image_keeps_its_calibration(tmp_path, lists_planes):
+    write_set(tmp_path, [(0.5, [("a.ome.tif", plane) for plane in STACK])])
+    without_own_uuid(path := (tmp_path / "a.ome.tif").rename(tmp_path / "b.ome.tif"))
+    if not lists_planes:
+        tifffile.tiffcomment(path, re.sub("<TiffData.*</TiffData>", "", tifffile.tiffcomment(path)))
+    picture = vb.read_picture(path)
+    np.testing.assert_array_equal(picture.data, STACK)
+    assert picture.spacing == (2, 0.5, 0.5)
+
+
+def test_a_missing_well_fails_alone(vbseg):
+    plate = zarr.open_group("in/plate.zarr", mode="w")
+    plate.attrs["ome"] = {"version": "0.5", "plate": {"wells": [{"path": "A"}, {"path": "B"}]}}
+    write_zarr("in/plate.zarr/B", block(), "yx", scale(1, 1))
+    vbseg("segment", "in", "-o", "out", *QUICK, status=1)
+    assert summary()["status"].tolist() == ["failed", "done"]

@@ -90,3 +90,27 @@ def test_the_widget_keeps_the_numbers_of_tracked_cells(viewer, dock, run):
     assert "7 objects" in run(measure)
     np.testing.assert_array_equal(viewer.layers["tracks objects"].data, movie)
     assert measure.result.objects.table["label"].tolist() == [1, 1, 3, 7, 3, 7, 12]
+
+
+def test_nested_materials_are_classes_though_each_is_in_one_piece():
+    radius = np.hypot(*np.ogrid[-20:20, -20:20])
+    classes = 1 + (radius < 18) + (radius < 12) + (radius < 5)
+    assert vb.measure_objects(classes).table["class"].tolist() == [2, 3, 4]
+
+
+def test_layers_are_classes_and_the_result_says_so():
+    objects = vb.measure_objects(np.repeat([1, 2, 3, 4], 64).reshape(16, 16))
+    assert objects.table["class"].tolist() == [2, 3, 4]
+    assert [note.code for note in objects.notes] == ["labels-are-layers"]
+
+
+def test_a_few_objects_that_touch_are_all_kept():
+    y, x = np.indices((64, 64))
+    budding = np.where(np.hypot(y - 30, x - 45) < 8, 2, np.hypot(y - 30, x - 30) < 20)
+    for labels in (budding, cells([1, 2, 3, 4], 8)):
+        np.testing.assert_array_equal(vb.measure_objects(labels).labels, labels)
+
+
+def test_planes_that_were_numbered_one_by_one_lose_no_voxel():
+    labels = np.array([cells([1, 2, 3, 4]), cells([2, 3, 4, 1])] * 3)
+    np.testing.assert_array_equal(vb.measure_objects(labels).labels > 0, labels > 0)

@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+from napari.layers import Labels
 from ome_sets import QUICK, block
 
 import napari_vbseg as vb
 from napari_vbseg.plugin.layer_functions import segment_layer
+from napari_vbseg.plugin.layer_pictures import picture_of
+from napari_vbseg.plugin.reader import read_layers
 
 STACK = block(6)
 PIXELS = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}
@@ -110,3 +113,11 @@ def test_the_widgets_ask_for_it(viewer, dock, run, tmp_path):
     assert "volume 1536 px³. No distance" in run(measure)
     measure.calibration.sizes[0].value = "2"
     assert run(measure).endswith("volume 192 µm³.")
+
+
+def test_a_layer_that_is_derived_in_napari_does_not_state_it(tmp_path):
+    ((data, state, _),) = read_layers(str(write(tmp_path / "a.ome.tif", **PIXELS)))
+    derived = Labels(data[:, :20], scale=state["scale"], units=state["units"])
+    assert picture_of(derived).stated_spacing == (None, 0.25, 0.25)
+    derived.scale = (2, 0.25, 0.25)
+    assert picture_of(derived).stated_spacing == (2, 0.25, 0.25)

@@ -26,9 +26,12 @@ def loaded(array: Any) -> NDArray[Any]:
     return np.asanyarray(array.compute(callbacks=[]) if is_dask(array) else array)
 
 
-def unwrapped(array: Any) -> Any:
-    """The NumPy or dask array within an xarray, whose own methods take names for axes."""
-    return array.data if hasattr(array, "dims") and hasattr(array, "coords") else array
+def unwrapped(array: Any, like: Any = None) -> Any:
+    """The NumPy or dask array within an xarray, with its axes in the order of the one ``like``."""
+    if not (hasattr(array, "dims") and hasattr(array, "coords")):
+        return array
+    order = [name for name in getattr(like, "dims", ()) if name in array.dims]
+    return (array.transpose(*order) if len(order) == array.ndim else array).data
 
 
 def is_lazy(array: Any) -> bool:

@@ -23,6 +23,7 @@ def _first_channel(picture: Picture, note: str) -> Picture:
 def without_alpha(picture: Picture) -> Picture:
     """The picture without its last channel, which is transparency."""
     note = "The transparency (alpha) channel is left out."
+    picture = replace(picture, alpha=_channels(picture, -1))
     if picture.size("C") == 2:
         return _first_channel(picture, note)
     data, names = _channels(picture, slice(-1)), picture.channel_names[:-1]

@@ -74,14 +74,20 @@ def companion_of(path: Path, root: Element) -> Path | None:
     return None if pointer is None else path.parent / pointer.attrib["MetadataFile"]
 
 
-def _locations(path: Path, root: Element, own: str | None) -> dict[str | None, Path]:
+def _locations(
+    path: Path, root: Element, own: str | None, is_holder: bool
+) -> dict[str | None, Path]:
     """The file of each UUID. That at ``path`` is known by its ``own`` UUID, if it was renamed."""
     named = {
         entry.text: path.parent / entry.attrib["FileName"]
         for entry in root.iterfind(".//{*}TiffData/{*}UUID[@FileName]")
     }
-    if own not in named or path.suffix.lower() == COMPANION_ENDING:
+    if path.suffix.lower() == COMPANION_ENDING:
         return named
+    if own not in named:
+        # XML that names a single file can only mean the one that holds it.
+        is_alone = len(named) == 1 and is_holder
+        return dict.fromkeys(named, path) if is_alone else named
     other = named.get(own, path)
     # Some programs copy the XML into each file as it is, with the first one's UUID.
     if other != path and path in named.values() and other.exists():
@@ -101,7 +107,12 @@ def _plane_uuids(image: Element) -> list[str | None]:
 
 def ome_images(path: Path, root: Element, own: str | None, holder: Path) -> list[OmeImage]:
     """All images of ``root``, the XML in ``holder``, seen from ``path`` with its ``own`` UUID."""
-    locations = _locations(path, root, own) | {None: holder}
+    locations = _locations(path, root, own, holder == path) | {None: holder}
+    described = root.findall("{*}Image/{*}Pixels")
+    # Without any TiffData, a single image is in the file's pages, in order.
+    is_tiff = holder.suffix.lower() != COMPANION_ENDING
+    if is_tiff and len(described) == 1 and root.find(".//{*}TiffData") is None:
+        ElementTree.SubElement(described[0], described[0].tag.replace("Pixels", "TiffData"))
     found = []
     for key, element in enumerate(root.findall("{*}Image")):
         if uuids := _plane_uuids(element):

@@ -83,6 +83,8 @@ class Picture:
         Of an image without a Z axis: the distance between planes that its file states even so.
     palette
         The colours that the values stand for, one row each, until `read_picture` applies them.
+    alpha
+        The transparency channel that was left out of a file's ``data``.
     """
 
     data: Any
@@ -98,6 +100,7 @@ class Picture:
     origin: Voxel | None = None
     slice_distance: float | None = None
     palette: Any = None
+    alpha: Any = None
 
     def __post_init__(self) -> None:
         check_axes(self.axes, tuple(self.data.shape))

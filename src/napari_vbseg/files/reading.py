@@ -125,27 +125,40 @@ def read_psf(path: PathLike) -> Picture:
     return picture_from(_only_image(path, "PSF"))
 
 
+def _is_jpeg(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".jpg", ".jpeg")
+
+
 def read_mask(path: PathLike) -> Picture:
-    """A picture that is 0 outside the mask: where it is black, or has a palette's first colour."""
+    """A picture that is 0 outside the mask: where it is black, transparent or a palette's first."""
     picture = _only_image(path, "mask").read(True)
     shown = as_shown(picture)
-    if not shown.rgb:
-        return shown
-    if picture.palette is not None:
+    if shown.rgb and picture.palette is not None:
         return replace(picture, palette=None)
-    data = shown.data.any(axis=shown.axes.index("C"))
-    return replace(shown, data=data, axes=shown.axes.replace("C", ""), rgb=False, channel_names=())
+    if shown.rgb:
+        data, axes = shown.data.max(axis=shown.axes.index("C")), shown.axes.replace("C", "")
+        shown = replace(shown, data=data, axes=axes, rgb=False, channel_names=())
+    if _is_jpeg(path):
+        # Compression leaves faint ripples on the black side of each edge.
+        return replace(shown, data=shown.data > shown.data.max() / 2)
+    if picture.alpha is not None and not picture.alpha.all():
+        inside = (picture.alpha > 0) & (shown.data > 0)
+        # A mask may also be painted in black on a transparent layer.
+        return replace(shown, data=inside if inside.any() else picture.alpha > 0)
+    return shown
 
 
 def read_strokes(path: PathLike) -> Picture:
     """A picture of class numbers. A palette only shows them."""
     picture = as_shown(replace(_only_image(path, "strokes").read(True), palette=None))
-    if picture.rgb:
+    if picture.rgb or _is_jpeg(path):
         raise InputError(
-            f"{Path(path).name} is a colour image, but strokes must be class numbers. Save them as "
-            "a grey or an indexed (palette) image."
+            f"{Path(path).name} is a {'colour' if picture.rgb else 'JPEG'} image, but strokes must "
+            "be exact class numbers. Save them as a grey or an indexed (palette) PNG or TIFF."
         )
-    return picture
+    if picture.alpha is None:
+        return picture
+    return replace(picture, data=picture.data * (picture.alpha > 0))
 
 
 def read_metadata(path: PathLike) -> dict[str, Any] | None:

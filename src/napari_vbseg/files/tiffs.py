@@ -12,6 +12,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from ..core.notes import Note
 from .colours import with_palette, without_alpha
 from .imagej import RESOLUTION_UNITS, imagej_measures, imagej_values, resolution
 from .lazy import PIECE_BYTES, lazy_array, placeholder
@@ -31,6 +32,11 @@ from .units import MICROMETRE, calibrated
 
 # tifffile's letter for an axis of stage positions.
 POSITIONS = "R"
+UNLISTED = Note(
+    "file-not-in-metadata",
+    "Its OME metadata do not name this file, which may have been renamed. It is read without its "
+    "axes and voxel size.",
+)
 
 
 @dataclass(frozen=True)
@@ -188,11 +194,13 @@ def _plain_images(path: Path, tiff: Any, notes: tuple[str, ...]) -> list[StoredI
     # A stack that was written a plane at a time is marked as one image for each plane.
     is_stack = (
         tiff.is_shaped
+        and not tiff.is_ome
         and len(tiff.series) > 1
         and len({(series.shape, series.dtype) for series in tiff.series}) == 1
         and len(tiff.series[0]) == 1
     )
-    source = _Series(path, {"is_shaped": False} if is_stack else {})
+    # tifffile would follow OME-XML that does not describe this file into other files.
+    source = _Series(path, {"is_ome": False} | ({"is_shaped": False} if is_stack else {}))
     with source.open() as whole:
         found = list(enumerate(whole.series))
         # Thumbnails are marked as reduced.
@@ -224,6 +232,8 @@ def tiff_images(path: Path) -> list[StoredImage]:
                 path, holder, ome_images(path, whole, root.get("UUID"), holder)
             ):
                 return own
+            else:
+                notes = (UNLISTED,)
         return _plain_images(path, tiff, notes)
 
 

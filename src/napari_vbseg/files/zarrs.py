@@ -116,6 +116,10 @@ def _read_image(path: Path, group: Any, multiscale: dict[str, Any], reorder: boo
     return as_recorded(picture, record)
 
 
+def _absent(path: Path, name: str, pixels: bool) -> Picture:
+    raise InputError(f"{path.name} lists {name}, but that folder is missing.")
+
+
 def _images_in(path: Path, group: Any) -> Iterator[StoredImage]:
     """Those of an image, a plate, a well, or the collection that bioformats2raw writes."""
     ome = _ome(group)
@@ -133,7 +137,10 @@ def _images_in(path: Path, group: Any) -> Iterator[StoredImage]:
     if "bioformats2raw.layout" in ome and not (names or pyramids):
         names = sorted((name for name in group.group_keys() if name.isdecimal()), key=int)
     for name in names:
-        yield from _images_in(path, group[name])
+        if name in group:
+            yield from _images_in(path, group[name])
+        else:
+            yield StoredImage((path,), partial(_absent, path, name), name)
 
 
 def zarr_record(path: Path) -> Record:

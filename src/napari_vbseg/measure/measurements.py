@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ..core.arrays import is_lazy, loaded
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
+from ..core.notes import Note
 from ..core.steps import Work, outcome
 from ..core.validation import InputError
 from ..files.lazy import as_dask
@@ -36,8 +37,17 @@ MAX_WHOLE_BYTES = 1.5e9
 # A tile with its halo has up to this many times the voxels of its core.
 HALO_FACTOR = 3
 KIND_NOTES = {
-    LabelKind.INSTANCES: "Each number of the labels was taken for one object, and is kept.",
-    LabelKind.CLASSES_ON_ZERO: "The labels were taken for classes, and 0 for the background.",
+    LabelKind.INSTANCES: Note(
+        "labels-are-instances", "Each number of the labels was taken for one object, and is kept."
+    ),
+    LabelKind.LAYERS: Note(
+        "labels-are-layers",
+        "The labels were taken for classes, and the lowest for the background. If they are "
+        "objects, say so with instances=True or under Numbers are.",
+    ),
+    LabelKind.CLASSES_ON_ZERO: Note(
+        "labels-are-classes", "The labels were taken for classes, and 0 for the background."
+    ),
 }
 
 
@@ -77,7 +87,7 @@ def _kind(
         kind = LabelKind.CLASSES
     notes = [KIND_NOTES[kind]] if kind in KIND_NOTES and stated is None else []
     if kind == LabelKind.INSTANCES and selection.split:
-        notes.append("Objects that come with their numbers are not split.")
+        notes.append(Note("not-split", "Objects that come with their numbers are not split."))
     return kind, tuple(notes)
 
 

@@ -44,7 +44,10 @@ class Data:
     by_plane: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "images", [unwrapped(image) for image in self.images])
+        first = self.images[0]
+        object.__setattr__(self, "images", [unwrapped(image, first) for image in self.images])
+        for name in ("mask", "scribbles"):
+            object.__setattr__(self, name, unwrapped(getattr(self, name), first))
         shapes = sorted({np.shape(image) for image in self.images})
         if len(shapes) != 1:
             raise InputError(f"The channels must have one shape, not {shapes}.")

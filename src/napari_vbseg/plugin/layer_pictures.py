@@ -63,7 +63,9 @@ def _measures(layer: Image | Labels, axes: str) -> dict[str, Measure]:
     measures: dict[str, Measure] = {role: (sizes[axes.index(role)], unit) for role in "YX"}
     # If an unknown axis turns out to be Z, it is most likely the innermost.
     depth = axes.index("Z") if "Z" in axes else axes.rfind(UNKNOWN)
-    if depth >= 0 and (not unit or sizes[depth] != 1 or units[depth].is_compatible_with(unit)):
+    # A z without a unit is not known if it is napari's default, or the pixel width as a guess.
+    is_default = np.isclose(sizes[depth], (1, measures["X"][0]), atol=0).any()
+    if depth >= 0 and (not unit or not is_default or units[depth].is_compatible_with(unit)):
         measures["Z"] = (sizes[depth], unit)
     if "T" in axes and units[time := axes.index("T")].is_compatible_with("second"):
         measures["T"] = ((sizes[time] * units[time]).to("second").magnitude, "s")

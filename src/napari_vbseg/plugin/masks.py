@@ -102,7 +102,7 @@ def _labels_over(
     is_short = any(1 < own < size for own, size in zip(data.shape, shape, strict=True))
     if is_short and drift.max() < SAME_GRID:
         raise InputError(
-            f"The layer of the {name}, '{drawing.name}', has shape {data.shape}, but the image has "
+            f"The {name} layer '{drawing.name}' has shape {data.shape}, but the image has "
             f"shape {shape}. It seems to belong to another image."
         )
     if data.shape == shape and drift.max() < SAME_GRID:
@@ -114,10 +114,18 @@ def _labels_over(
     return values, axes
 
 
+def _only_adds_last_axes(drawing: Layer, image: Layer) -> bool:
+    """As in a mask that was saved as (y, x, 1), which napari cannot show over its image."""
+    own, theirs = layer_shape(drawing), layer_shape(image)
+    return own[: len(theirs)] == theirs and set(own[len(theirs) :]) == {1}
+
+
 def drawn(given: Layer | ArrayLike | None, image: Layer, picture: Picture, name: str) -> Any:
     """What the viewer shows over an ``image`` layer, `aligned` with the ``picture`` of that."""
     if not isinstance(given, Layer):
         return aligned(with_named_axes(given), picture, name)
+    if not isinstance(given, Shapes) and _only_adds_last_axes(given, image):
+        return aligned(np.array(finest_data(given)), picture, name)
     if isinstance(given, Shapes):
         values = _shapes_mask(given, image)
         axes = list(range(image.ndim))[-values.ndim :]

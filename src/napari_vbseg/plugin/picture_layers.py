@@ -14,7 +14,8 @@ def geometry_for(picture: Picture, ndim: int) -> dict[str, Any]:
     roles = axes if "Z" in axes else "Z".join(axes.rsplit(UNKNOWN, 1))
     sizes = dict(zip("ZYX", picture.spacing or (1, 1, 1), strict=True))
     places = dict(zip("ZYX", picture.origin or (0, 0, 0), strict=True))
-    units = dict.fromkeys("ZYX", picture.unit or "pixel")
+    # Without a unit, a guessed z stays a guess in every layer that napari derives from this one.
+    units = dict.fromkeys("YX" if picture.depth_assumed else "ZYX", picture.unit or "pixel")
     return {
         "scale": [sizes.get(role, 1) for role in roles],
         "translate": [places.get(role, 0) for role in roles],

@@ -65,8 +65,11 @@ def _write_layer(path: Path, layer: Layer, overwrite: bool) -> None:
     picture, is_labels = picture_of(layer), isinstance(layer, Labels)
     saved: dict[str, Any] = {"name": layer.name}
     geometry = geometry_of(layer) | {"units": list(map(str, layer.units))}
-    # OME has no rotation, flip or shear. The layer's own geometry serves if it is calibrated.
-    is_moved = not np.array_equal(to_world(layer, layer.units)[:-1, :-1], np.eye(layer.ndim))
+    # OME has no rotation, flip or shear, and places only z, y and x. Other layers are saved
+    # without their geometry, which may lack the calibration of their file.
+    matrix = to_world(layer, layer.units)[:-1]
+    shifted = {role for role, shift in zip(picture.axes, matrix[:, -1], strict=False) if shift}
+    is_moved = shifted - set("ZYX") or not np.array_equal(matrix[:, :-1], np.eye(layer.ndim))
     if is_moved and picture.data.ndim - picture.rgb == layer.ndim:
         saved["geometry"] = geometry
     if is_labels and picture.data.dtype.itemsize < np.dtype(LABEL_TYPE).itemsize:

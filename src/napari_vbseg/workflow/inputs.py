@@ -66,13 +66,13 @@ class Input:
     def files(self) -> list[Path]:
         return [own for source in self.sources for own in files_within(source, self.results)]
 
-    @cached_property
-    def content(self) -> str:
-        """A digest of its bytes, by which it is known again when it has been moved or copied."""
-        return _content(tuple(self.files), tuple(file_state(self.files)))
+
+def content_of(files: Sequence[Path]) -> str:
+    """A digest of the files' bytes, by which they are known again when moved or copied."""
+    return _content(tuple(files), tuple(file_state(files)))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=4)
 def _content(files: tuple[Path, ...], state: tuple[Any, ...]) -> str:
     """Kept while the files are in this ``state``, since each series of a file asks for it."""
     whole = hashlib.sha256()

@@ -1,7 +1,10 @@
 """What a batch has written to a folder, and with which settings: how it resumes."""
 
+import filecmp
 import os
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,9 @@ from ..core.saving import new_file
 from ..core.validation import InputError
 from ..files.folders import natural_order
 from ..measure.tables import write_csv
-from .inputs import Input, file_state
+from .inputs import Input, content_of, file_state
 
-FOLDER, SUMMARY = ".vbseg", "summary"
+FOLDER, SUMMARY, INPUT = ".vbseg", "summary", "input"
 
 Row = dict[str, Any]
 Settings = dict[str, list[str]]
@@ -32,6 +35,20 @@ def _product(name: str) -> str:
     return name.removesuffix(".ome.tif").removesuffix(".ome.zarr")
 
 
+def _is_copy(kept: Mapping[str, Any], files: Sequence[Path]) -> bool:
+    sizes = ([size for _, size, _ in own] for own in (kept["state"], file_state(files)))
+    return next(sizes) == next(sizes) and kept["content"] == content_of(files)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink() and path.suffix == ".zarr":
+        # Swapped for an empty folder first, so that no half of it is ever left.
+        with new_file(path, overwrite=True) as empty:
+            empty.mkdir()
+        path.rmdir()
+    path.unlink(missing_ok=True)
+
+
 class Entry:
     """One input's outputs. Each file's settings are recorded before it is written.
 
@@ -40,7 +57,6 @@ class Entry:
 
     def __init__(self, folder: Path, stem: str, source: Input) -> None:
         self.folder, self._path = folder, _record_path(folder, stem)
-        self._source = source
         self._content = read_record(self._path) or {
             "stem": stem,
             "files": {},
@@ -53,20 +69,17 @@ class Entry:
             "series": source.series,
         }
 
-    def input_state(self) -> list[Any]:
-        """Changes when the input does. A copy has other times, but keeps the state of its bytes."""
-        state, kept = file_state(self._source.files), self._content.get("state")
-        is_copy = kept and digest(kept) != digest(state) and self._has_same_bytes(kept, state)
-        return kept if kept and is_copy else state
+    def state_of(self, role: str, files: Sequence[Path]) -> list[Any]:
+        """Changes when the files do. A copy has other times, but keeps the state of its bytes."""
+        state, kept = file_state(files), self._content.get("read", {}).get(role)
+        is_copy = kept and digest(kept["state"]) != digest(state) and _is_copy(kept, files)
+        return kept["state"] if is_copy else state
 
-    def _has_same_bytes(self, kept: list[Any], state: list[Any]) -> bool:
-        sizes = ([size for _, size, _ in own] for own in (kept, state))
-        return next(sizes) == next(sizes) and self._content["content"] == self._source.content
-
-    def remember_input(self, state: list[Any]) -> None:
-        """Unless it has changed again since it was read in this ``state``."""
-        if digest(state) == digest(file_state(self._source.files)):
-            self._content |= {"state": state, "content": self._source.content}
+    def remember(self, role: str, files: Sequence[Path], state: list[Any]) -> None:
+        """Unless the files have changed again since they were read in this ``state``."""
+        if digest(state) == digest(file_state(files)):
+            kept = {"state": state, "content": content_of(files)}
+            self._content["read"] = self._content.get("read", {}) | {role: kept}
 
     @property
     def scratch(self) -> Path:
@@ -99,18 +112,9 @@ class Entry:
             )
         return [name for name in wanted if overwrite or name not in present]
 
-    def _remove(self, name: str) -> None:
-        path = self.folder / name
-        if path.is_dir() and not path.is_symlink() and path.suffix == ".zarr":
-            # Swapped for an empty folder first, so that no half of it is ever left.
-            with new_file(path, overwrite=True) as empty:
-                empty.mkdir()
-            path.rmdir()
-        path.unlink(missing_ok=True)
-
     def remove(self, names: Collection[str]) -> None:
         for name in names:
-            self._remove(name)
+            _remove(self.folder / name)
         kept = {
             key: {name: own for name, own in self._content[key].items() if name not in names}
             for key in ("files", "finished")
@@ -119,15 +123,13 @@ class Entry:
 
     def write(self, name: str, settings: list[str], writer: Callable[[Path], None]) -> None:
         """Write a pending file. An old one goes first, or a kill could leave it marked as new."""
-        self._remove(name)
+        _remove(self.folder / name)
         self._save(files=self._content["files"] | {name: settings})
         writer(self.folder / name)
 
-    def rows(self, wanted: Settings) -> list[Row] | None:
-        """The summary's rows, if the input was finished with at least these files."""
-        finished = self._content["finished"]
-        is_done = all(finished.get(name) == own for name, own in wanted.items())
-        return self._content["rows"] if is_done else None
+    def is_finished(self, wanted: Settings) -> bool:
+        """Whether the input was finished with at least these files."""
+        return all(self._content["finished"].get(name) == own for name, own in wanted.items())
 
     def finish(self, wanted: Settings, rows: list[Row]) -> None:
         """Further files of the same run add their columns to its rows."""
@@ -138,10 +140,15 @@ class Entry:
         files = self._content["files"] | wanted
         self._save(files=files, finished=wanted, rows=rows, failure=None)
 
-    def record_failure(self, row: Row | None) -> None:
+    def confirm(self, head: Row) -> list[Row]:
+        """The rows of an input that was finished earlier, under the name that it has now."""
+        self._save(rows=[row | head for row in self._content["rows"]], failure=None)
+        return self._content["rows"]
+
+    def record_failure(self, row: Row) -> None:
         # The results of an earlier run stay, and the two rows are seen to be of one input.
         earlier = {"output": self._content["stem"]} if self._content["rows"] else {}
-        self._save(failure=row and row | earlier)
+        self._save(failure=row | earlier)
 
 
 def _record_path(folder: Path, stem: str) -> Path:
@@ -171,42 +178,48 @@ def _moved_with_results(entry: dict[str, Any], source: Input, folder: Path) -> b
         return relative is not None and entry["relative"] == relative
     # The first release recorded only the full path, whose end is then all there is to go by.
     tail = tuple(part for part in Path(relative).parts if part != "..")
-    return old.parts[-len(tail) :] == tail and not old.exists()
+    is_other = old.is_file() and not filecmp.cmp(old, source.path, shallow=False)
+    return old.parts[-len(tail) :] == tail and not is_other
 
 
-def _moved_alone(entry: dict[str, Any], source: Input, folder: Path) -> bool:
-    is_gone = source.image is not None and not Path(entry["source"]).exists()
-    return is_gone and "content" in entry and entry["content"] == source.content
+def _copied(entry: dict[str, Any], source: Input, folder: Path) -> bool:
+    kept = entry.get("read", {}).get(INPUT)
+    return bool(kept and source.image) and _is_copy(kept, source.files)
 
 
 def known_stems(folder: Path, inputs: Sequence[Input]) -> tuple[dict[int, str], list[str]]:
     """The stems of the inputs that were run into a folder before, by their places; and all stems.
 
-    An input is known again after it, or the folder that holds it and its results, was moved.
+    An input is known again after it, or the folder that holds it and its results, was moved or
+    copied. Under another name it is known only if the original is gone.
     """
     entries, known = list(_entries(folder)), dict[int, str]()
-    unclaimed: dict[str, list[dict[str, Any]]] = {}
+    namesakes = defaultdict[str, list[dict[str, Any]]](list)
     for entry in entries:
-        unclaimed.setdefault(Path(entry["source"]).name, []).append(entry)
-    for is_same in (_was_at, _moved_with_results, _moved_alone):
-        for place, source in enumerate(inputs):
-            namesakes = unclaimed.get(source.path.name, [])
-            alike = (own for own in namesakes if own.get("series") == source.series)
-            if place not in known and (
-                found := next((own for own in alike if is_same(own, source, folder)), None)
-            ):
-                known[place] = found["stem"]
-                namesakes.remove(found)
+        namesakes[Path(entry["source"]).name].append(entry)
+    gone, claimed = [own for own in entries if not Path(own["source"]).exists()], set[str]()
+    tests = [(_was_at, False), (_moved_with_results, False), (_copied, False), (_copied, True)]
+    for (is_same, renamed), (place, source) in product(tests, enumerate(inputs)):
+        for entry in gone if renamed else namesakes[source.path.name]:
+            is_free = place not in known and entry["stem"] not in claimed
+            if is_free and entry.get("series") == source.series and is_same(entry, source, folder):
+                known[place] = entry["stem"]
+                claimed.add(entry["stem"])
     return known, [entry["stem"] for entry in entries]
 
 
-def retire_superseded(folder: Path, stems: Mapping[str, Input]) -> None:
-    """Drop the rows of files that are now known to be part of these inputs, or to hold several."""
+def retire_superseded(
+    folder: Path, stems: Mapping[str, Input], may_remove: Callable[[str], bool]
+) -> None:
+    """Drop the results of files that are now known to be part of these inputs, or to be several."""
     members = {(own, source.series is None) for source in stems.values() for own in source.sources}
     for entry in _entries(folder):
         path, is_whole = Path(entry["source"]), entry.get("series") is None
         is_part = (path, not is_whole) in members or (is_whole and (path, True) in members)
         if is_part and entry["stem"] not in stems:
+            for name in list(filter(may_remove, entry["files"])):
+                _remove(folder / name)
+                del entry["files"][name]
             emptied: dict[str, Any] = entry | {"rows": [], "finished": {}, "failure": None}
             write_record(_record_path(folder, entry["stem"]), emptied)
 
@@ -228,7 +241,7 @@ def write_summary(folder: Path) -> Path:
     table = table[[*first, *table.columns.drop([*first, *last]), *last]]
     record, number = folder / FOLDER / f"{SUMMARY}.json", 1
     own, path = (read_record(record) or {}).get("content"), folder / f"{SUMMARY}.csv"
-    while path.exists() and digest(path.read_bytes()) != own:
+    while path.is_dir() or (path.exists() and digest(path.read_bytes()) != own):
         number += 1
         path = folder / f"{SUMMARY}-{number}.csv"
     write_csv(table, path, overwrite=True)

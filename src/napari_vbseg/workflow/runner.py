@@ -19,12 +19,20 @@ from .inputs import (
     Input,
     InputOptions,
     distinct_inputs,
-    file_state,
     files_within,
     listed_files,
     stems_for,
 )
-from .ledger import FOLDER, Entry, Row, Settings, known_stems, retire_superseded, written_files
+from .ledger import (
+    FOLDER,
+    INPUT,
+    Entry,
+    Row,
+    Settings,
+    known_stems,
+    retire_superseded,
+    written_files,
+)
 from .products import Findings, Requests, products_of
 from .recipe import Recipe
 from .recipe_file import load_recipe, recipe_to_json
@@ -73,9 +81,10 @@ class Batch:
         paths, strays = listed_files(given, self.options, read | results)
         inputs = distinct_inputs(paths, self.options, results)
         stems = dict(zip(stems_for(inputs, *known_stems(self.folder, inputs)), inputs, strict=True))
-        retire_superseded(self.folder, {stem: own for stem, own in stems.items() if own.image})
-        read |= {path.resolve() for own in inputs for path in own.sources}
-        return replace(self, read=read), stems, strays
+        batch = replace(self, read=read | {x.resolve() for own in inputs for x in own.sources})
+        opened = {stem: own for stem, own in stems.items() if own.image}
+        retire_superseded(self.folder, opened, batch._may_remove)
+        return batch, stems, strays
 
     def process(self, stem: str, source: Input) -> Outcome:
         """The summary's rows for one input, and whether it had been finished before."""
@@ -91,6 +100,9 @@ class Batch:
 
     def _is_read(self, name: str) -> bool:
         return (self.folder / name).resolve() in self.read
+
+    def _may_remove(self, name: str) -> bool:
+        return self.overwrite and not self._is_read(name)
 
     def _pending(self, entry: Entry, wanted: Settings, recipe: Recipe) -> list[str]:
         pending = entry.pending(wanted, self.overwrite)
@@ -110,17 +122,17 @@ class Batch:
         if source.image is None:
             raise source.error or AssertionError
         picture = picture_from(source.image)
-        recipe, annotations = self.recipe_for(picture), (self.mask, self.scribbles)
+        recipe = self.recipe_for(picture)
         products = products_of(settled(picture, recipe), recipe, self.requests)
-        state = entry.input_state()
-        states = [state, *(file_state(files_within(x)) for x in annotations if x)]
+        annotations = {"mask": self.mask, "scribbles": self.scribbles}
+        read = {INPUT: source.files} | {k: files_within(x) for k, x in annotations.items() if x}
+        states = [entry.state_of(role, own) for role, own in read.items()]
         run = digest(_decisive(recipe), self.options.raw, states, *filter(None, [source.image.key]))
         files = {f"{stem}_{name}": product for name, product in products.items()}
         wanted = {name: [run, digest(product.settings)] for name, product in files.items()}
-        pending, rows = self._pending(entry, wanted, recipe), entry.rows(wanted)
-        if rows is not None and not pending:
-            entry.record_failure(None)
-            return rows, True
+        pending = self._pending(entry, wanted, recipe)
+        if entry.is_finished(wanted) and not pending:
+            return entry.confirm(head), True
 
         mask = read_mask(self.mask) if self.mask else None
         scribbles = read_strokes(self.scribbles) if self.scribbles else None
@@ -131,8 +143,12 @@ class Batch:
         findings = Findings(source.title, step.estimate(), self.requests)
         yield Step("Measuring", 0.0)
         rows = [head | {"status": DONE, "output": stem} | row for row in findings.rows()]
-        entry.remember_input(state)
-        entry.remove([name for name in entry.stale(wanted) if not self._is_read(name)])
+        for (role, own), state in zip(read.items(), states, strict=True):
+            entry.remember(role, own, state)
+        stale = list(filter(self._may_remove, entry.stale(wanted)))
+        if removed := ", ".join(name for name in stale if name not in wanted):
+            yield Step("Writing", 0.0, notice=f"Results of other settings are removed: {removed}.")
+        entry.remove(stale)
         for done, name in enumerate(pending):
             yield Step("Writing", done / len(pending))
             entry.write(name, wanted[name], partial(files[name].write, findings))
