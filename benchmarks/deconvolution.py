@@ -87,9 +87,9 @@ def psf_error(found, true):
 
 def myopic_case(picture, psf, decibels):
     image, truth, _ = degraded(picture, psf, decibels)
-    blind, warm_started = vb.deconvolve_myopic(image), vb.deconvolve(image, psf)
+    blind, told = vb.deconvolve_myopic(image), vb.deconvolve(image, psf)
     ours = psnr(blind.image, truth)
-    lost = psnr(warm_started.image, truth) - ours
+    lost = psnr(told.image, truth) - ours
     return psf_error(blind.psf, psf), lost, ours - psnr(image, truth), blind.psf_identified
 
 

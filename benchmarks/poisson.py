@@ -71,8 +71,8 @@ def camera_case(picture, gain, offset, read_noise, top):
     values = np.clip(np.round(gain * counts + offset + noise), 0, top)
     truth = np.minimum(gain * truth + offset, top)
     blind = vb.denoise_poisson(values)
-    warm_started = vb.denoise_poisson(values, gain=gain, offset=offset, read_noise=read_noise)
-    return blind.gain / gain, psnr(warm_started.image, truth) - psnr(blind.image, truth)
+    told = vb.denoise_poisson(values, gain=gain, offset=offset, read_noise=read_noise)
+    return blind.gain / gain, psnr(told.image, truth) - psnr(blind.image, truth)
 
 
 def cameras(options):

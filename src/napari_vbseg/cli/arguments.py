@@ -46,12 +46,12 @@ class Common:
     recipe: Annotated[Path | None, option("Replay this recipe. Other options change it.")] = None
     zarr: Annotated[bool, option("Write OME-Zarr, not OME-TIFF.", None, "--zarr")] = False
     learnt: Annotated[
-        bool, option("Also write a recipe that holds what was learnt.", None, "--learnt")
+        bool, option("Also save a recipe with the estimated PSF and classes.", None, "--learnt")
     ] = False
     overwrite: Annotated[bool, option("Replace existing results.", None, "--overwrite")] = False
     series: Annotated[
         list[str] | None,
-        option("Of a file with several images, only this one: its name or number from 0.", IMAGE),
+        option("Process only this image of a file. Give its name, or its number from 0.", IMAGE),
     ] = None
     axes: Annotated[str | None, option("The role of each axis, such as TCYX.", IMAGE)] = None
     spacing: Annotated[str | None, option("The voxel size: z,y,x or y,x.", IMAGE)] = None
@@ -59,10 +59,10 @@ class Common:
     by_plane: Annotated[bool | None, option("Treat planes as separate images.", IMAGE)] = None
     mask: Annotated[Path | None, option("Use only where this image is not 0.", IMAGE)] = None
     slices: Annotated[bool, option("Take each folder as one volume.", RAW, "--slices")] = False
-    raw_shape: Annotated[str | None, option("Of .raw and .vol files: z,y,x.", RAW)] = None
-    raw_type: Annotated[str | None, option(f"One of {', '.join(RAW_TYPES)}.", RAW)] = None
+    raw_shape: Annotated[str | None, option("The size of a .raw or .vol file: z,y,x.", RAW)] = None
+    raw_type: Annotated[str | None, option(f"Its value type: {', '.join(RAW_TYPES)}.", RAW)] = None
     byte_order: Annotated[str, option("little (the default) or big.", RAW)] = RawLayout.byte_order
-    header: Annotated[int, option("The bytes before the first voxel.", RAW)] = RawLayout.header
+    header: Annotated[int, option("How many bytes to skip at its start.", RAW)] = RawLayout.header
     tile_shape: Annotated[str | None, option("Solve tiles of z,y,x or y,x pixels.", LARGE)] = None
     scheduler: Annotated[str | None, option("The address of a dask scheduler.", LARGE)] = None
 
@@ -140,7 +140,9 @@ class Blur:
     ] = None
     fwhm: Annotated[
         list[str] | None,
-        option("A Gaussian's width in pixels: one, or z,y,x. Repeat it for each channel.", BLUR),
+        option(
+            "A Gaussian blur's FWHM in pixels: one number or z,y,x. Repeat it by channel.", BLUR
+        ),
     ] = None
 
     @property

@@ -104,21 +104,26 @@ def segment(
     classes: Annotated[
         int | None, option("How many materials, background included.", MODEL)
     ] = None,
-    model: Annotated[str | None, option("mgp, mgmp, msg, msgm or auto.", MODEL)] = None,
-    method: Annotated[str | None, option("vb or gibbs.", MODEL)] = None,
+    model: Annotated[str | None, option("The prior: mgp, mgmp, msg, msgm or auto.", MODEL)] = None,
+    method: Annotated[str | None, option("vb, or the much slower gibbs sampler.", MODEL)] = None,
     share_labels: Annotated[
         bool | None, option("Segment the channels together; the default for colour.", MODEL)
     ] = None,
     name: Annotated[list[str] | None, option("A class's name. Repeat it for each.", MODEL)] = None,
-    scribbles: Annotated[Path | None, option("An image of strokes.", MODEL)] = None,
-    probabilities: Annotated[bool, option("Write them too.", MODEL, "--probabilities")] = False,
+    scribbles: Annotated[
+        Path | None, option("An image of strokes, as class numbers.", MODEL)
+    ] = None,
+    probabilities: Annotated[
+        bool, option("Also write each class's probability.", MODEL, "--probabilities")
+    ] = False,
     objects: Annotated[bool, option("Number and measure objects.", MEASURE, "--objects")] = False,
     object_classes: Annotated[
-        str | None, option("Their classes, such as 2,3; all but the darkest by default.", MEASURE)
+        str | None,
+        option("The classes of the objects, such as 2,3; all but the darkest by default.", MEASURE),
     ] = None,
     split: Annotated[bool, option("Split touching objects.", MEASURE, "--split")] = False,
-    min_size: Annotated[float | None, option("The least area or volume.", MEASURE)] = None,
-    max_size: Annotated[float | None, option("The greatest area or volume.", MEASURE)] = None,
+    min_size: Annotated[float | None, option("Leave out smaller objects.", MEASURE)] = None,
+    max_size: Annotated[float | None, option("Leave out larger objects.", MEASURE)] = None,
     porosity: Annotated[bool, option("Measure the pores, class 1.", MEASURE, "--porosity")] = False,
     report: Annotated[bool, option("Write the porosity report.", MEASURE, "--report")] = False,
 ) -> None:
@@ -168,7 +173,9 @@ def denoise(
     common: Common,
     gain: Annotated[float | None, option("Grey values for one photon.", MODEL)] = None,
     offset: Annotated[float | None, option("The grey value with no light.", MODEL)] = None,
-    read_noise: Annotated[float | None, option("In grey values, with no light.", MODEL)] = None,
+    read_noise: Annotated[
+        float | None, option("The noise with no light, in grey values.", MODEL)
+    ] = None,
     prior: Annotated[str | None, option("edges or icar.", MODEL)] = None,
 ) -> None:
     """Remove photon noise. The camera is estimated unless it is given."""

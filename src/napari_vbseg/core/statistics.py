@@ -10,7 +10,7 @@ CLIP = 3.0
 CLIPPED_SD = 0.98658
 # More samples than this change the estimate by under 0.2%.
 MAX_SAMPLES = 500_000
-# The median absolute deviation of a normal law.
+# The median absolute deviation of a normal distribution.
 MAD_PER_SD = 0.6745
 
 

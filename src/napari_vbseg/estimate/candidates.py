@@ -82,7 +82,7 @@ class CandidateFit:
             return False
         order, observed = np.argsort(fit.class_moments[0]), fit.mixture.problem.support
         for darker, brighter in pairwise(order):
-            # BiasField can hold two classes' means apart although their levels meet where they do.
+            # The bias field can hold two means apart although the classes meet without a step.
             meeting = fit.probability[darker] * fit.probability[brighter] * observed
             step = np.sum(meeting * (fit.levels[brighter] - fit.levels[darker]))
             if step <= PLAINLY_APART * noise_sd * meeting.sum():

@@ -1,15 +1,16 @@
 """A few informative crops, side by side: estimating on them costs the same for any image size."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..core.arrays import Booleans, Floats, Integers, Region, Shape
+from ..core.arrays import Booleans, Floats, Region, Shape
 from ..models.observation import Observation
 from .preprocessing import filled
 
@@ -18,56 +19,86 @@ FLAT_CROPS = (4, (1, 112, 112))
 DEEP_CROPS = (3, (36, 44, 44))
 # Unobserved pixels between crops, wider than any PSF that is estimated.
 GAP = 20
-# Blocks of this many pixels a side are averaged, so that noise does not choose the crops.
-BLOCK = 2
+# The places that one block offers are at least this share of a crop apart.
+APART = 5 / 6
+
+Place = tuple[int, ...]
+# A grey value or an amount of edges, and where it was found.
+Find = tuple[float, Place]
 
 
-def _block_means(values: Floats, block: Shape) -> Floats:
-    counts = [size // side for size, side in zip(values.shape, block, strict=True)]
-    whole = values[tuple(slice(n * side) for n, side in zip(counts, block, strict=True))]
-    for axis, side in enumerate(block):
-        parts = (whole[(slice(None),) * axis + (slice(i, None, side),)] for i in range(side))
-        whole = np.mean(list(parts), axis=0)
-    return whole
+class Cells:
+    """A block at ``corner``, in cells of two voxels a side whose medians no hot pixel moves."""
+
+    def __init__(self, values: Floats, deep: bool, corner: Place = (0, 0, 0)) -> None:
+        self.corner = corner
+        self.sides = [2 if values.shape[axis] > 1 and (axis or deep) else 1 for axis in range(3)]
+        self.window = [2 * side - 1 for side in self.sides]
+        ranked = np.sort(self.members(values), axis=0)
+        self.is_usable = np.isfinite(ranked[0]) & np.isfinite(ranked[-1])
+        self.is_even = self.is_usable & (ranked[0] == ranked[-1])
+        median = ranked[(len(ranked) - 1) // 2] / 2 + ranked[len(ranked) // 2] / 2
+        self.median = np.where(self.is_usable, median, 0)
+        self.smooth = ndimage.uniform_filter(self.median, self.window)
+        size = fitted_crop((DEEP_CROPS if deep else FLAT_CROPS)[1], values.shape)
+        self._crop = np.clip(np.floor_divide(size, self.sides), 1, self.smooth.shape)
+
+    def members(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        """The first voxel of each cell, the second, and so on."""
+        ends = np.subtract(values.shape, np.mod(values.shape, self.sides))
+        return [values[tuple(map(slice, at, ends, self.sides))] for at in np.ndindex(*self.sides)]
+
+    def edges(self, seen: NDArray[Any]) -> Floats:
+        """How many edges a crop round each cell holds."""
+        slopes = (np.abs(np.gradient(self.smooth, axis=a)) for a in range(3) if self._crop[a] > 1)
+        edges = (sum(slopes) + np.float32(1e-6)) * seen
+        return ndimage.uniform_filter(edges, self._crop.tolist(), mode="constant")
+
+    def highest(self, score: Floats, among: Booleans, reported: Floats) -> Find:
+        index = np.unravel_index(np.argmax(np.where(among, score, -np.inf)), among.shape)
+        place = np.multiply(index, self.sides) + self.corner
+        return float(reported[index]), tuple(place.tolist())
+
+    def spaced(self, scores: Iterable[Floats], among: Booleans) -> Iterator[Find]:
+        """Where each score is highest, away from the places that were found before."""
+        free, apart = among.copy(), (APART * self._crop).astype(int)
+        for score in takewhile(lambda _: free.any(), scores):
+            yield (find := self.highest(score, free, score))
+            cell = np.subtract(find[1], self.corner) // self.sides
+            free[tuple(map(slice, np.maximum(cell - apart, 0), cell + apart + 1))] = False
 
 
-def busyness(values: Floats, seen: NDArray[Any], window: Sequence[int]) -> Floats:
-    """How many edges the ``window`` round each pixel holds."""
-    edges = sum(np.abs(np.gradient(values, axis=a)) for a in range(3) if window[a] > 1) * seen
-    return ndimage.uniform_filter(edges + np.float32(1e-6) * seen, window, mode="constant")
+def crops_at(places: Iterable[Place], size: Shape, shape: Shape) -> list[Region]:
+    """A crop round each place, within the image, unless it would repeat an earlier one."""
+    corners: list[NDArray[Any]] = []
+    for place in places:
+        corner = np.clip(np.subtract(place, np.array(size) // 2), 0, np.subtract(shape, size))
+        if not any(np.all(np.abs(corner - other) <= np.array(size) // 16) for other in corners):
+            corners.append(corner)
+    return [tuple(slice(c, c + side) for c, side in zip(own, size, strict=True)) for own in corners]
 
 
-def _least_masked(inside: Booleans, corner: Integers, size: Shape) -> int:
-    """The nearest x for a crop, within half its width, at which least of it is masked."""
-    z, y, x = corner
-    first, width = max(x - size[2] // 2, 0), size[2]
-    strip = inside[z : z + size[0], y : y + size[1], first : x + width + width // 2]
+def _least_masked(inside: Booleans, crop: Region) -> Region:
+    """The crop, moved along x by up to half its width so that least of it is masked."""
+    x, width = crop[2].start, crop[2].stop - crop[2].start
+    first = max(x - width // 2, 0)
+    strip = inside[crop[0], crop[1], first : x + width + width // 2]
     areas = np.convolve(np.count_nonzero(strip, axis=(0, 1)), np.ones(width, int), "valid")
     best = first + np.flatnonzero(areas == areas.max())
-    return int(best[np.abs(best - x).argmin()])
+    x = best[np.abs(best - x).argmin()]
+    return *crop[:2], slice(x, x + width)
 
 
 def _regions(observation: Observation, count: int, size: Shape) -> list[Region]:
-    """Crops round the darkest and the brightest spot, where rare phases are, then the busiest."""
-    block = tuple(min(BLOCK, side) for side in size)
-    smoothing = [3 if side > 1 else 1 for side in size]
-    values = ndimage.uniform_filter(_block_means(observation.values, block), smoothing)
-    seen = _block_means(observation.observed.astype(np.float32), block)
-    window = [side // b for side, b in zip(size, block, strict=True)]
-    busy = busyness(values, seen, window)
-    free, regions = seen > 0, []
-    for index in range(count):
-        score = (busy, -values, values)[index] if index < 3 else busy
-        centre = np.unravel_index(np.argmax(np.where(free, score, -np.inf)), free.shape)
-        corner = np.multiply(centre, block) - np.array(size) // 2
-        corner = np.clip(corner, 0, np.subtract(observation.values.shape, size))
-        corner[2] = _least_masked(observation.inside, corner, size)
-        regions.append(tuple(slice(c, c + side) for c, side in zip(corner, size, strict=True)))
-        near = zip(corner // block, window, strict=True)
-        free[tuple(slice(max(c - side // 3, 0), c + side + side // 3) for c, side in near)] = False
-        if not free.any():
-            break
-    return regions
+    """The busiest crop, those round the darkest and the brightest spot, and the next busiest."""
+    cells = Cells(observation.values, deep=size[0] > 1)
+    seen = np.mean(cells.members(observation.observed), axis=0).astype(np.float32)
+    edges = cells.edges(seen)
+    finds = cells.spaced(
+        [edges, -cells.smooth, cells.smooth, edges][:count], seen >= seen.max() / 2
+    )
+    crops = crops_at((place for _, place in finds), size, observation.values.shape)
+    return [_least_masked(observation.inside, crop) for crop in crops]
 
 
 def fitted_crop(size: Shape, shape: Shape) -> Shape:

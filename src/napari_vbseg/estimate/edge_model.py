@@ -14,6 +14,7 @@ from ..inference.inla import Model, Preview, settled
 from ..inference.laplace import FINAL, PILOT, Laplace, rate_moments
 from ..models.poisson import Counts, Field
 from .edge_links import EdgeFinder, Tiles
+from .flux import flux_gain
 
 # With uneven links the prior's determinant is known only while d is negligible.
 NEGLIGIBLE_PROPERNESS = 1e-7
@@ -43,7 +44,8 @@ def _smoothed_twice(field: Field, start: Floats) -> Floats:
 
 def _with_flux(rate: Floats, counts: Counts) -> Floats:
     """The counts fix the total far better than any approximation does."""
-    return rate * (counts.values.sum() / max(rate[counts.seen].sum(), 1e-30))
+    light = rate[counts.seen].sum()
+    return rate * (1 + flux_gain(counts.values.sum() - light, light))
 
 
 def _plain_average(counts: Counts, sigma: float) -> Floats:

@@ -1,8 +1,8 @@
 """From a start to a model that suits the image.
 
-The noise's colour, the Potts field, the shading's amplitudes and an unknown PSF have no conjugate
-law. They are fitted here, alongside the first updates of q, and then held, so that the free energy
-has one meaning.
+The noise spectrum, the Potts field, the bias field's amplitudes and an unknown PSF have no
+conjugate prior. They are fitted here, alongside the first updates of q, and then held, so that the
+free energy has one meaning.
 """
 
 from collections.abc import Iterator, Sequence
@@ -58,7 +58,7 @@ WARM_SCHEDULE = Schedule(10, 0, 0, 2, (5,), (6,), (6,), 5)
 
 # Pixels between the finest knots of the shading.
 FINEST_SHADING = 4
-# The first amplitude of its coarse rungs, as a share of the smallest gap between levels.
+# The first amplitude of its coarse levels, as a share of the smallest gap between levels.
 FIRST_SHADING = 0.15
 # The prior spread of a pixel about its level, in the same unit. With little blur it cannot be told
 # from noise, and may take at most this share of that.
@@ -72,17 +72,18 @@ CORRELATION = 0.98
 MARKOV_SIGMA = 0.85
 # Each hyperprior weighs as much as this many pixels.
 PRIOR_PIXELS = 2.0
-# The most evidence, τ gap², that one pixel may have about itself. Independent pixels overstate
-# the cost of doubt, and beyond this they freeze where they start and are sure of their mistakes.
+# The most evidence, τ gap², that one pixel may have about itself. The mean field overstates the
+# cost of a pixel's variance. Beyond this, labels freeze where they start and are overconfident.
 MAX_SELF_EVIDENCE = 15.0
-# With a smaller discount, doubt is so cheap that fractions of a label fit the noise. A cleaner
-# image than that is given a discrepancy instead.
+# With a smaller variance weight, fractional labels would fit the noise. A cleaner image than that
+# is given a model-error variance instead.
 MIN_VARIANCE_WEIGHT = 0.1
-# The most amplitude that a fine rung of the shading may have, in units of its class's unevenness.
+# The most amplitude that a fine level of the shading may have, in units of its class's unevenness.
 SHADING_ROOM = 1.2
-# Neighbours along a border err together, so the labels' doubt says more about the PSF than their
-# variances add up to. Without this factor PSFs come out 10 to 40% too narrow in heavy noise.
-# It grows with the share of labels in doubt, which is large in fine structure.
+# Neighbours along a border err together, so the labels' uncertainty says more about the PSF than
+# their variances add up to.
+# Without this factor PSFs come out 10 to 40% too narrow in heavy noise.
+# It grows with the share of uncertain labels, which is large in fine structure.
 PSF_VARIANCE_FACTOR, UNCERTAIN_SHARE = (1.5, 2.4), (0.0, 0.08)
 PSF_STEP_SIZE = 2.0
 # Noise that takes this much gain to whiten is correlated over most of a pixel or more.
@@ -98,7 +99,7 @@ def _gap(mixture: Mixture, hyper: HyperPosterior) -> float:
 
 
 def _suited(mixture: Mixture, problem: Problem, hyper: HyperPosterior) -> Mixture:
-    """The model with this noise, and the discount that it calls for."""
+    """The model with this noise, and the variance weight that it calls for."""
     evidence = float(hyper.noise.mean * problem.gram.diagonal.max())
     variance_weight = min(1.0, MAX_SELF_EVIDENCE / (evidence * _gap(mixture, hyper) ** 2))
     return replace(mixture, problem=problem, variance_weight=variance_weight)

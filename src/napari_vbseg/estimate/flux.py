@@ -1,6 +1,7 @@
 """Giving back the light that a prior takes from bright spots."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -14,6 +15,11 @@ from ..operators.psf import effective_sigmas
 FLUX_REACH, FLUX_PASSES = 3.0, 2
 
 
+def flux_gain(missing: Any, light: Any, noise_variance: Any = 1e-60) -> Any:
+    """The share by which to raise ``light`` so that none is ``missing``, unless it is noise."""
+    return missing * light / (light**2 + noise_variance)
+
+
 def with_local_flux(problem: Problem, image: Floats, floor: float) -> Floats:
     """Rescale what stands above the ``floor`` so that it gives the light that was seen round it."""
     observation = problem.observation
@@ -24,13 +30,11 @@ def with_local_flux(problem: Problem, image: Floats, floor: float) -> Floats:
     box = 2 * reach.astype(int) + 1
     nearby = partial(ndimage.uniform_filter, size=box)
     residual = problem.residual(image) * observation.observed
-    # Where there is no more light than the averaged noise, nothing is changed.
     noise = (nearby(residual**2) + NOISE_FLOOR**2) / np.float32(box.prod())
     above = (observation.values - floor) * observation.observed
     for total, seen in [(nearby, nearby(above))] * FLUX_PASSES + [(np.sum, above.sum())]:
         missing = total(residual)
-        light = seen - missing
-        factor = np.clip(1 + missing * light / (light**2 + noise), 0.5, 2)
+        factor = np.clip(1 + flux_gain(missing, seen - missing, noise), 0.5, 2)
         image = floor + (image - floor) * problem.grid.extend(factor)
         residual = problem.residual(image) * observation.observed
     return image

@@ -172,7 +172,7 @@ def _taught(
     fewest: int,
     noise: Floats,
 ) -> tuple[Floats, Integers]:
-    """Strokes of several classes start those. Those of one class correct the unaided classes."""
+    """Strokes of several classes start those. Those of one class correct the automatic classes."""
     if len(labels) == 1:
         centres, classes = _clustered(palette, shown[:0], labels[:0], given, fewest, noise)
         if labels[0] - 1 in classes:

@@ -73,9 +73,9 @@ class KnownClasses:
         alike = (subset for subset in subsets if _resemble(found, self.levels[subset]))
         return min(alike, key=lambda own: np.abs(self.levels[own] - found).sum(), default=None)
 
-    def nearest(self, greys: Floats) -> Integers:
+    def nearest(self, values: Floats) -> Integers:
         """The material whose level is nearest to each grey value."""
-        return np.digitize(greys, (self.levels[1:] + self.levels[:-1]) / 2)
+        return np.digitize(values, (self.levels[1:] + self.levels[:-1]) / 2)
 
     def start(self, image: Floats, observed: Booleans) -> Start:
         """From the levels that a restored ``image`` has."""

@@ -69,7 +69,7 @@ def _count_up(fitter: CandidateFitter) -> Search:
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
             # With too few classes the shading imitates the missing ones, and may do so well. What
-            # counts against it is the large discrepancy, which only its own noise model has.
+            # counts against it is the large model error, which only its own noise model has.
             gain = max(gain, score(trial.fit) - score(best.fit))
             # Cupping gives one material two peaks, but neither a gain nor a step between them.
             wanted = gain > 0 or (trial.is_plain and gain + fitter.starts.valley(peaks) > 0)
@@ -150,7 +150,7 @@ def _count_down(fitter: CandidateFitter, classes: int) -> Search:
 
 def _search(crops: Observation, psf: Floats | ParametricPsf, options: SegmentOptions) -> Search:
     fitter = CandidateFitter(crops, psf, options)
-    yield from fitter.prepare("Surveying")
+    yield from fitter.prepare("Sharpening a sample")
     if options.n_classes is None:
         return (yield from _count_up(fitter))
     return (yield from _count_down(fitter, options.n_classes))

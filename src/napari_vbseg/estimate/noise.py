@@ -47,7 +47,7 @@ FINE_FREQUENCY = (0.0, 1.8, 1.8)
 # Normal noise passes this many deviations too rarely for a cut there to change its spectrum.
 TYPICAL_SDS = 4.0
 BRIGHTNESS_KNOTS = 6
-# Imagined pixels of average noise at each knot, which keep a sparse one from straying.
+# Pseudo-counts of pixels of average noise at each knot, which keep a sparse one from straying.
 KNOT_PRIOR = 30.0
 
 

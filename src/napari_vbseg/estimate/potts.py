@@ -26,9 +26,9 @@ STREAKY_COARSENESS = 0.5
 RARE_CONTACT = 0.7
 # From twice the usual cost on, a border gives way to a layer of a third class.
 MAX_AVERSION = 3.0
-# Neighbours that give no class this probability leave a pixel in doubt.
+# Neighbours that give no class this probability leave a pixel undecided.
 CERTAIN = 0.95
-# Imagined border pixels that need no bonus, so that a handful of real ones cannot set it.
+# Pseudo-counts of border pixels that need no bonus, so that a handful of real ones cannot set it.
 FEW_PIXELS = 10.0
 # With more, a class would bubble up wherever the data say little.
 MAX_BONUS = 0.8
@@ -79,7 +79,7 @@ def fitted_unary_potentials(probability: Floats, context: Floats, inside: Boolea
     """A bonus for each class, with which the field neither grows nor shrinks it along borders.
 
     Surface tension alone makes small objects smaller and their levels more extreme. This is the
-    pseudo-likelihood estimate of the singleton energies, where the neighbours leave doubt.
+    pseudo-likelihood estimate of the unary potentials, where the neighbours do not decide.
     """
     odds = np.exp(context - context.max(axis=0)).reshape(len(context), -1)
     border = np.flatnonzero(inside.ravel() & (odds.sum(axis=0) > 1 / CERTAIN))

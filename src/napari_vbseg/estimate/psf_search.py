@@ -59,8 +59,8 @@ FREE_FORM_ITERATIONS, PAPER_ITERATIONS, WARM_UP = 20, 60, 5
 SPARSE = ImagePrior(first=1, second=0, exponent=0)
 
 # In a volume the widths start here and are moved boldly, since the depth converges slowly. The
-# noise is imagined to fall between these shares of a typical difference, so that only strong edges
-# steer. With the full doubt, widths come out 15% too large.
+# noise is assumed to fall between these shares of a typical difference, so that only strong edges
+# steer. With the full variance, widths come out 15% too large.
 DEEP_SIGMA, DEEP_ITERATIONS, DEEP_STEP_SIZE = 1.5, 60, 6.0
 DEEP_NOISE, DEEP_VARIANCE_WEIGHT = (1.0, 0.15), 0.7
 # There the free energy favours a PSF that is 15% too wide by up to this many nats a voxel. So a
@@ -72,7 +72,7 @@ SHARP = 0.7
 # A texture without edges is the rival account of a soft image. The PSF must lead it by this share
 # of what it gains over little blur, unless that gain is so small that noise hides any harm.
 LEAD_OVER_TEXTURE, HARMLESS_GAIN = 0.045, 0.1
-# Soft objects are the other. Refitted to the strongest edges alone, with the noise imagined at this
+# Soft objects are the other. Refitted to the strongest edges alone, with the noise assumed at this
 # many typical differences, a true blur stays as it is. Theirs spreads by more than this factor, and
 # leaves no step of this share of the range.
 STRONG_EDGES, STRONG_EDGE_ITERATIONS = 1.5, 22
@@ -191,7 +191,7 @@ class Search:
         held: tuple[int, ...],
         step_size: float,
     ) -> Generator[Step[Any], None, ParametricPsf]:
-        """Fit a shape with the image, imagining each ``noise`` in turn, in typical differences."""
+        """Fit a shape with the image, assuming each ``noise`` in turn, in typical differences."""
         state = Restoration(
             self._problem(model.psf), replace(SPARSE, variance_weight=variance_weight)
         )

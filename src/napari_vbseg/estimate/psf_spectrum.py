@@ -21,7 +21,7 @@ TAPER = 11
 # Lower frequencies, in radians a pixel, hold the background. Of the others, fewer than the least
 # leave the fit to chance, and the most are enough.
 LOWEST, MIN_FREQUENCIES, MAX_FREQUENCIES = 0.25, 400, 6000
-# A pattern's peaks stand far above a smooth spectrum, so the law of each power is given a tail
+# A pattern's peaks stand far above a smooth spectrum, so each power's distribution has a tail
 # with this many degrees of freedom.
 FREEDOM, FITTING_PASSES = 4.0, 4
 # Objects are a mixture of spots of these widths, in pixels, and of these powers of the frequency.

@@ -1,6 +1,6 @@
 """What strokes teach: which grey levels are materials, and which class each belongs to.
 
-A stroke that contradicts the unaided labels teaches only if its grey value sets it apart from the
+A stroke that contradicts the automatic labels teaches only if its grey value sets it apart from the
 class that it lies in. One on a speck of dust that looks like any object changes nothing elsewhere.
 """
 
@@ -14,7 +14,7 @@ from ..core.statistics import MAD_PER_SD
 
 # Fewer flat pixels than this, or than this share of their kind, are a slip of the brush.
 MIN_PIXELS, MIN_SHARE = 4, 0.05
-# A material's greys reach this many deviations from its level; typical ones this many.
+# A material's values reach this many deviations from its level; typical ones this many.
 REACH, TYPICAL = 2.5, 1.0
 # Two materials have a valley between them if the histogram falls to this share of the lower one.
 VALLEY = 0.4
@@ -23,16 +23,16 @@ MIN_SPREAD = 0.01
 
 
 class Material(NamedTuple):
-    """Greys about a ``level``, of the class ``label``, counted from 0."""
+    """Grey values about a ``level``, of the class ``label``, counted from 0."""
 
     level: float
     spread: float
     label: int
 
     @classmethod
-    def of(cls, label: int, greys: Floats) -> "Material":
-        level = float(np.median(greys))
-        spread = float(np.median(np.abs(greys - level))) / MAD_PER_SD
+    def of(cls, label: int, values: Floats) -> "Material":
+        level = float(np.median(values))
+        spread = float(np.median(np.abs(values - level))) / MAD_PER_SD
         return cls(level, max(spread, MIN_SPREAD), label)
 
     def is_near(self, other: "Material") -> bool:
@@ -44,10 +44,10 @@ class Material(NamedTuple):
 
 @dataclass(frozen=True)
 class _Host:
-    """An unaided material, its flat pixels' ``greys``, and what the strokes in it show."""
+    """An automatic material, its flat pixels' ``values``, and what the strokes in it show."""
 
     material: Material
-    greys: Floats
+    values: Floats
     confirmed: Material | None
     lessons: list[Material]
 
@@ -55,10 +55,10 @@ class _Host:
         """What is left of it if these are materials of their own."""
         if self.confirmed and not any(self.confirmed.is_near(lesson) for lesson in lessons):
             return self.confirmed
-        others = self.greys
+        others = self.values
         for lesson in lessons:
             others = others[np.abs(others - lesson.level) > REACH * lesson.spread]
-        enough = len(others) >= MIN_SHARE * len(self.greys) + MIN_PIXELS
+        enough = len(others) >= MIN_SHARE * len(self.values) + MIN_PIXELS
         return Material.of(self.material.label, others) if enough else None
 
     def has_apart(self, lesson: Material) -> bool:
@@ -71,19 +71,21 @@ class _Host:
             return False
         # Six bins run from one level to the other, with a level in the middle of each end bin.
         low, high = sorted((rest.level, lesson.level))
-        counts, _ = np.histogram(self.greys, 6, (low - (high - low) / 10, high + (high - low) / 10))
+        counts, _ = np.histogram(
+            self.values, 6, (low - (high - low) / 10, high + (high - low) / 10)
+        )
         return bool(counts.min() + MIN_PIXELS < VALLEY * min(counts[0], counts[-1]))
 
 
-def _host(label: int, level: float, greys: Floats, strokes: Integers, totals: Integers) -> _Host:
+def _host(label: int, level: float, values: Floats, strokes: Integers, totals: Integers) -> _Host:
     enough = np.bincount(strokes, minlength=len(totals)) >= np.maximum(
         MIN_PIXELS, MIN_SHARE * totals
     )
     shown = {
-        int(k): Material.of(int(k), greys[strokes == k + 1]) for k in np.flatnonzero(enough[1:])
+        int(k): Material.of(int(k), values[strokes == k + 1]) for k in np.flatnonzero(enough[1:])
     }
-    material = Material.of(label, greys if greys.size else np.array([level]))
-    return _Host(material, greys, shown.pop(label, None), list(shown.values()))
+    material = Material.of(label, values if values.size else np.array([level]))
+    return _Host(material, values, shown.pop(label, None), list(shown.values()))
 
 
 def _successor(host: _Host, elsewhere: list[Material]) -> Material | None:
@@ -97,16 +99,16 @@ def _successor(host: _Host, elsewhere: list[Material]) -> Material | None:
 
 
 def scribble_materials(
-    greys: Floats, found: Integers, strokes: Integers, levels: Floats, classes: Integers
+    values: Floats, found: Integers, strokes: Integers, levels: Floats, classes: Integers
 ) -> list[Material] | None:
     """The materials that the strokes call for, in ascending order; None if they teach nothing.
 
-    The first three arguments give, for each flat pixel, its restored value, its unaided material
-    and its stroke (0 for none). The last two give each unaided material's level and class.
+    The first three arguments give, for each flat pixel, its restored value, its automatic material
+    and its stroke (0 for none). The last two give each automatic material's level and class.
     """
     totals = np.bincount(strokes, minlength=1)
     hosts = [
-        _host(int(label), level, greys[found == index], strokes[found == index], totals)
+        _host(int(label), level, values[found == index], strokes[found == index], totals)
         for index, (label, level) in enumerate(zip(classes, levels, strict=True))
     ]
     successors = [
@@ -130,7 +132,7 @@ def scribble_materials(
     lost = set(classes.tolist()) - {material.label for material in materials}
     if lost or materials == [host.material for host in hosts]:
         return None
-    # A stroke across a border that the unaided run drew shows one material twice.
+    # A stroke across a border that the first run drew shows one material twice.
     distinct: list[Material] = []
     for material in sorted(materials):
         if (

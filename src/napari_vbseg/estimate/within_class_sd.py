@@ -1,6 +1,6 @@
 """How uneven each material is over short distances, beyond what noise explains.
 
-The shading could itself imitate small objects and fine structure, so it is no witness here. The
+The shading could itself imitate small objects and fine structure, so it is not used here. The
 measure is taken from the data, in the parts of a class that no border's blur reaches.
 """
 
@@ -13,7 +13,7 @@ from ..inference.mean_field import Fit
 PURE = 0.985
 # The noise is allowed this many times its expected variance before the rest counts.
 NOISE_ALLOWANCE = 1.3
-# Imagined pixels that are even, which keep a class with little inside from seeming uneven.
+# Pseudo-counts of pixels that are even, which keep a class with little inside from seeming uneven.
 EVEN_PIXELS = 30.0
 # The median of a squared unit normal variable.
 MEDIAN_SQUARE = 0.455

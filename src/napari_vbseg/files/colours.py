@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.notes import Note
 from .lazy import slabs
 from .picture import Picture
 
@@ -14,7 +15,7 @@ def _channels(picture: Picture, which: int | slice) -> Any:
     return picture.data[(slice(None),) * picture.axes.index("C") + (which,)]
 
 
-def _first_channel(picture: Picture, note: str) -> Picture:
+def _first_channel(picture: Picture, note: Note) -> Picture:
     data, axes = _channels(picture, 0), picture.axes.replace("C", "")
     notes = (*picture.notes, note)
     return replace(picture, data=data, axes=axes, rgb=False, channel_names=(), notes=notes)
@@ -22,7 +23,7 @@ def _first_channel(picture: Picture, note: str) -> Picture:
 
 def without_alpha(picture: Picture) -> Picture:
     """The picture without its last channel, which is transparency."""
-    note = "The transparency (alpha) channel is left out."
+    note = Note("alpha-dropped", "The transparency (alpha) channel is left out.")
     picture = replace(picture, alpha=_channels(picture, -1))
     if picture.size("C") == 2:
         return _first_channel(picture, note)
@@ -40,7 +41,10 @@ def is_grey(picture: Picture) -> bool:
 
 
 def as_grey(picture: Picture) -> Picture:
-    return _first_channel(picture, "Red, green and blue are equal: it is read as one grey channel.")
+    return _first_channel(
+        picture,
+        Note("grey-as-colour", "Red, green and blue are equal: it is read as one grey channel."),
+    )
 
 
 def is_grey_ramp(palette: NDArray[Any]) -> bool:
@@ -63,7 +67,7 @@ def in_colours(picture: Picture) -> Picture:
     else:
         layout = {"new_axis": indices.ndim, "chunks": (*indices.chunks, (3,))}
         data = indices.map_blocks(palette.take, axis=0, dtype=palette.dtype, **layout)
-    notes = (*picture.notes, "The palette is expanded to its colours.")
+    notes = (*picture.notes, Note("palette-expanded", "The palette is expanded to its colours."))
     return replace(picture, data=data, axes=f"{picture.axes}C", rgb=True, notes=notes, palette=None)
 
 

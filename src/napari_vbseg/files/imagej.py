@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tifffile import RESUNIT
 
+from ..core.notes import Note
 from .lazy import placeholder
 from .picture import Picture
 from .units import Measure, converted, length_unit
@@ -56,7 +57,10 @@ def imagej_values(picture: Picture, entries: Mapping[str, Any], pixels: bool) ->
     if "cf" not in entries or data.dtype.kind != "u" or picture.rgb:
         return picture
     if entries["cf"] != STRAIGHT_LINE:
-        note = "ImageJ's calibration of the grey values is not linear, so the stored ones are used."
+        note = Note(
+            "calibration-ignored",
+            "ImageJ's calibration of the grey values is not linear, so the stored ones are used.",
+        )
         return replace(picture, notes=(*picture.notes, note))
     if line == (0, 1):
         return picture
@@ -65,5 +69,8 @@ def imagej_values(picture: Picture, entries: Mapping[str, Any], pixels: bool) ->
     if not pixels:
         return replace(picture, data=placeholder(data.shape, dtype))
     data = (line[0] + line[1] * data.astype(np.float64)).astype(dtype)
-    note = f"The values follow ImageJ's calibration: {line[0]:g} + {line[1]:g} times those stored."
+    note = Note(
+        "calibration-applied",
+        f"The values follow ImageJ's calibration: {line[0]:g} + {line[1]:g} times those stored.",
+    )
     return replace(picture, data=data, notes=picture.notes + (note,) * (not is_signed))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import unwrapped
+from ..core.notes import Note
 from ..core.validation import InputError, checked_spacing
 
 ROLES = "TCZYX"
@@ -15,9 +16,10 @@ ROLES = "TCZYX"
 UNKNOWN = "?"
 
 ROLE_OF_LABEL = {"time": "T", "channel": "C", **{role.lower(): role for role in ROLES}}
-DEPTH_ASSUMED = (
+DEPTH_ASSUMED = Note(
+    "depth-assumed",
     "No distance between planes is given. The pixel width stands in for it, but it is not saved, "
-    "and volumes are measured in pixels until you give it."
+    "and volumes are measured in pixels until you give it.",
 )
 
 Voxel = tuple[float, float, float]
@@ -94,7 +96,7 @@ class Picture:
     interval: float | None = None
     channel_names: tuple[str, ...] = ()
     rgb: bool = False
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     dropped: tuple[int, ...] = ()
     depth_assumed: bool = False
     origin: Voxel | None = None

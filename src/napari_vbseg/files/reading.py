@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..core.notes import Note
 from ..core.saving import PathLike
 from ..core.validation import InputError
 from .colours import as_shown
@@ -105,9 +106,10 @@ def read_picture(
     picture = picture_from(image := largest(images))
     if len(images) == 1:
         return picture
-    note = (
+    note = Note(
+        "several-series",
         f"The file holds {len(images)} images: number {images.index(image) + 1} is read. "
-        f"Choose another with series=0 to {len(images) - 1}."
+        f"Choose another with series=0 to {len(images) - 1}.",
     )
     return replace(picture, notes=(note, *picture.notes))
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.notes import Note
 from ..core.validation import InputError
 from .colours import as_grey, as_shown, in_colours, is_grey
 from .folders import find_inputs, name_parts
@@ -83,11 +84,16 @@ def _several_series(folder: Path, one: Path, other: Path) -> InputError:
     )
 
 
-def _check_numbering(folder: Path, paths: Sequence[Path]) -> list[str]:
+def _check_numbering(folder: Path, paths: Sequence[Path]) -> list[Note]:
     """Refuse numbers that repeat or leave a gap; return notes on any others but 1, 2, 3."""
     columns = list(zip(*_numbers(paths).values(), strict=True))
     if not columns:
-        return ["The slices are not numbered: they are taken in the order of their names."]
+        return [
+            Note(
+                "slices-unnumbered",
+                "The slices are not numbered: they are taken in the order of their names.",
+            )
+        ]
     # The first number that changes sets the order; later ones may be positions or times.
     numbers = next((column for column in columns if len(set(column)) > 1), columns[0])
     steps = [after - before for before, after in pairwise(numbers)]
@@ -104,12 +110,12 @@ def _check_numbering(folder: Path, paths: Sequence[Path]) -> list[str]:
             f"Slices are missing from {folder.name}: the numbering has a gap between "
             f"{_listed(gaps)}. Restore them, or keep only an unbroken run in the folder."
         )
-    return [f"The slices are numbered in steps of {step}."] if step > 1 else []
+    return [Note("slice-step", f"The slices are numbered in steps of {step}.")] if step > 1 else []
 
 
 def _find_slices(
     folder: Path, images: Mapping[Path, StoredImage], errors: dict[Path, InputError]
-) -> tuple[list[Path], list[str]]:
+) -> tuple[list[Path], list[Note]]:
     headers = {}
     for path, image in images.items():
         try:
@@ -134,7 +140,7 @@ def _find_slices(
         own = in_unit(headers[path].spacing, headers[path].unit, first.unit)
         if own and first.spacing and not np.allclose(own[1:], first.spacing[1:], SAME_SIZE, 0):
             raise InputError(f"{path.name} has another pixel size than {paths[0].name}.")
-    notes = [f"The slices run from {paths[0].name} to {paths[-1].name}."]
+    notes = [Note("slice-range", f"The slices run from {paths[0].name} to {paths[-1].name}.")]
     notes += _check_numbering(folder, paths)
     return paths, notes
 
@@ -162,7 +168,7 @@ class _Slices:
 
 
 def _read_slices(
-    folder: Path, images: Mapping[Path, StoredImage], notes: Sequence[str], pixels: bool
+    folder: Path, images: Mapping[Path, StoredImage], notes: Sequence[Note], pixels: bool
 ) -> Picture:
     """A lazy volume, for which three slices are read."""
     paths = list(images)
@@ -190,5 +196,7 @@ def folder_images(folder: Path) -> list[StoredImage]:
     paths, notes = _find_slices(folder, images, errors)
     chosen = {path: images[path] for path in paths}
     if skipped := [path.name for path in (*inputs, *strays) if path not in chosen]:
-        notes.append(f"Skipped, as not part of the volume: {_listed(skipped)}.")
+        notes.append(
+            Note("files-skipped", f"Skipped, as not part of the volume: {_listed(skipped)}.")
+        )
     return [StoredImage((folder,), partial(_read_slices, folder, chosen, notes))]

@@ -122,7 +122,10 @@ def _coloured(picture: Picture, tiff: Any, series: Any) -> Picture:
         is_colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
         return replace(picture, rgb=is_colour and picture.size("C") == 3)
     if page.photometric == PHOTOMETRIC.MINISWHITE:
-        note = "The file asks for high values to be shown dark. Its values are used as stored."
+        note = Note(
+            "inverted-display",
+            "The file asks for high values to be shown dark. Its values are used as stored.",
+        )
         return replace(picture, notes=(*picture.notes, note))
     # Microscopy software uses a palette only to display measured values.
     is_measured = tiff.is_imagej or tiff.is_ome or page.bitspersample > 8 or "C" in picture.axes
@@ -139,7 +142,7 @@ def _read_series(
     *,
     position: int | None = None,
     ome: OmeImage | None = None,
-    notes: tuple[str, ...] = (),
+    notes: tuple[Note, ...] = (),
 ) -> Picture:
     path, record = source.path, record_in(ome.root) if ome else {}
     with source.open() as tiff:
@@ -190,7 +193,7 @@ def _stored_ome(path: Path, holder: Path, images: list[OmeImage]) -> list[Stored
     ]
 
 
-def _plain_images(path: Path, tiff: Any, notes: tuple[str, ...]) -> list[StoredImage]:
+def _plain_images(path: Path, tiff: Any, notes: tuple[Note, ...]) -> list[StoredImage]:
     # A stack that was written a plane at a time is marked as one image for each plane.
     is_stack = (
         tiff.is_shaped
@@ -218,7 +221,7 @@ def _plain_images(path: Path, tiff: Any, notes: tuple[str, ...]) -> list[StoredI
 
 def tiff_images(path: Path) -> list[StoredImage]:
     """The images that have a plane in this file, each at its finest level."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     # tifffile would extrapolate the pages of a ScanImage file, and not look for the last one.
     with tifffile.TiffFile(path, is_scanimage=False) as tiff:
         check_structure(path, tiff)
@@ -227,7 +230,12 @@ def tiff_images(path: Path) -> list[StoredImage]:
             holder = companion_of(path, root) or path
             whole = root if holder == path else xml_in(holder) if holder.exists() else None
             if whole is None:
-                notes = (f"Its axes and voxel size are in {holder.name}, which is missing.",)
+                notes = (
+                    Note(
+                        "companion-missing",
+                        f"Its axes and voxel size are in {holder.name}, which is missing.",
+                    ),
+                )
             elif own := _stored_ome(
                 path, holder, ome_images(path, whole, root.get("UUID"), holder)
             ):

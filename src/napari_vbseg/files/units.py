@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ..core.notes import Note
 from .picture import Picture
 
 # A number and the spelling of its unit, as found in a file.
@@ -75,14 +76,17 @@ def calibrated(picture: Picture, measures: Mapping[str, Measure]) -> Picture:
         picture = replace(picture, interval=given["T"][0] * seconds)
     if "X" not in given:
         if "Z" in given and picture.may_have_depth and given["Z"][0] != 1:
-            note = "The distance between planes is given but not the pixel size, so it is not used."
+            note = Note(
+                "pixel-size-missing",
+                "The distance between planes is given but not the pixel size, so it is not used.",
+            )
             return replace(picture, notes=(*picture.notes, note))
         return picture
 
     spelling = given["X"][1]
     unit = length_unit(spelling)
     if unit is None and (spelling or "").casefold() not in NO_UNIT:
-        note = f"The unit '{spelling}' is not a known length."
+        note = Note("unit-unknown", f"The unit '{spelling}' is not a known length.")
         picture = replace(picture, notes=(*picture.notes, note))
 
     def size(role: str) -> float:

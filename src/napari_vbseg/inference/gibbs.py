@@ -2,7 +2,7 @@
 
 Each pixel's label and value are drawn together, against a residual that is kept up to date. The
 noise precision, class means, class variances and weights are drawn after each sweep. What has no
-conjugate law (shading, Potts field, noise colour) stays as it was adapted.
+conjugate prior (shading, Potts field, noise colour) stays as it was adapted.
 """
 
 from collections.abc import Iterator
@@ -171,8 +171,8 @@ class Chain:
             self.probability,
         )
 
-    def _draw(self, law: Gamma) -> Floats:
-        return self.rng.gamma(law.shape, 1 / law.rate)
+    def _draw(self, distribution: Gamma) -> Floats:
+        return self.rng.gamma(distribution.shape, 1 / distribution.rate)
 
     def draw_hyperparameters(self) -> None:
         mixture, prior, problem = self.mixture, self.mixture.prior, self.mixture.problem

@@ -115,7 +115,7 @@ def design(integration: Integration, dimensions: int) -> tuple[Floats, Floats]:
     angles = np.linspace(0, 2 * np.pi, 8 if dimensions == 2 else 2, endpoint=False)
     radius = DESIGN_RADIUS * np.sqrt(dimensions)
     shell = radius * np.column_stack([np.cos(angles), np.sin(angles)])[:, :dimensions]
-    # With this volume, the design integrates 1 and z² exactly under a normal law.
+    # With this volume, the design integrates 1 and z² exactly under a normal distribution.
     volume = np.exp(radius**2 / 2) / (len(shell) * (DESIGN_RADIUS**2 - 1))
     return np.vstack([np.zeros(dimensions), shell]), np.append(1, np.full(len(shell), volume))
 

@@ -15,7 +15,7 @@ from ..methods.segmentation.result import Segmentation
 from .distances import in_finest
 
 Classes = int | Sequence[int]
-# A subject's arrays, in memory or not: "classes", any "raw", and a segmentation's by their names.
+# A volume's arrays, in memory or not: "classes", any "raw", and a segmentation's by their names.
 Arrays = dict[str, Any]
 
 SEGMENTATION_ARRAYS = ("labels", "image", "probabilities", "source", "residual")
@@ -182,7 +182,7 @@ def outline_volume(
     image: ArrayLike | None,
     by_plane: bool | None,
 ) -> tuple[LabelVolume, Arrays]:
-    """A subject that holds no voxels yet, and its arrays. They are checked but not read."""
+    """A volume that holds no voxels yet, and its arrays. They are checked but not read."""
     run = source if isinstance(source, Segmentation) else None
     if run and not run.complete:
         raise InputError(STOPPED)
@@ -213,14 +213,14 @@ def outline_volume(
 
 
 def checked_classes(
-    name: str, classes: Classes, subject: LabelVolume, present: Sequence[int]
+    name: str, classes: Classes, volume: LabelVolume, present: Sequence[int]
 ) -> tuple[int, ...]:
     """The chosen labels. A segmentation's must be among its classes, or else be ``present``."""
     chosen = np.atleast_1d(classes)
     if chosen.size == 0 or chosen.dtype.kind not in "ui" or chosen.min() < 0:
         raise InputError(f"{name} must be one or more class labels, not {classes!r}.")
-    if subject.segmentation:
-        last = max(len(subject.segmentation.class_means), *present)
+    if volume.segmentation:
+        last = max(len(volume.segmentation.class_means), *present)
         if chosen.min() < 1 or chosen.max() > last:
             raise InputError(f"{name} must be from 1 to {last}, not {classes!r}.")
     return tuple(np.unique(chosen).tolist())

@@ -28,8 +28,8 @@ from .porosity.pipeline import porosity_of
 from .porosity.result import Porosity, PorosityOptions, as_sound_solid
 
 # The peak bytes a voxel of measuring whole, besides the input: of labels, split or not, where
-# objects fill the image, and of gauging a segmentation's pores.
-LABEL_BYTES, GAUGING_BYTES = 70, 140
+# objects fill the image, and of refining a segmentation's pores.
+LABEL_BYTES, REFINING_BYTES = 70, 140
 # Labels, an image, and what `regionprops` takes for one large object.
 PROPERTY_BYTES = 12
 # Measuring whole is faster, and its labels can be painted on, so it may take this much memory.
@@ -73,7 +73,7 @@ def _tiling(
 
 def _kind(
     tiling: Tiling, selection: Selection, judged: LabelKind | None
-) -> tuple[LabelKind, tuple[str, ...]]:
+) -> tuple[LabelKind, tuple[Note, ...]]:
     """What the labels name, and a sentence if that is not what a segmentation's do."""
     outline, labels, stated = tiling.outline, tiling.arrays["classes"], selection.instances
     if outline.segmentation and stated:
@@ -128,8 +128,8 @@ def object_work(
     objects = replace(objects, notes=notes)
     if not selection.properties:
         return objects
-    subject = replace(outline, raw=loaded(tiling.arrays["raw"]) if "raw" in arrays else None)
-    return with_properties(subject, objects, selection.properties)
+    volume = replace(outline, raw=loaded(tiling.arrays["raw"]) if "raw" in arrays else None)
+    return with_properties(volume, objects, selection.properties)
 
 
 def _as_two_classes(run: Segmentation, labels: Any) -> tuple[Segmentation, Any]:
@@ -161,7 +161,7 @@ def porosity_work(
     options = PorosityOptions(**choices)
     if mask is not None:
         arrays["mask"] = unread_reals(mask, "mask", tuple(arrays["classes"].shape))
-    cost = GAUGING_BYTES if outline.segmentation else LABEL_BYTES
+    cost = REFINING_BYTES if outline.segmentation else LABEL_BYTES
     return (yield from porosity_of(_tiling(outline, arrays, tile_shape, cost), options))
 
 

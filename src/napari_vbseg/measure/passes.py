@@ -26,7 +26,7 @@ class Patch:
     arrays: Arrays
 
     @cached_property
-    def subject(self) -> LabelVolume:
+    def volume(self) -> LabelVolume:
         return self.outline.holding(self.arrays)
 
     @property
@@ -36,7 +36,7 @@ class Patch:
         return inside
 
     def core(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The core of values on the padded region, with the subject's axes."""
+        """The core of values on the padded region, with the volume's axes."""
         return values.reshape(self.tile.shape)[self.tile.inner]
 
     def image(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -52,10 +52,10 @@ def _on_patch(
 
 @dataclass(frozen=True)
 class Tiling:
-    """A subject's ``outline``, its unread ``arrays``, and the tiles in which they are read.
+    """A volume's ``outline``, its unread ``arrays``, and the tiles in which they are read.
 
     A tile of a stack of unrelated planes lies in one plane. ``at_once`` tiles go to dask at a
-    time; if it is None, the subject is measured in this process and its results are NumPy arrays.
+    time; if it is None, the volume is measured in this process and its results are NumPy arrays.
     """
 
     outline: LabelVolume
@@ -97,7 +97,7 @@ class Tiling:
         return Cells(shape, (1,) * len(shape))
 
     def only(self, *names: str) -> Arrays:
-        """The classes, and those of the named arrays that the subject has."""
+        """The classes, and those of the named arrays that the volume has."""
         return {name: own for name, own in self.arrays.items() if name in ("classes", *names)}
 
     def having(self, **arrays: Any) -> "Tiling":
@@ -177,4 +177,4 @@ def _cell_sums(
 
 
 def _census(patch: Patch) -> tuple[list[int], bool]:
-    return np.unique(patch.subject.classes).tolist(), patch.subject.unseen is not None
+    return np.unique(patch.volume.classes).tolist(), patch.volume.unseen is not None

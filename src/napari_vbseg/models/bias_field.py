@@ -1,6 +1,6 @@
 """Levels that drift: a background that all classes share, and a smooth field for each class.
 
-Each is a sum of fields on the rungs of a pyramid (equation 3). Every rung has its own amplitude,
+Each is a sum of fields on the levels of a pyramid (equation 3). Every level has its own amplitude,
 learnt from the image, so an evenly lit image of even materials gets none.
 """
 
@@ -12,21 +12,21 @@ from ..core.arrays import Floats
 from ..operators.psf import effective_sigmas
 from ..operators.pyramid import PyramidLevel
 
-# Rungs up to this many pixels between knots could imitate objects, so their amplitudes are capped.
+# Levels up to this many pixels between knots could imitate objects, so their amplitudes are capped.
 FINE_PITCH = 16
 # An amplitude never falls below this share of the variance with which the data measure a knot.
 MIN_AMPLITUDE = 1e-3
 # The most that an amplitude may change in one iteration.
 AMPLITUDE_STEP = 4.0
-# Imagined knots that show no drift. They keep a coarse rung from growing on a single value.
+# Pseudo-counts of knots with no drift. They keep a coarse level from growing on a single value.
 PRIOR_KNOTS = 1.0
-# Moving borders and the other rungs absorb about this share of what the data say about a knot.
+# Moving borders and the other levels absorb about this share of what the data say about a knot.
 ABSORBED = 0.5
 
 
 @dataclass(frozen=True)
 class BiasField:
-    """Knot values (K + 1, Z, Y, X) and prior variances (K + 1) by rung. Row K is the background."""
+    """Knot values (K + 1, Z, Y, X) and prior variances (K + 1) by level; row K is shared."""
 
     scales: list[PyramidLevel]
     knots: list[Floats]
@@ -68,12 +68,12 @@ class BiasField:
         return replace(self, knots=halves).levels(1 / (1 + curvature_bound[-1]), shape)
 
     def broad(self) -> "BiasField":
-        """The shading without its fine rungs."""
+        """The shading without its fine levels."""
         pairs = zip(self.scales, self.knots, strict=True)
         return replace(self, knots=[knots * (not _is_fine(scale)) for scale, knots in pairs])
 
     def limited(self, deviations: Floats, reopen: bool) -> "BiasField":
-        """Cap the fine rungs of each class at its ``deviations``; ``reopen`` also raises them."""
+        """Cap the fine levels of each class at its ``deviations``; ``reopen`` also raises them."""
         ceiling = np.append(deviations, deviations.min()).astype(np.float32).reshape(-1, 1, 1, 1)
         ceiling = ceiling**2 + np.float32(1e-12)
         amplitudes = list(self.amplitudes)
@@ -94,7 +94,7 @@ class BiasField:
         return sum(float(np.sum(knots**2 / a, dtype=float)) for knots, a in pairs) / 2
 
     def gathered(self, fields: Floats) -> list[Floats]:
-        """Sums of ``fields`` under the knots of each rung, and last over the whole image."""
+        """Sums of ``fields`` under the knots of each level, and last over the whole image."""
         sums = []
         for scale in self.scales:
             fields = scale.collect(fields)

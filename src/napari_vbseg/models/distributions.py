@@ -1,4 +1,4 @@
-"""The conjugate laws of the hyperparameters, each with its divergence from a prior."""
+"""The conjugate distributions of the hyperparameters, each with its divergence from a prior."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from ..core.arrays import Floats
 
 
 class Gamma(NamedTuple):
-    """The law of one precision, or of one for each class."""
+    """The distribution of one precision, or of one for each class."""
 
     shape: Floats
     rate: Floats
 
     @classmethod
     def about(cls, variance: float | Floats, count: float | Floats) -> "Gamma":
-        """The law after ``count`` values with this mean square."""
+        """The distribution after ``count`` values with this mean square."""
         shape = np.asarray(count, float) / 2
         return cls(shape, shape * variance)
 
@@ -39,7 +39,7 @@ class Gamma(NamedTuple):
 
 
 class Normal(NamedTuple):
-    """The law of the class means."""
+    """The distribution of the class means."""
 
     mean: Floats
     variance: Floats
@@ -51,7 +51,7 @@ class Normal(NamedTuple):
 
 
 class Dirichlet(NamedTuple):
-    """The law of the class weights."""
+    """The distribution of the class weights."""
 
     counts: Floats
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from ..core.notes import Note
 from ..core.validation import InputError
 from ..files.colours import as_shown, without_alpha
 from ..files.formats import file_images
@@ -150,7 +151,7 @@ def _placed(layer: Layer, picture: Picture) -> Picture:
     return replace(picture, origin=as_voxel([float(f"{place:.12g}") for place in places]))
 
 
-def _file_of(layer: Layer) -> tuple[Picture | None, tuple[str, ...]]:
+def _file_of(layer: Layer) -> tuple[Picture | None, tuple[Note, ...]]:
     """The header of the image that a layer was opened from, and what napari's reader left out."""
     if not layer.source.path or own_record(layer).get("calibration"):
         return None, ()
@@ -160,8 +161,10 @@ def _file_of(layer: Layer) -> tuple[Picture | None, tuple[str, ...]]:
             return None if others else image.read(False), ()
         if len(image.files) == 1 and not image.is_first:
             shown = "napari's own reader shows the first position of a set, not that of this file."
-            return None, (f"{shown} {OPEN_WITH_US} its own.",)
-        note = f"Its file holds {len(others) + 1} images. {OPEN_WITH_US} them all."
+            return None, (Note("first-position-shown", f"{shown} {OPEN_WITH_US} its own."),)
+        note = Note(
+            "several-series", f"Its file holds {len(others) + 1} images. {OPEN_WITH_US} them all."
+        )
         return image.read(False), (note,) * bool(others)
     except InputError:
         return None, ()

@@ -11,32 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..core.arrays import Booleans, Floats, Region, Shape, loaded
+from ..core.arrays import Booleans, Floats, Region, loaded
 from ..core.steps import Step, Work
 from ..core.validation import NothingObserved, as_volume, checked_image, selected
-from ..estimate.crops import DEEP_CROPS, FLAT_CROPS, GAP, busyness, fitted_crop, side_by_side
+from ..estimate.crops import GAP, Cells, Find, Place, crops_at, fitted_crop, side_by_side
 from .executor import computed, piece, workers
 from .grid import cores
 
 # The blocks that are scanned, and the crops that are taken, in planes and in volumes. A crop has
-# room for one of those on which a whole image's PSF and classes are selected_on_crops.
+# room for one of those on which a whole image's PSF and classes are selected.
 FLAT_BLOCK, DEEP_BLOCK = (1, 1024, 1024), (64, 256, 256)
 FLAT_CROP, DEEP_CROP = (1, 128, 128), (38, 46, 46)
-# Crops with most edges, for greys between the extremes, for strokes, and spread evenly to keep the
-# sample typical.
+# Crops with most edges, for grey values between the extremes, for strokes, and spread evenly to
+# keep the sample typical.
 BUSY, BETWEEN, PAINTED, SPREAD = 3, 2, 4, 3
 # A block offers its flattest place in each of this many ranges of grey.
 GREY_BINS = 16
 # A place is flat if its surroundings vary by no more than this many times the block's median.
 FLAT_ENOUGH = 1.5
-# Busy places are at least this share of a crop apart.
-BUSY_APART = 5 / 6
 # The steps of Roberts' low-discrepancy sequence in three dimensions.
 EVEN_STEPS = (0.8191725134, 0.6710436067, 0.5497004779)
-
-Place = tuple[int, ...]
-# A grey value or an amount of edges, and where it was found.
-Find = tuple[float, Place]
 
 
 @dataclass
@@ -51,56 +45,17 @@ class _Scan:
     strokes: dict[int, Place] = field(default_factory=dict)
 
 
-def _cell_ranks(values: Floats, sides: Sequence[int]) -> Floats:
-    """The sorted values of each cell with these ``sides``."""
-    ends = np.subtract(values.shape, np.mod(values.shape, sides))
-    return np.sort(
-        [values[tuple(map(slice, at, ends, sides))] for at in np.ndindex(*sides)], axis=0
-    )
+def _extremes(cells: Cells, grey: Floats, among: Booleans) -> list[Find]:
+    """The darkest and the brightest."""
+    return [cells.highest(sign * grey, among, grey) for sign in (-1, 1) if among.any()]
 
 
-class _Block:
-    """A block in cells of two voxels a side, whose medians no hot or dead pixel moves."""
-
-    def __init__(self, values: Floats, corner: Place, deep: bool) -> None:
-        self.corner, self.deep = corner, deep
-        self.sides = [2 if values.shape[axis] > 1 and (axis or deep) else 1 for axis in range(3)]
-        self.window = window = [2 * side - 1 for side in self.sides]
-        ranked = _cell_ranks(values, self.sides)
-        is_usable = np.isfinite(ranked[0]) & np.isfinite(ranked[-1])
-        median = ranked[(len(ranked) - 1) // 2] / 2 + ranked[len(ranked) // 2] / 2
-        self.median = np.where(is_usable, median, 0)
-        self.smooth = ndimage.uniform_filter(self.median, window)
-        self.is_constant = ndimage.minimum_filter(is_usable & (ranked[0] == ranked[-1]), window)
-        near_constant = ndimage.maximum_filter(self.is_constant, [2 * w - 1 for w in window])
-        self.is_varied = ndimage.minimum_filter(is_usable, window) & ~near_constant
-
-    def lowest(self, score: Floats, among: Booleans, reported: Floats) -> Find:
-        index = np.unravel_index(np.argmin(np.where(among, score, np.inf)), among.shape)
-        place = np.multiply(index, self.sides) + self.corner
-        return float(reported[index]), tuple(place.tolist())
-
-    def extremes(self, grey: Floats, among: Booleans) -> list[Find]:
-        """The darkest and the brightest."""
-        return [self.lowest(sign * grey, among, grey) for sign in (1, -1) if among.any()]
-
-    def flats(self, darkest: float, brightest: float) -> list[Find]:
-        variation = ndimage.morphological_gradient(self.median, self.window)
-        is_flat = self.is_varied & (variation <= FLAT_ENOUGH * np.median(variation[self.is_varied]))
-        bins = np.digitize(self.smooth, np.linspace(darkest, brightest, GREY_BINS))
-        among = (is_flat & (bins == own) for own in np.unique(bins[is_flat]))
-        return [self.lowest(variation, own, self.smooth) for own in among]
-
-    def busy(self) -> list[Find]:
-        _, size = DEEP_CROPS if self.deep else FLAT_CROPS
-        reach = np.clip(np.floor_divide(size, self.sides), 1, self.smooth.shape)
-        edges, free = busyness(self.smooth, self.is_varied, reach.tolist()), self.is_varied.copy()
-        apart, finds = (BUSY_APART * reach).astype(int), list[Find]()
-        while len(finds) < BUSY and free.any():
-            finds.append(self.lowest(-edges, free, edges))
-            cell = np.subtract(finds[-1][1], self.corner) // self.sides
-            free[tuple(map(slice, np.maximum(cell - apart, 0), cell + apart + 1))] = False
-        return finds
+def _flats(cells: Cells, among: Booleans, darkest: float, brightest: float) -> list[Find]:
+    variation = ndimage.morphological_gradient(cells.median, cells.window)
+    is_flat = among & (variation <= FLAT_ENOUGH * np.median(variation[among]))
+    bins = np.digitize(cells.smooth, np.linspace(darkest, brightest, GREY_BINS))
+    ranges = (is_flat & (bins == own) for own in np.unique(bins[is_flat]))
+    return [cells.highest(-variation, own, cells.smooth) for own in ranges]
 
 
 def _scan(image: Any, mask: Any, strokes: Any, corner: Place, deep: bool) -> _Scan:
@@ -108,15 +63,19 @@ def _scan(image: Any, mask: Any, strokes: Any, corner: Place, deep: bool) -> _Sc
     values = checked_image(image.reshape(1, -1)).astype(np.float32).reshape(as_volume(image).shape)
     if mask is not None:
         values[~as_volume(selected(mask))] = np.nan
-    block, scan = _Block(values, corner, deep), _Scan(checksum=0)
+    cells, scan = Cells(values, deep, corner), _Scan(checksum=0)
     for array in (image, mask, strokes):
         if array is not None:
             scan.checksum = zlib.crc32(np.ascontiguousarray(array).data, scan.checksum)
-    scan.constants = block.extremes(block.median, block.is_constant)
-    scan.extremes = block.extremes(block.smooth, block.is_varied)
+    is_constant = ndimage.minimum_filter(cells.is_even, cells.window)
+    near_constant = ndimage.maximum_filter(is_constant, [2 * side - 1 for side in cells.window])
+    is_varied = ndimage.minimum_filter(cells.is_usable, cells.window) & ~near_constant
+    scan.constants = _extremes(cells, cells.median, is_constant)
+    scan.extremes = _extremes(cells, cells.smooth, is_varied)
     if scan.extremes:
         (darkest, _), (brightest, _) = scan.extremes
-        scan.flats, scan.busy = block.flats(darkest, brightest), block.busy()
+        scan.flats = _flats(cells, is_varied, darkest, brightest)
+        scan.busy = list(cells.spaced([cells.edges(is_varied)] * BUSY, is_varied))
     if strokes is not None:
         painted = as_volume(strokes)
         for label in np.unique(painted[painted > 0]).tolist():
@@ -163,15 +122,6 @@ class Sample:
     checksum: int
 
 
-def _crops(places: Sequence[Place], size: Shape, shape: Shape) -> list[Region]:
-    corners: list[NDArray[Any]] = []
-    for place in places:
-        corner = np.clip(np.subtract(place, np.array(size) // 2), 0, np.subtract(shape, size))
-        if not any(np.all(np.abs(corner - other) <= np.array(size) // 16) for other in corners):
-            corners.append(corner)
-    return [tuple(slice(c, c + side) for c, side in zip(own, size, strict=True)) for own in corners]
-
-
 def sample_of(images: Sequence[Any], mask: Any, strokes: Any, by_plane: bool) -> Work[Sample]:
     """The same crops of each of the channels in ``images``."""
     ndim, shape = images[0].ndim, (1, *images[0].shape)[-3:]
@@ -192,7 +142,7 @@ def sample_of(images: Sequence[Any], mask: Any, strokes: Any, by_plane: bool) ->
     size = fitted_crop(DEEP_CROP if deep else FLAT_CROP, shape)
     channels = [scans[first : first + len(blocks)] for first in range(0, len(scans), len(blocks))]
     places = [place for own in channels for place in _informative(own)]
-    crops = _crops([*places, *_spread(channels[0], blocks)], size, shape)
+    crops = crops_at([*places, *_spread(channels[0], blocks)], size, shape)
     if len(crops) * math.prod(size) * (1 + GAP / size[-1]) >= math.prod(shape):
         crops = [tuple(slice(0, length) for length in shape)]
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.arrays import is_dask, loaded
+from ..core.notes import Note
 from ..core.validation import InputError
 from ..files.lazy import as_dask, sliceable
 from ..files.picture import UNKNOWN, Picture, axes_agree
@@ -18,7 +19,7 @@ from .recipe import Recipe
 
 # An image's only unnamed axis may be channels if it is this short; otherwise it is depth.
 MAX_CHANNELS = 4
-TAKEN_AS_STACK = "An axis that the image does not name was taken for Z."
+TAKEN_AS_STACK = Note("axis-taken-for-z", "An axis that the image does not name was taken for Z.")
 
 
 class Frame(NamedTuple):
@@ -48,7 +49,10 @@ def _with_axes(picture: Picture, recipe: Recipe) -> Picture:
     picture = replace(picture, data=sliceable(picture.data)).suited_to(axes)
     if axes and (recipe.override_axes or axes_agree(picture.axes, axes)):
         if not axes_agree(picture.axes, axes):
-            note = f"The axes were taken to be {axes}, not the image's own {picture.axes}."
+            note = Note(
+                "axes-replaced",
+                f"The axes were taken to be {axes}, not the image's own {picture.axes}.",
+            )
             picture = replace(picture, notes=(*picture.notes, note))
         if axes.find("C") != picture.axes.find("C"):
             picture = replace(picture, rgb=False, channel_names=())
@@ -76,7 +80,9 @@ def settled(picture: Picture, recipe: Recipe) -> Picture:
         z = own[0] if own and bool(picture.unit) == bool(recipe.unit) else None
     is_replaced = own and (own[1:] != (y, x) or own[0] not in (None, z))
     if is_replaced or picture.unit not in (None, recipe.unit):
-        note = "The image's own voxel size was replaced by the one given."
+        note = Note(
+            "voxel-size-replaced", "The image's own voxel size was replaced by the one given."
+        )
         picture = replace(picture, notes=(*picture.notes, note))
     return picture.with_spacing((z, y, x), recipe.unit)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.notes import Note
 from ..core.steps import StopReason
 from ..files.picture import Picture
 from ..methods.result import Result
@@ -59,21 +60,27 @@ class Series:
         return self.stop_reason == StopReason.CONVERGED
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """Each sentence once, with its frame unless all have it."""
-        where: dict[str, list[Frame]] = {}
+        where: dict[Note, list[Frame]] = {}
         for frame, result in sorted(self.frames.items()):
             for note in result.notes:
                 where.setdefault(note, []).append(frame)
         notes = []
         for note, (first, *others) in list(where.items())[:MAX_NOTES]:
             place = frame_name(self.picture, first) + f" and {len(others)} more" * bool(others)
-            notes.append(note if len(others) + 1 == len(self.frames) else f"At {place}: {note}")
+            is_common = len(others) + 1 == len(self.frames)
+            notes.append(note if is_common else Note(note.code, f"At {place}: {note}"))
         lacking = self.unreached
-        unfinished = [f"Frames that were not reached, and are 0: {lacking}."] * bool(lacking)
+        unfinished = [
+            Note("frames-unreached", f"Frames that were not reached, and are 0: {lacking}.")
+        ] * bool(lacking)
         if self.empty:
             unfinished.append(
-                f"Frames that are all masked or missing, and are 0: {len(self.empty)}."
+                Note(
+                    "frames-empty",
+                    f"Frames that are all masked or missing, and are 0: {len(self.empty)}.",
+                )
             )
         return (*self.picture.notes, *unfinished, *notes)
 

@@ -30,7 +30,7 @@ MIN_SPLIT_HALO = 12
 
 
 def _clumps(patch: Patch, selection: Selection) -> Integers:
-    return label(selection.kinds(patch.subject.classes), connectivity=1)
+    return label(selection.kinds(patch.volume.classes), connectivity=1)
 
 
 def _find_pieces(patch: Patch, selection: Selection) -> Pieces:
@@ -38,9 +38,9 @@ def _find_pieces(patch: Patch, selection: Selection) -> Pieces:
     return pieces_of(patch.tile, clumps, clumps)
 
 
-def _survey(patch: Patch, selection: Selection) -> tuple[Floats, Floats]:
+def _sizes(patch: Patch, selection: Selection) -> tuple[Floats, Floats]:
     """The radii of the clumps that are deepest in this core, and the sums for the relief."""
-    clumps, grey = _clumps(patch, selection), patch.subject.grey
+    clumps, grey = _clumps(patch, selection), patch.volume.grey
     radii = clump_radii(patch.image(clumps), patch.outline.aspect, patch.image(patch.in_core))
     return radii, relief_sums(None if grey is None else patch.core(grey), patch.core(clumps) > 0)
 
@@ -48,7 +48,7 @@ def _survey(patch: Patch, selection: Selection) -> tuple[Floats, Floats]:
 def _split_pieces(patch: Patch, selection: Selection, radius: float, sign: int) -> Pieces:
     found = clumps = _clumps(patch, selection)
     if patch.core(clumps).any():
-        grey = patch.subject.grey
+        grey = patch.volume.grey
         relief = patch.image(grey) * np.float32(sign) if sign and grey is not None else None
         found = split_touching(patch.image(clumps), patch.outline.aspect, relief, radius)
     return pieces_of(patch.tile, found.reshape(clumps.shape), clumps)
@@ -58,8 +58,8 @@ def _split(tiling: Tiling, selection: Selection, joiner: Joiner) -> Work[None]:
     """All tiles of an image split by one typical radius, so that they cut in the same places."""
     outline, widest = tiling.outline, MAX_SPLIT_HALO[tiling.outline.ndim]
     arrays = tiling.only("image" if outline.segmentation else "raw")
-    survey = partial(_survey, selection=selection)
-    sized = yield from tiling.run("Sizing the objects", survey, arrays, widest / 2)
+    sizes = partial(_sizes, selection=selection)
+    sized = yield from tiling.run("Sizing the objects", sizes, arrays, widest / 2)
     sign = relief_sign(np.sum([sums for _, sums in sized], axis=0))
     for image in tiling.images:
         radii = np.concatenate([sized[number][0] for number in image])
@@ -80,7 +80,7 @@ def own_objects(patch: Patch) -> tuple[Integers, Integers]:
 
 def _sum_tile(patch: Patch) -> tuple[Integers, Sums]:
     rows, found = own_objects(patch)
-    return rows, sum_objects(patch.subject, found, patch.in_core, patch.tile.origin)
+    return rows, sum_objects(patch.volume, found, patch.in_core, patch.tile.origin)
 
 
 def tabulated(tiling: Tiling, numbered: Numbered) -> Work[Objects]:

@@ -30,30 +30,30 @@ def hull_voxels(inside: Booleans) -> int:
 
 
 def _measured(
-    subject: LabelVolume, labels: Integers, grey: Any, names: Sequence[str]
+    volume: LabelVolume, labels: Integers, grey: Any, names: Sequence[str]
 ) -> pd.DataFrame:
     # Objects may have any numbers, and scikit-image keeps a place for each up to the largest.
     ranks = np.searchsorted(np.union1d(0, labels), labels)
-    from_hull = [name for name in names if name in FROM_HULL and not subject.flat]
+    from_hull = [name for name in names if name in FROM_HULL and not volume.flat]
     others = ["label", *(name for name in names if name not in from_hull)]
     extra = [hull_voxels] if from_hull else None
-    columns = regionprops_table(ranks, grey, others, spacing=subject.steps, extra_properties=extra)
+    columns = regionprops_table(ranks, grey, others, spacing=volume.steps, extra_properties=extra)
     return pd.DataFrame(columns)
 
 
-def with_properties(subject: LabelVolume, objects: Objects, properties: Sequence[str]) -> Objects:
+def with_properties(volume: LabelVolume, objects: Objects, properties: Sequence[str]) -> Objects:
     """Add columns by their names in `skimage.measure.regionprops`."""
     names = [properties] if isinstance(properties, str) else properties
-    labels = subject.images(loaded(objects.labels))
-    greys = [None] * len(labels) if subject.raw is None else subject.images(subject.raw)
+    labels = volume.images(loaded(objects.labels))
+    images = [None] * len(labels) if volume.raw is None else volume.images(volume.raw)
     try:
-        tables = [_measured(subject, *own, names) for own in zip(labels, greys, strict=True)]
+        tables = [_measured(volume, *own, names) for own in zip(labels, images, strict=True)]
     except (AttributeError, KeyError, NotImplementedError, ValueError) as error:
         raise InputError(f"scikit-image cannot measure {', '.join(names)}: {error}") from error
     found, table = pd.concat(tables, ignore_index=True), objects.table
     if "hull_voxels" in found:
-        volume = found.pop("hull_voxels") * subject.voxel_size
-        columns = volume, table["volume"] / volume, table["largest_diameter"]
+        hull = found.pop("hull_voxels") * volume.voxel_size
+        columns = hull, table["volume"] / hull, table["largest_diameter"]
         found = found.assign(
             **{k: v for k, v in zip(FROM_HULL, columns, strict=True) if k in names}
         )

@@ -48,25 +48,25 @@ def _class_rows(owners: Integers, classes: Integers, counts: Integers | None = N
     return np.column_stack([*np.divmod(distinct, span), totals])
 
 
-def _confidence(subject: LabelVolume, run: Segmentation, where: tuple[Integers, ...]) -> Floats:
+def _confidence(volume: LabelVolume, run: Segmentation, where: tuple[Integers, ...]) -> Floats:
     """Voxels that refining gave to a pore have no probability, and are left out."""
     fitted = run.labels[where]
     probability = run.probabilities[(np.maximum(fitted, 1) - 1, *where)]
-    probability = np.where(subject.classes[where] == fitted, probability, np.nan)
-    return np.where(subject.edited[where], 1, probability)
+    probability = np.where(volume.classes[where] == fitted, probability, np.nan)
+    return np.where(volume.edited[where], 1, probability)
 
 
-def _on_border(subject: LabelVolume, where: tuple[Integers, ...]) -> Booleans:
-    shape, ndim = subject.classes.shape, subject.ndim
+def _on_border(volume: LabelVolume, where: tuple[Integers, ...]) -> Booleans:
+    shape, ndim = volume.classes.shape, volume.ndim
     on_edge = np.zeros(len(where[0]), bool)
     for indices, size in zip(where[-ndim:], shape[-ndim:], strict=True):
         on_edge |= (indices == 0) | (indices == size - 1)
-    if (unseen := subject.unseen) is not None:
-        on_edge |= subject.beside(unseen)[where]
+    if (unseen := volume.unseen) is not None:
+        on_edge |= volume.beside(unseen)[where]
     return on_edge
 
 
-def sum_objects(subject: LabelVolume, found: Integers, core: Booleans, origin: Shape) -> Sums:
+def sum_objects(volume: LabelVolume, found: Integers, core: Booleans, origin: Shape) -> Sums:
     """Sum over the ``core`` of objects 1..N, all of which meet it. A tile starts at ``origin``."""
     own = found * core
     where = np.nonzero(own)
@@ -81,30 +81,30 @@ def sum_objects(subject: LabelVolume, found: Integers, core: Booleans, origin: S
         f"centroid_{name}": summed(indices + start)
         for name, indices, start in zip("zyx"[-found.ndim :], where, origin, strict=True)
     }
-    if subject.raw is not None:
-        means["intensity_raw"] = summed(subject.raw[where])
-    if run := subject.segmentation:
+    if volume.raw is not None:
+        means["intensity_raw"] = summed(volume.raw[where])
+    if run := volume.segmentation:
         means["intensity_restored"] = summed(run.image[where])
-        means["confidence"] = summed(_confidence(subject, run, where))
-    means["touches_border"] = summed(_on_border(subject, where))
+        means["confidence"] = summed(_confidence(volume, run, where))
+    means["touches_border"] = summed(_on_border(volume, where))
     return Sums(
         voxels,
-        surface_areas(found, len(voxels), subject.steps, within=core),
+        surface_areas(found, len(voxels), volume.steps, within=core),
         means,
-        _class_rows(owners, subject.classes[where]),
-        corner_voxels(own, subject.steps) + np.array([0, *origin]),
+        _class_rows(owners, volume.classes[where]),
+        corner_voxels(own, volume.steps) + np.array([0, *origin]),
     )
 
 
 class Totals:
     """The sums of ``count`` whole objects."""
 
-    def __init__(self, subject: LabelVolume, count: int) -> None:
+    def __init__(self, volume: LabelVolume, count: int) -> None:
         self.voxels, self.surface, self.diameters = np.zeros((3, count))
         self._means = defaultdict[str, Floats](lambda: np.zeros((2, count)))
         self._classes = list[Integers]()
-        self._corners = np.zeros((0, 1 + len(subject.spacing)), np.int64)
-        self._steps = subject.steps
+        self._corners = np.zeros((0, 1 + len(volume.spacing)), np.int64)
+        self._steps = volume.steps
 
     def add(self, owners: Integers, sums: Sums, complete: Booleans) -> None:
         """Add the parts of ``owners``. The corners of ``complete`` objects are kept no longer."""

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...core.arrays import Booleans, Integers
+from ...core.notes import Note
 from ...core.saving import PathLike
 from ...core.validation import InputError, check_number
 from ..label_volume import Classes, LabelVolume, checked_classes
@@ -53,7 +54,7 @@ class Objects:
     table: pd.DataFrame
     unit: str
     spacing: tuple[float, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     keeps_numbers: bool = False
 
     @property
@@ -91,16 +92,16 @@ class Selection:
         if low is not None and high is not None and low > high:
             raise InputError(f"min_size, {low}, is larger than max_size, {high}.")
 
-    def among(self, subject: LabelVolume, present: Sequence[int], on_zero: bool) -> "Selection":
+    def among(self, volume: LabelVolume, present: Sequence[int], on_zero: bool) -> "Selection":
         """With its classes checked against those ``present``, or else chosen from them.
 
         The lowest label of an array is its background, unless its classes lie ``on_zero``.
         """
         if self.classes is not None:
-            return replace(self, classes=checked_classes("classes", self.classes, subject, present))
+            return replace(self, classes=checked_classes("classes", self.classes, volume, present))
         labelled = [k for k in present if k > 0]
         # A segmentation that found one material shows an empty field, whatever that one's label is.
-        if subject.segmentation:
+        if volume.segmentation:
             return replace(self, classes=[k for k in labelled if k > 1 and len(labelled) > 1])
         return replace(self, classes=labelled if on_zero else labelled[1:] or labelled)
 
@@ -119,24 +120,24 @@ class Selection:
         return (sizes >= (self.min_size or 0) - slack) & (sizes <= high + slack)
 
 
-def objects_from(subject: LabelVolume, labels: Integers, totals: Totals) -> Objects:
+def objects_from(volume: LabelVolume, labels: Integers, totals: Totals) -> Objects:
     classes, means = totals.commonest_classes, totals.means
     kinds, kind_of = np.unique(classes, return_inverse=True)
-    size = totals.voxels * subject.voxel_size
-    diameter = np.sqrt(4 * size / np.pi) if subject.flat else np.cbrt(6 * size / np.pi)
-    for name, step in zip("zyx"[-labels.ndim :], subject.spacing, strict=True):
+    size = totals.voxels * volume.voxel_size
+    diameter = np.sqrt(4 * size / np.pi) if volume.flat else np.cbrt(6 * size / np.pi)
+    for name, step in zip("zyx"[-labels.ndim :], volume.spacing, strict=True):
         means[f"centroid_{name}"] *= step
     columns = {
         "label": np.arange(1, len(classes) + 1),
         "class": classes,
-        "class_name": np.array([subject.class_name(k) for k in kinds.tolist()], str)[kind_of],
-        "area" if subject.flat else "volume": size,
+        "class_name": np.array([volume.class_name(k) for k in kinds.tolist()], str)[kind_of],
+        "area" if volume.flat else "volume": size,
         "equivalent_diameter": diameter,
         "largest_diameter": totals.diameters,
-        "perimeter" if subject.flat else "surface_area": totals.surface,
+        "perimeter" if volume.flat else "surface_area": totals.surface,
         # No shape beats the ball, so more than 1 could only be the error of the surface.
-        "sphericity": np.minimum(np.pi * diameter ** (subject.ndim - 1) / totals.surface, 1),
+        "sphericity": np.minimum(np.pi * diameter ** (volume.ndim - 1) / totals.surface, 1),
         **means,
         "touches_border": means["touches_border"] > 0,
     }
-    return Objects(labels, pd.DataFrame(columns), subject.unit, tuple(subject.spacing.tolist()))
+    return Objects(labels, pd.DataFrame(columns), volume.unit, tuple(volume.spacing.tolist()))

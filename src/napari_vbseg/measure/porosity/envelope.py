@@ -30,7 +30,7 @@ MIN_BALL = 0.05
 # It is also at least this many of the coarser voxel side, or it would enter every gap.
 MIN_BALL_VOXELS = 1.5
 # Pore sizes are only needed roughly, so they are read from at most this many voxels.
-SURVEYED_VOXELS = 500_000
+SAMPLED_VOXELS = 500_000
 # Air runs for twice the ball's diameter and across nearly half the image, or right through it.
 AIR_RADII, AIR_SHARE = 4.0, 0.45
 # A round part that fills the image leaves only the corners to the air, which may be this short.
@@ -107,7 +107,7 @@ def _bores(solid: Booleans) -> Booleans:
 
 def _ball_radius(solid: Booleans, spacing: Floats) -> float:
     """A radius above that of the pores, which are the peaks of the distance from the solid."""
-    stride = math.ceil((solid.size / SURVEYED_VOXELS) ** (1 / solid.ndim))
+    stride = math.ceil((solid.size / SAMPLED_VOXELS) ** (1 / solid.ndim))
     width = distance_to(solid, spacing)[(slice(None, None, stride),) * solid.ndim] / spacing.min()
     # Peaks lower than a voxel are levelled, so that a bore is one ridge that runs out of the image.
     levelled = reconstruction(np.maximum(width - stride, 0), width)
@@ -252,7 +252,7 @@ class Place(IntEnum):
 
 
 def _solid_and_all(patch: Patch) -> list[Booleans]:
-    return [patch.subject.solid, np.ones(patch.tile.shape, bool)]
+    return [patch.volume.solid, np.ones(patch.tile.shape, bool)]
 
 
 def _coarse_solid(tiling: Tiling, image: range) -> Work[Booleans]:
@@ -296,7 +296,7 @@ def _surface(
 
 def _sharpened(patch: Patch, cells: Cells, radius: float) -> tuple[Packed, int]:
     """A core's part, and the number of voxels in its dents. No ``radius`` keeps the cells."""
-    places, solid = patch.arrays["places"], patch.subject.solid
+    places, solid = patch.arrays["places"], patch.volume.solid
     own = patch.core(places)
     is_plain = np.all(own == Place.DEEP) or (np.all(own == Place.AIR) and not solid.any())
     if is_plain or not radius:

@@ -60,20 +60,20 @@ def find_haze(solid: Booleans, grey: Floats, levels: Floats, sigmas: Floats) -> 
 
 
 def _fields(patch: Patch) -> list[NDArray[Any]]:
-    subject, run = patch.subject, patch.subject.run
-    solid = (run.labels > 0) & ~np.isin(run.labels, subject.void_classes)
-    observed = subject.observed
+    volume, run = patch.volume, patch.volume.run
+    solid = (run.labels > 0) & ~np.isin(run.labels, volume.void_classes)
+    observed = volume.observed
     # About the darkest level, since sums in float32 would lose a contrast on a large pedestal.
-    grey, levels = (own - subject.levels[0] for own in (run.source, subject.levels))
+    grey, levels = (own - volume.levels[0] for own in (run.source, volume.levels))
     return [np.ones_like(solid), solid, levels[run.labels], observed, np.where(observed, grey, 0)]
 
 
 def _cleared(patch: Patch) -> tuple[Packed, Packed, bool]:
     """A tile's classes and fitted labels with air for haze, and whether it had any."""
-    subject, given = patch.subject, selected(patch.arrays.get("mask", False))
-    haze = patch.arrays["haze"] & subject.solid & ~subject.edited & ~given
-    air = subject.void_classes[0]
-    classes, labels = (np.where(haze, air, own) for own in (subject.classes, subject.run.labels))
+    volume, given = patch.volume, selected(patch.arrays.get("mask", False))
+    haze = patch.arrays["haze"] & volume.solid & ~volume.edited & ~given
+    air = volume.void_classes[0]
+    classes, labels = (np.where(haze, air, own) for own in (volume.classes, volume.run.labels))
     return Packed(classes), Packed(labels), bool(haze.any())
 
 

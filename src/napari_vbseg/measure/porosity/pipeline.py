@@ -26,11 +26,11 @@ MAX_LEFT_OUT = 0.1
 
 def _trimmed(patch: Patch) -> tuple[Packed, Counts]:
     """A tile's labelled voxels within any ``mask`` and any ``body``."""
-    subject = patch.subject
+    volume = patch.volume
     body = selected(patch.arrays.get("body", True))
-    part = (subject.solid | subject.void) & selected(patch.arrays.get("mask", True)) & body
-    air = ~subject.solid & ~(body if "body" in patch.arrays else part)
-    regions = part, subject.void & part, air, subject.edited, subject.solid & ~part
+    part = (volume.solid | volume.void) & selected(patch.arrays.get("mask", True)) & body
+    air = ~volume.solid & ~(body if "body" in patch.arrays else part)
+    regions = part, volume.void & part, air, volume.edited, volume.solid & ~part
     return Packed(part), Counts(*(int(np.count_nonzero(region)) for region in regions))
 
 
@@ -62,7 +62,7 @@ def _with_part(
 def _count_tile(patch: Patch) -> tuple[Integers, dict[int, int]]:
     part, states = patch.arrays["part"], patch.arrays["states"]
     slices = [own.reshape(len(own), -1).sum(axis=1) for own in (part, states > 0, states > 1)]
-    kinds, counts = np.unique(patch.subject.classes[part], return_counts=True)
+    kinds, counts = np.unique(patch.volume.classes[part], return_counts=True)
     return np.array(slices), dict(zip(kinds.tolist(), counts.tolist(), strict=True))
 
 
@@ -114,5 +114,5 @@ def porosity_of(tiling: Tiling, options: PorosityOptions) -> Work[Porosity]:
             tiling = tiling.having(refined=classes)
     numbered, pores = yield from pores_of(tiling)
     slices, phases = yield from _counted(tiling, numbered, pores.table["open"].to_numpy())
-    subject = replace(outline, classes=_measured_classes(tiling), raw=tiling.arrays.get("raw"))
-    return summarised(subject, options, part, refined, pores, slices, phases)
+    volume = replace(outline, classes=_measured_classes(tiling), raw=tiling.arrays.get("raw"))
+    return summarised(volume, options, part, refined, pores, slices, phases)

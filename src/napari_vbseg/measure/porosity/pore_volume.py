@@ -44,7 +44,7 @@ FIRST_LEVEL_ROUND = 2
 
 
 @dataclass(frozen=True)
-class Gauged:
+class PoreFit:
     """The redrawn ``classes`` of one image, and what their error is worked out from.
 
     ``window`` weighs the sum round the pores, and ``dip_limit`` is the least dip, at the first of
@@ -139,15 +139,15 @@ def _darkening(scan: Scan, pores: Booleans, deficit: Deficit, last: float) -> tu
     if middle @ middle < 1:
         return 0.0, float(np.sqrt(prior))
     seen = last + (1 + last) * (middle @ deficit.values[near]) / (middle @ middle)
-    doubt = deficit.power / (middle @ middle) + BLUR_SHAPE_SD**2
+    noise = deficit.power / (middle @ middle) + BLUR_SHAPE_SD**2
     usual = prior if seen > 0 else PORE_LEVEL_SD**2
-    darkening = seen * usual / (usual + doubt)
+    darkening = seen * usual / (usual + noise)
     # If the prior held back more than noise explains, it may be the prior that is wrong.
-    variance = prior * doubt / (prior + doubt) + max((seen - darkening) ** 2 - doubt, 0) / 2
+    variance = prior * noise / (prior + noise) + max((seen - darkening) ** 2 - noise, 0) / 2
     return float(darkening), float(np.sqrt(variance))
 
 
-def gauge_pores(scan: Scan, classes: Integers, sigmas: Floats, unlikely: Booleans) -> Gauged:
+def fit_pores(scan: Scan, classes: Integers, sigmas: Floats, unlikely: Booleans) -> PoreFit:
     """Redraw the pores of one image, which must hold some solid, to agree with its grey values.
 
     The search starts from the pores of ``classes``, less those that are ``unlikely``.
@@ -170,4 +170,6 @@ def gauge_pores(scan: Scan, classes: Integers, sigmas: Floats, unlikely: Boolean
         if settled and (round_ > FIRST_LEVEL_ROUND or not volume):
             break
     classes = np.where(pores, emptied, filled)
-    return Gauged(scan, classes, pores, _window(pores, sigmas), deficit, limit, contrast_sd, change)
+    return PoreFit(
+        scan, classes, pores, _window(pores, sigmas), deficit, limit, contrast_sd, change
+    )

@@ -36,7 +36,7 @@ class Contacts(NamedTuple):
 
 
 def _find_pores(patch: Patch) -> Pieces:
-    found = label(patch.subject.void & patch.arrays["part"], connectivity=1)
+    found = label(patch.volume.void & patch.arrays["part"], connectivity=1)
     return pieces_of(patch.tile, found, found)
 
 
@@ -49,19 +49,19 @@ def _landmarks(patch: Patch, cells: Cells) -> Integers:
 
 
 def _contacts(patch: Patch) -> Contacts:
-    subject, part = patch.subject, patch.arrays["body"]
+    volume, part = patch.volume, patch.arrays["body"]
     rows, found = own_objects(patch)
     found *= patch.in_core
     inside = found > 0
     owners = found[inside] - 1
     # Measured to the part's outermost voxels, the distance is the thickness of the wall between.
-    depth = distance_to(patch.image(subject.beside(~part)), subject.steps).reshape(part.shape)
+    depth = distance_to(patch.image(volume.beside(~part)), volume.steps).reshape(part.shape)
     walls = np.full(len(rows), np.inf)
     np.minimum.at(walls, owners, depth[inside])
-    airy = subject.beside(~subject.solid & ~part)
+    airy = volume.beside(~volume.solid & ~part)
     opened = np.bincount(owners, airy[inside], len(rows)) > 0
-    is_deep = np.append(False, walls > (EXACT_WALL - 1) * subject.steps.min())
-    corners = corner_voxels(found * is_deep[found], subject.steps)
+    is_deep = np.append(False, walls > (EXACT_WALL - 1) * volume.steps.min())
+    corners = corner_voxels(found * is_deep[found], volume.steps)
     deep = np.column_stack([rows[corners[:, 0]], corners[:, 1:] + patch.tile.origin])
     return Contacts(rows, walls, opened, deep)
 

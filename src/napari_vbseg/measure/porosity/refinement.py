@@ -15,7 +15,7 @@ from ..label_volume import Arrays, LabelVolume
 from ..packed import Mosaic, Packed
 from ..passes import Patch, Tiling
 from .intensity_model import FADED, MIN_BLUR, Overview, Scan, overview_of, smoothed
-from .pore_volume import WINDOW, blur_widths, gauge_pores
+from .pore_volume import WINDOW, blur_widths, fit_pores
 from .result import Part
 from .uncertainty import RANDOM_OVER_TILES, Errors, Refined, summed_errors, volume_errors
 
@@ -24,8 +24,8 @@ WALL_REACH = 3.0
 # Air darkens a masked part to this many blur widths below its surface.
 RIM_DEPTH = 2.0
 
-# Besides its window, a pore of up to this diameter in voxels is gauged whole by each tile that it
-# meets. A larger one is gauged by what a tile sees of it, and its walls are well drawn anyway.
+# Besides its window, a pore of up to this diameter in voxels is measured whole by each tile that it
+# meets. A larger one is measured by what a tile sees of it, and its walls are well drawn anyway.
 WHOLE_PORE = 8
 
 
@@ -48,34 +48,34 @@ def _false_rim(scan: Scan, fitted: Integers, sigmas: Floats) -> Booleans:
 
 
 def _with_edits(
-    gauged: Integers, given: Integers, edited: Booleans, void_classes: tuple[int, ...]
+    pore_fit: Integers, given: Integers, edited: Booleans, void_classes: tuple[int, ...]
 ) -> Integers:
     """Edits overrule the grey values, and an erased pore takes with it what it had grown by."""
     void, steps = np.isin(given, void_classes), np.ones(given.ndim)
     to_erased = distance_to(edited & ~void, steps)
     orphaned = (to_erased <= WALL_REACH) & (to_erased < distance_to(void, steps))
-    return np.where(edited | orphaned, given, gauged)
+    return np.where(edited | orphaned, given, pore_fit)
 
 
-def _psf(subject: LabelVolume) -> Floats:
-    psf = subject.run.psf
-    return psf.sum(axis=0) if psf.ndim > subject.ndim else psf
+def _psf(volume: LabelVolume) -> Floats:
+    psf = volume.run.psf
+    return psf.sum(axis=0) if psf.ndim > volume.ndim else psf
 
 
-def first_sigmas(subject: LabelVolume) -> Floats:
-    """The blur that gauging starts from, in voxels."""
-    return np.maximum(effective_sigmas(_psf(subject)), MIN_BLUR)
+def first_sigmas(volume: LabelVolume) -> Floats:
+    """The blur that refining starts from, in voxels."""
+    return np.maximum(effective_sigmas(_psf(volume)), MIN_BLUR)
 
 
-def _scan(subject: LabelVolume, part: Booleans, overview: Overview | None) -> tuple[Scan, Integers]:
-    """The one image that a subject holds, and its fitted classes."""
-    run = subject.run
-    psf = None if run.setup.psf is None else _psf(subject)
+def _scan(volume: LabelVolume, part: Booleans, overview: Overview | None) -> tuple[Scan, Integers]:
+    """The one image that a volume holds, and its fitted classes."""
+    run = volume.run
+    psf = None if run.setup.psf is None else _psf(volume)
     # A class that exists only in the edits has no grey level.
-    void_classes = tuple(k for k in subject.void_classes if k < len(subject.levels))
-    arrays = run.source, subject.observed, part, run.labels
-    (grey,), (observed,), (inside,), (fitted,) = map(subject.images, arrays)
-    return Scan(grey, observed, inside, subject.levels, void_classes, psf, overview), fitted
+    void_classes = tuple(k for k in volume.void_classes if k < len(volume.levels))
+    arrays = run.source, volume.observed, part, run.labels
+    (grey,), (observed,), (inside,), (fitted,) = map(volume.images, arrays)
+    return Scan(grey, observed, inside, volume.levels, void_classes, psf, overview), fitted
 
 
 def faded_reach(sigmas: Floats) -> Integers:
@@ -83,11 +83,11 @@ def faded_reach(sigmas: Floats) -> Integers:
     return np.ceil(special.ndtri(1 - FADED) * sigmas).astype(int)
 
 
-def plain_misfits(subject: LabelVolume, part: Booleans) -> list[Floats | Booleans]:
+def plain_misfits(volume: LabelVolume, part: Booleans) -> list[Floats | Booleans]:
     """What `overview_of` needs summed: the misfit away from borders, and where that is."""
-    scan, fitted = _scan(subject, part, None)
+    scan, fitted = _scan(volume, part, None)
     fitted = _with_surroundings(scan, fitted)
-    void, window = np.isin(fitted, scan.void_classes), 2 * faded_reach(first_sigmas(subject)) + 1
+    void, window = np.isin(fitted, scan.void_classes), 2 * faded_reach(first_sigmas(volume)) + 1
     fields = []
     for region in (~void & (fitted > 0), void & ~scan.part):
         plain = ndimage.minimum_filter(region, window) & scan.observed
@@ -96,7 +96,7 @@ def plain_misfits(subject: LabelVolume, part: Booleans) -> list[Floats | Boolean
 
 
 def redraw_pores(
-    subject: LabelVolume,
+    volume: LabelVolume,
     part: Booleans,
     core: Booleans,
     dents: float | None,
@@ -106,21 +106,21 @@ def redraw_pores(
 
     ``dents`` is the volume of the envelope's dents over the part's; None if the part was given.
     """
-    scan, fitted = _scan(subject, part, overview)
-    (given,), (edited,), (core,) = map(subject.images, (subject.classes, subject.edited, core))
+    scan, fitted = _scan(volume, part, overview)
+    (given,), (edited,), (core,) = map(volume.images, (volume.classes, volume.edited, core))
     size = int(np.count_nonzero(scan.part & core))
     has_solid = np.any(scan.part & ~np.isin(fitted, (0, *scan.void_classes)))
     if not (size and has_solid and scan.void_classes):
         return given, {}
-    fitted, sigmas = _with_surroundings(scan, fitted), first_sigmas(subject)
+    fitted, sigmas = _with_surroundings(scan, fitted), first_sigmas(volume)
     unlikely = _false_rim(scan, fitted, sigmas) if dents is None else np.zeros_like(core)
-    gauged = gauge_pores(scan, fitted, sigmas, unlikely)
-    redrawn = _with_edits(gauged.classes, given, edited, subject.void_classes)
-    return np.where(scan.part, redrawn, given), volume_errors(gauged, (dents or 0) * size, core)
+    pore_fit = fit_pores(scan, fitted, sigmas, unlikely)
+    redrawn = _with_edits(pore_fit.classes, given, edited, volume.void_classes)
+    return np.where(scan.part, redrawn, given), volume_errors(pore_fit, (dents or 0) * size, core)
 
 
 def _misfits(patch: Patch) -> list[Floats | Booleans]:
-    return plain_misfits(patch.subject, patch.arrays["part"])
+    return plain_misfits(patch.volume, patch.arrays["part"])
 
 
 def _step(outline: LabelVolume) -> float:
@@ -141,16 +141,16 @@ def _overview(tiling: Tiling, arrays: Arrays, image: range) -> Work[tuple[Overvi
     return replace(overview, shading=np.zeros(0)), Enlarged(tiling.cells, overview.shading)
 
 
-def _gauge_tile(
+def _refine_tile(
     patch: Patch, dents: float | None, overview: Overview | None
 ) -> tuple[Packed, int, Errors]:
     """A core's refined classes, its number of pore voxels, and the errors of that."""
-    subject, part = patch.subject, patch.arrays["part"]
+    volume, part = patch.volume, patch.arrays["part"]
     if overview:
         overview = replace(overview, shading=patch.image(patch.arrays["shading"]))
-    classes, errors = redraw_pores(subject, part, patch.in_core, dents, overview)
+    classes, errors = redraw_pores(volume, part, patch.in_core, dents, overview)
     classes = patch.core(classes)
-    pores = np.isin(classes, subject.void_classes) & patch.core(part)
+    pores = np.isin(classes, volume.void_classes) & patch.core(part)
     return Packed(classes), int(np.count_nonzero(pores)), errors
 
 
@@ -164,9 +164,9 @@ def refinement_of(tiling: Tiling, part: Part) -> Work[tuple[Mosaic, Refined]]:
         own, overview = dict(arrays), None
         if tiling.is_cut:
             overview, own["shading"] = yield from _overview(tiling, arrays, image)
-        gauge = partial(_gauge_tile, dents=dents, overview=overview)
-        gauged = yield from tiling.run("Gauging pores", gauge, own, halo, image)
-        classes, volumes, tile_errors = zip(*gauged, strict=True)
+        refine = partial(_refine_tile, dents=dents, overview=overview)
+        pore_fit = yield from tiling.run("Gauging pores", refine, own, halo, image)
+        classes, volumes, tile_errors = zip(*pore_fit, strict=True)
         tiles += classes
         pores += sum(volumes)
         errors.append(summed_errors(tile_errors, RANDOM_OVER_TILES))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ...core.arrays import Booleans, Floats, Integers
+from ...core.notes import Note
 from ...core.saving import PathLike, new_file
 from ...core.validation import check_number, check_probability
 from ...methods.inputs import versions
@@ -67,7 +68,7 @@ class Porosity:
     picture: Floats | None
     settings: dict[str, Any]
     versions: dict[str, str]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     def html(self, title: str = DEFAULT_TITLE) -> str:
         """The report, as one page that needs no other file."""
@@ -94,11 +95,11 @@ class PorosityOptions:
         if self.largest_pore is not None:
             check_number("largest_pore", self.largest_pore, positive=True)
 
-    def void_classes(self, subject: LabelVolume, present: Sequence[int]) -> tuple[int, ...]:
+    def void_classes(self, volume: LabelVolume, present: Sequence[int]) -> tuple[int, ...]:
         """The pore classes, checked against those ``present``, or else chosen from them."""
         if self.pore_classes is not None:
-            return checked_classes("pore_classes", self.pore_classes, subject, present)
-        if subject.segmentation or len(present) != 2 or present[0] != 0:
+            return checked_classes("pore_classes", self.pore_classes, volume, present)
+        if volume.segmentation or len(present) != 2 or present[0] != 0:
             return (1,)
         # 0 and a class above the first are the labels of a sound part inside a mask.
         return (1,) if 1 < present[1] <= MAX_CLASSES else (0,)
@@ -123,45 +124,64 @@ class Part(NamedTuple):
     had_haze: bool
 
 
-def _notes(subject: LabelVolume, part: Part, total: float, labelled: float) -> tuple[str, ...]:
+def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tuple[Note, ...]:
     envelope, air, notes = part.envelope, part.counts.air, []
     if envelope and air:
         notes.append(
-            "The part's envelope was found automatically. Openings wider than "
-            f"{envelope.largest_pore:.3g} {subject.unit} count as its shape, not as pores."
+            Note(
+                "envelope-automatic",
+                "The part's envelope was found automatically. Openings wider than "
+                f"{envelope.largest_pore:.3g} {volume.unit} count as its shape, not as pores.",
+            )
         )
     if part.had_haze:
         notes.append(
-            "Some of what was labelled solid fades into the air with no step in grey, and was "
-            "taken for bright air. Give a mask if it is part."
+            Note(
+                "bright-air",
+                "Some of what was labelled solid fades into the air with no step in grey, and was "
+                "taken for bright air. Give a mask if it is part.",
+            )
         )
     if envelope and envelope.bores:
-        notes.append("A large central hole was taken for a bore. Give a mask if it is a pore.")
-    if not air:
-        notes.append("No air is in view, so no pore is known to be open and all count as closed.")
-    if subject.segmentation and not (labelled or air):
         notes.append(
-            "The segmentation found no void. A wide, faint defect can pass for shading, and the "
-            "interval does not allow for that: check the image, and paint any that you see."
+            Note("bore", "A large central hole was taken for a bore. Give a mask if it is a pore.")
+        )
+    if not air:
+        notes.append(
+            Note(
+                "no-air",
+                "No air is in view, so no pore is known to be open and all count as closed.",
+            )
+        )
+    if volume.segmentation and not (labelled or air):
+        notes.append(
+            Note(
+                "no-void",
+                "The segmentation found no void. A wide, faint defect can pass for shading, and "
+                "the interval does not allow for that. Check the image, and paint any you see.",
+            )
         )
     if total == 1:
-        notes.append("The part is all pore. Check pore_classes.")
+        notes.append(Note("all-pore", "The part is all pore. Check pore_classes."))
     if total != labelled:
         notes.append(
-            "Pores were sized by the material missing from them. "
-            f"The labels alone give {100 * labelled:.3g}%."
+            Note(
+                "pores-refined",
+                "Pores were sized by the material missing from them. "
+                f"The labels alone give {100 * labelled:.3g}%.",
+            )
         )
-    return (*notes, *(subject.segmentation.notes if subject.segmentation else ()))
+    return (*notes, *(volume.segmentation.notes if volume.segmentation else ()))
 
 
-def _profile(subject: LabelVolume, counts: Integers) -> pd.DataFrame:
+def _profile(volume: LabelVolume, counts: Integers) -> pd.DataFrame:
     size, total, open_ = counts
     slices, divisor = np.arange(len(size)), np.where(size > 0, size, np.nan)
     return pd.DataFrame(
         {
             "slice": slices,
-            "position": slices * subject.spacing[0],
-            "part_size": size * subject.voxel_size,
+            "position": slices * volume.spacing[0],
+            "part_size": size * volume.voxel_size,
             "total": total / divisor,
             "closed": (total - open_) / divisor,
             "open": open_ / divisor,
@@ -169,8 +189,8 @@ def _profile(subject: LabelVolume, counts: Integers) -> pd.DataFrame:
     )
 
 
-def _run_settings(subject: LabelVolume, refine: bool, edited: int) -> dict[str, Any]:
-    if not (run := subject.segmentation):
+def _run_settings(volume: LabelVolume, refine: bool, edited: int) -> dict[str, Any]:
+    if not (run := volume.segmentation):
         return {}
     return {
         "refine": bool(refine),
@@ -199,7 +219,7 @@ def as_sound_solid(run: Segmentation) -> Segmentation:
 
 
 def summarised(
-    subject: LabelVolume,
+    volume: LabelVolume,
     options: PorosityOptions,
     part: Part,
     refined: Refined | None,
@@ -211,7 +231,7 @@ def summarised(
 
     ``slices`` has rows for the part, its pores and its open pores. ``phases`` is by class.
     """
-    run, level, void_classes = subject.segmentation, options.level, subject.void_classes
+    run, level, void_classes = volume.segmentation, options.level, volume.void_classes
     counts, envelope, size = part.counts, part.envelope, part.counts.part
     total, open_ = (slices[1:].sum(axis=1) / size).tolist()
     labelled = counts.pores / size
@@ -219,13 +239,19 @@ def summarised(
         "shape": part.inside.shape,
         "pore_classes": void_classes,
         **({"largest_pore": envelope.largest_pore} if envelope else {"part": "mask"}),
-        **_run_settings(subject, options.refine, counts.edited),
+        **_run_settings(volume, options.refine, counts.edited),
     }
     fractions = dict.fromkeys(range(1, len(run.class_means) + 1) if run else void_classes, 0.0)
     fractions |= {kind: count / size for kind, count in phases.items()}
-    notes = _notes(subject, part, total, labelled)
+    notes = _notes(volume, part, total, labelled)
     if options.pore_classes is None and void_classes == (0,):
-        notes = ("The labels are binary, so 0 was taken for void and the rest for solid.", *notes)
+        notes = (
+            Note(
+                "binary-labels",
+                "The labels are binary, so 0 was taken for void and the rest for solid.",
+            ),
+            *notes,
+        )
     return Porosity(
         total=total,
         closed=total - open_,
@@ -235,12 +261,12 @@ def summarised(
         level=float(level),
         uncertainty=refined.deviations if refined else {},
         part=part.inside,
-        labels=subject.classes,
+        labels=volume.classes,
         phase_fractions=dict(sorted(fractions.items())),
-        profile=_profile(subject, slices),
+        profile=_profile(volume, slices),
         pores=pores,
-        class_names={k: subject.class_name(k) for k in fractions},
-        picture=subject.raw,
+        class_names={k: volume.class_name(k) for k in fractions},
+        picture=volume.raw,
         settings=settings,
         versions=dict(run.setup.versions) if run else versions(),
         notes=notes,

@@ -8,7 +8,7 @@ from scipy import ndimage, special
 
 from ...core.arrays import Booleans, Floats
 from ..objects.shapes import surface_areas
-from .pore_volume import SEARCH_SCALES, Gauged, blur_widths
+from .pore_volume import SEARCH_SCALES, PoreFit, blur_widths
 
 # The standard deviation that each source of error adds to a pore volume, in voxels.
 Errors = dict[str, float]
@@ -45,10 +45,10 @@ NEAR_LIMIT = 2.5
 
 def summed_errors(errors: Sequence[Errors], random: Collection[str]) -> Errors:
     """The ``random`` errors add in quadrature, and the others as they are."""
-    gauged = [own for own in errors if own]
+    pore_fit = [own for own in errors if own]
     return {
-        name: float(np.linalg.norm([own[name] for own in gauged], 2 if name in random else 1))
-        for name in (gauged[0] if gauged else ())
+        name: float(np.linalg.norm([own[name] for own in pore_fit], 2 if name in random else 1))
+        for name in (pore_fit[0] if pore_fit else ())
     }
 
 
@@ -75,12 +75,12 @@ class Refined:
         return float(np.clip(low, 0, total)), float(np.clip(high, total, 1))
 
 
-def _least_visible(gauged: Gauged) -> float:
+def _least_visible(pore_fit: PoreFit) -> float:
     """The volume of the ball whose dip just reaches the limit of detection."""
-    sigmas = gauged.deficit.sigmas
+    sigmas = pore_fit.deficit.sigmas
     widths, ndim = np.hypot(sigmas, SEARCH_SCALES[0] * blur_widths(sigmas)), len(sigmas)
-    # The share of a Gaussian within a radius follows the chi-square law.
-    radius = np.sqrt(special.chdtri(ndim, 1 - min(gauged.dip_limit, 0.95)))
+    # The share of a Gaussian within a radius follows the chi-square distribution.
+    radius = np.sqrt(special.chdtri(ndim, 1 - min(pore_fit.dip_limit, 0.95)))
     return float(np.pi ** (ndim / 2) / special.gamma(ndim / 2 + 1) * radius**ndim * widths.prod())
 
 
@@ -88,38 +88,38 @@ def _area(body: Booleans, facing: Booleans) -> float:
     return float(surface_areas(body.view(np.uint8), 1, np.ones(body.ndim), facing)[0])
 
 
-def _level_error(gauged: Gauged, sizes: Floats, core: Booleans) -> float:
+def _level_error(pore_fit: PoreFit, sizes: Floats, core: Booleans) -> float:
     """One error for the whole part, and a local one that averages out over the pores."""
-    deficit, part = gauged.deficit, gauged.scan.part
-    window = gauged.window[part & deficit.known]
+    deficit, part = pore_fit.deficit, pore_fit.scan.part
+    window = pore_fit.window[part & deficit.known]
     pores = sizes.sum() ** 2 / (sizes @ sizes) if sizes.any() else 1
     overall = deficit.power / max(np.sum(1 - window, dtype=float), 0.05 * window.size, 1)
-    solid = np.sum(gauged.window, where=core & part & ~gauged.pores, dtype=float)
+    solid = np.sum(pore_fit.window, where=core & part & ~pore_fit.pores, dtype=float)
     return float(solid * np.sqrt(POWER_SHORTFALL * (overall + deficit.level_sd**2 / pores)))
 
 
-def volume_errors(gauged: Gauged, dents: float, core: Booleans) -> Errors:
+def volume_errors(pore_fit: PoreFit, dents: float, core: Booleans) -> Errors:
     """The errors within the ``core``, which is all of an image and the middle of a padded tile.
 
     ``dents`` is the volume of the hollows in the surface that were too shallow to count.
     """
-    deficit, scan, pores = gauged.deficit, gauged.scan, gauged.pores
+    deficit, scan, pores = pore_fit.deficit, pore_fit.scan, pore_fit.pores
     width = float(blur_widths(deficit.sigmas).mean())
     regions = ndimage.label(pores)[0]
     whole_sizes = np.bincount(regions.ravel())[1:]
     sizes = np.bincount(regions[core], minlength=len(whole_sizes) + 1)[1:].astype(float)
-    window = gauged.window * (deficit.known & core)
+    window = pore_fit.window * (deficit.known & core)
     # With no grey values to go by, a wall is known only as well as the segmentation drew it.
     blind = _area(pores, core & ~pores & ~deficit.known & scan.part)
     skin = scan.part & ~ndimage.binary_erosion(scan.part, border_value=1)
-    limit, count = _least_visible(gauged), max(int(np.count_nonzero(sizes)), 1)
+    limit, count = _least_visible(pore_fit), max(int(np.count_nonzero(sizes)), 1)
     return {
         NOISE: float(np.sqrt(POWER_SHORTFALL * deficit.power * np.sum(window**2, dtype=float))),
-        SOLID_LEVEL: _level_error(gauged, sizes, core),
-        PORE_LEVEL: gauged.contrast_sd * float(sizes.sum()),
+        SOLID_LEVEL: _level_error(pore_fit, sizes, core),
+        PORE_LEVEL: pore_fit.contrast_sd * float(sizes.sum()),
         WALLS: width * (WALL_SD * _area(pores, core & scan.part & ~pores) + SURFACE_SD * blind),
         SURFACE: SURFACE_SD * width * float(window[skin].sum()) / count**0.5,
-        UNSETTLED: ROUNDS_TO_GO * gauged.last_change * float(core.mean()),
+        UNSETTLED: ROUNDS_TO_GO * pore_fit.last_change * float(core.mean()),
         MISSED: float(np.hypot(limit, sizes[whole_sizes < NEAR_LIMIT * limit].sum())) / 2,
         MOUTHS: MOUTH_SD * width * _area(pores, core & ~scan.part) + dents / 2,
     }

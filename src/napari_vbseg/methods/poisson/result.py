@@ -65,7 +65,7 @@ class PoissonDenoising(Result):
         return Channel(camera=(float(self.gain), float(self.offset)))
 
     def _root_law(self, where: Any = ...) -> tuple[Floats, Floats]:
-        """The normal law of √rate that has the rate's mean and variance."""
+        """The normal distribution of √rate that has the rate's mean and variance."""
         rate = np.maximum(self.image[where].astype(float) - self.offset, 0) / self.gain
         half = self.variance[where].astype(float) / (2 * self.gain**2)
         squared = np.sqrt(np.maximum(rate**2 - half, 0))

@@ -10,6 +10,7 @@ from scipy import ndimage
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
 from ...core.steps import StopReason
+from ...estimate.flux import flux_gain
 from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
@@ -166,9 +167,8 @@ def _with_all_light(summary: Summary) -> Floats:
     above = (summary.image - floor) * (1 - summary.probability[darkest])
     light = problem.predicted(above)[observed].sum(dtype=float)
     missing = problem.residual(summary.image)[observed].sum(dtype=float)
-    # Where there is no more light than noise, nothing is changed.
-    noise = problem.count / summary.precision
-    return summary.image + above * np.float32(missing * light / (light**2 + noise))
+    gain = flux_gain(missing, light, problem.count / summary.precision)
+    return summary.image + above * np.float32(gain)
 
 
 def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) -> dict[str, Any]:

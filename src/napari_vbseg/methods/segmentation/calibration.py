@@ -32,7 +32,7 @@ from .revision import constraints_of
 TILE_SCHEDULE = Schedule(iterations=11, learn_shading_from=3, refit_noise_at=(), balance_at=())
 # No histogram is read from a tile's start, so it needs fewer steps than a whole image's.
 TV_STEPS = 10
-# The held laws weigh as much as this many tiles, so that no tile moves them.
+# The held distributions weigh as much as this many tiles, so that no tile moves them.
 PRIOR_STRENGTH = 1e3
 # A tile's edge disturbs the labels over this many deviations of the PSF, and this many pixels more.
 PSF_REACH, POTTS_REACH = 2.5, 3.5
@@ -40,8 +40,10 @@ PSF_REACH, POTTS_REACH = 2.5, 3.5
 SAME_COLOUR = 0.1
 
 
-def _firm(law: Gamma, count: int) -> Gamma:
-    return Gamma.about(1 / law.mean, np.full(np.shape(law.mean), PRIOR_STRENGTH * count))
+def _firm(distribution: Gamma, count: int) -> Gamma:
+    return Gamma.about(
+        1 / distribution.mean, np.full(np.shape(distribution.mean), PRIOR_STRENGTH * count)
+    )
 
 
 @dataclass(frozen=True)

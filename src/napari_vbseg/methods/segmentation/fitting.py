@@ -1,4 +1,4 @@
-"""From the inputs to an adapted model. Greys and colours start in ways of their own."""
+"""From the inputs to an adapted model. Grey values and colours start in ways of their own."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ def _selected_on_crops(
     return Run(inputs, options, model, found.scores, scores), found
 
 
-def fitted_to_greys(
+def fitted_to_one_channel(
     inputs: Inputs, options: SegmentOptions
 ) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
     """A model of one channel."""
@@ -113,7 +113,7 @@ def _prepared(
     return runs, fitters, max(counts)
 
 
-def fitted_to_colours(
+def fitted_to_channels(
     channels: Sequence[Inputs], options: SegmentOptions, strokes: Integers | None
 ) -> Generator[Step[Results], None, tuple[list[Run], VariationalState, list[Sharpening]]]:
     """A model of several channels. Each has its own PSF, noise and levels."""

@@ -1,4 +1,4 @@
-"""A rerun with strokes, from the state that an unaided run left."""
+"""A rerun with strokes, from the state that a run without strokes left."""
 
 from collections.abc import Generator, Sequence
 from dataclasses import replace

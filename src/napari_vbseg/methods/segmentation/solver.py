@@ -18,7 +18,7 @@ from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
-from .fitting import fitted_to_colours, fitted_to_greys
+from .fitting import fitted_to_channels, fitted_to_one_channel
 from .refine import refined, sampled
 from .result import Checkpoint, Segmentation
 from .revision import checked_strokes, revision_steps
@@ -32,7 +32,7 @@ Steps = Generator[Step[Results], None, SegmentationCalibration]
 
 def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | None) -> Steps:
     """Strokes revise the result without them, so that `revise` gives the same."""
-    run, candidate = yield from fitted_to_greys(inputs, options)
+    run, candidate = yield from fitted_to_one_channel(inputs, options)
     state, sharpening = VariationalState([candidate.fit]), candidate.sharpening
     checkpoint: Any = Checkpoint(
         run, candidate.start.image, candidate.fit.mixture, candidate.fit.posterior
@@ -53,7 +53,7 @@ def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | No
 def _several_channels(
     channels: Sequence[Inputs], options: SegmentOptions, strokes: Integers | None
 ) -> Steps:
-    runs, state, sharpenings = yield from fitted_to_colours(channels, options, strokes)
+    runs, state, sharpenings = yield from fitted_to_channels(channels, options, strokes)
     steps = refined(state, runs, None, options.tolerance)
     del state
     state, _ = yield from steps

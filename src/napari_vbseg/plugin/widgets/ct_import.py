@@ -9,6 +9,7 @@ from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 from napari.components import ViewerModel
 
+from ...core.notes import Note
 from ...core.validation import InputError, check_number
 from ...files.lazy import lazy_array, reading
 from ...files.picture import Picture
@@ -70,7 +71,11 @@ def _with_voxels(volume: Picture, pixel: float | None, depth: float | None, unit
         raise InputError("Enter the pixel size as well as the slice distance.")
     volume = volume.with_spacing(None, None)
     return replace(
-        volume, notes=(*volume.notes, "No pixel size was given, so lengths are in pixels.")
+        volume,
+        notes=(
+            *volume.notes,
+            Note("pixel-size-missing", "No pixel size was given, so lengths are in pixels."),
+        ),
     )
 
 
