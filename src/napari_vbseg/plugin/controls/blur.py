@@ -1,4 +1,4 @@
-"""Where a widget's PSF comes from."""
+"""The controls that choose a widget's PSF."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,13 +32,16 @@ class WidthEdits:
     """A PSF's width in and across planes: one for all channels, or one for each."""
 
     def __init__(self) -> None:
-        tooltip = "The full width at half maximum {}. For several channels, put spaces between."
+        tooltip = (
+            "The full width at half maximum {}. "
+            "For several channels, separate the values with spaces."
+        )
         self.width = NumberEdit("Width", tooltip.format("within a plane"), USUAL_FWHM)
         self.depth = NumberEdit("Depth", tooltip.format("across planes"), USUAL_FWHM)
         self._spacing: Sequence[float] = (1, 1, 1)
 
     def follow(self, picture: Picture) -> None:
-        """Take a picture's unit and, if its voxel size is new, the usual widths at that."""
+        """Show a picture's unit, and reset the widths if its voxel size has changed."""
         spacing = steps_of(picture.stated_spacing)
         for edit, name, axis in ((self.width, "Width", 2), (self.depth, "Depth", 0)):
             unit = "planes" if axis == 0 and picture.depth_assumed else unit_symbol(picture)
@@ -62,11 +65,11 @@ class BlurControls(WidthEdits):
         modes = [ESTIMATE, FROM_LAYER, GAUSSIAN, NO_BLUR]
         self.mode = Choice(
             "Blur",
-            "The blur (point spread function) to undo. Each channel's is estimated on its own.",
+            "The blur (point spread function) to undo. It is estimated for each channel.",
             lambda _: modes + [FROM_RECIPE] * (self._held is not None),
         )
         tooltip = (
-            "An image of a point, or one for each channel. It is centred, cleaned and resampled."
+            "An image of a point source, or one per channel. It is cleaned, centred and resampled."
         )
         self.layer = LayerChoice(viewer, Image, "PSF", tooltip, nothing="Choose…")
         for layer in filter(is_psf, viewer.layers):

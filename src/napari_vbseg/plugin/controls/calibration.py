@@ -15,9 +15,9 @@ class CalibrationControls:
         self.axes = LineEdit(
             label="Axes",
             tooltip="One letter for each axis, in order: T time, C channel, Z depth, Y and X. "
-            "Nothing is blurred across time or channels.",
+            "Nothing is smoothed across time or channels.",
         )
-        tooltip = "Read from the layer or its file. Correct it if it was lost."
+        tooltip = "Read from the layer or its file. Correct it if it is missing or wrong."
         self.sizes = [NumberEdit("Voxel z", tooltip, blank="not known")]
         self.sizes += [NumberEdit(f"Voxel {axis}", tooltip, 1) for axis in "yx"]
         units = [("Not known", ""), *((symbol, name) for name, (_, symbol, _) in LENGTHS.items())]
@@ -27,7 +27,7 @@ class CalibrationControls:
         self.axes.changed.connect(self._show_relevant)
 
     def fill(self, identity: object, picture: Picture) -> bool:
-        """Show a layer's calibration, if it is not the one last shown; say whether it was new."""
+        """Show a layer's calibration if it has changed, and return whether it has."""
         state = (identity, picture.data.shape, picture.axes, picture.stated_spacing, picture.unit)
         if state == self._shown:
             return False
@@ -52,11 +52,11 @@ class CalibrationControls:
 
     @property
     def spacing(self) -> tuple[Any, ...]:
-        """None along z if that is left blank."""
+        """The voxel size, with None along z if that is left blank."""
         depth = [self.sizes[0].optional_number()] if self.has("Z") else []
         return (*depth, *(edit.number() for edit in self.sizes[1:]))
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For `layer_recipe`."""
+        """The keyword arguments for `layer_recipe`."""
         return {"axes": self.axes.value, "spacing": self.spacing, "unit": self.unit.value or None}

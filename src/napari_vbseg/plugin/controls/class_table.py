@@ -46,7 +46,7 @@ def class_histograms(result: Segmentation) -> tuple[Floats, Floats]:
 
 
 def _rounded(value: float, span: float) -> str:
-    """To about a thousandth of the image's range, which fits a narrow column."""
+    """Round to about a thousandth of the image's range, which fits a narrow column."""
     return f"{round(value, 3 - math.ceil(math.log10(span))) + 0.0:.6g}"
 
 

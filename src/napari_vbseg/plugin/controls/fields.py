@@ -44,7 +44,7 @@ def form(widgets: Sequence[Widget]) -> Container[Widget]:
     container.margins = (0, 0, 0, 0)
     labels = container.native.findChildren(QLabel)
 
-    # magicgui lines labels up by a smaller font than napari's, and again whenever one changes.
+    # magicgui sizes labels for a smaller font than napari's, and resizes them on every change.
     def line_up() -> None:
         for label in labels:
             label.setMinimumWidth(LABEL_WIDTH)
@@ -73,7 +73,7 @@ def scrolling(parts: Sequence[QWidget]) -> QScrollArea:
 
 
 class NumberEdit(LineEdit):
-    """A number of any size. A spin box would round 1e-7 to 0."""
+    """A text field for a number of any magnitude. A spin box would round 1e-7 to 0."""
 
     def __init__(
         self, label: str, tooltip: str, number: float | None = None, blank: str = ""
@@ -85,7 +85,7 @@ class NumberEdit(LineEdit):
 
     def show_number(self, number: float | None) -> None:
         self.value = "" if number is None else f"{number:.6g}"
-        # What is shown is rounded, which must not change a result.
+        # Keep the exact value, so that rounding for display does not change a result.
         self._exact = {} if number is None else {self.value: float(number)}
 
     def _parsed(self, text: str) -> float:
@@ -156,7 +156,7 @@ def button(text: str, tooltip: str, action: Callable[[], object]) -> PushButton:
 
 
 def sentence_label(tooltip: str) -> Label:
-    """Layers' and classes' names appear in it, and must not be read as markup."""
+    """A plain-text label, because layer and class names in it must not be read as markup."""
     label = Label(tooltip=tooltip)
     label.native.setTextFormat(Qt.TextFormat.PlainText)
     label.native.setWordWrap(True)

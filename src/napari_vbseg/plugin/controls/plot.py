@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ...core.arrays import Floats
 
 HEIGHT = 140
-# Fewer whole numbers than this each get a dot and a tick.
+# With fewer integer x values than this, each gets a dot and a tick.
 FEW = 10
 # Readable on napari's dark and light themes alike.
 INK, LINE, MARK = "#868e93", "#3a9ad9", "#e69f00"

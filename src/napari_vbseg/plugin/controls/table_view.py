@@ -1,4 +1,4 @@
-"""A sortable view of a table of any length: only the cells in sight are formatted."""
+"""A sortable view of a table of any length: only the visible cells are formatted."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,1 +1,1 @@
-"""The docked widgets. Each `with_` module is a base class that extends the one before it."""
+"""The dock widgets. The `with_` modules hold their base classes: job, layer and solver."""

@@ -1,4 +1,4 @@
-"""Correcting a segmentation: strokes, the rerun after each, and finding where to paint."""
+"""Correcting a segmentation: painting strokes, rerunning, and finding uncertain regions."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -21,16 +21,16 @@ from ..view import current_index, jump_to
 from .with_solver import SolverWidget
 
 BRUSH = 5
-# The layer, and the copy that a run reads.
+# One byte for the layer, and one for the copy that a run reads.
 BYTES_PER_STROKE_PIXEL = 2
-# Doubt is added up over blocks of this shape. The next visit is further than this many from earlier
-# ones.
+# Uncertainty is summed over blocks of shape BLOCK. Each new region to visit is more than APART
+# blocks from the earlier ones.
 BLOCK, APART = np.array([1, 16, 16]), np.array([4, 1, 1])
 
 
 def least_certain(uncertainty: Floats, visited: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    """The most doubtful pixel of a volume's most doubtful block, away from ``visited`` ones."""
-    # Squared, so that a patch of real doubt outweighs a long and fairly sure border.
+    """The most uncertain pixel of the most uncertain block, away from ``visited`` pixels."""
+    # Squared, so that a very uncertain patch outweighs a long, slightly uncertain border.
     totals = block_reduce(uncertainty**2, tuple(BLOCK), np.sum)
     for block in (place // BLOCK for place in visited):
         totals[tuple(map(slice, np.maximum(block - APART, 0), block + APART + 1))] -= BLOCK.prod()
@@ -40,7 +40,7 @@ def least_certain(uncertainty: Floats, visited: Sequence[tuple[int, ...]]) -> tu
 
 
 def _is_quick(last: Series, source: Source, recipe: Recipe) -> bool:
-    """Whether a run can continue from the ``last``, or is that of one untiled colour image."""
+    """Whether a rerun is fast: it continues from ``last``, or is one untiled colour image."""
     is_one_run = last.shares_labels and last.picture.size("T") == 1
     is_whole = all(own.sample is None for own in last.frames.values())
     return (is_one_run and is_whole) or is_revisable(last, source.picture, recipe)
@@ -49,19 +49,21 @@ def _is_quick(last: Series, source: Source, recipe: Recipe) -> bool:
 class Corrections:
     def __init__(self, widget: SolverWidget) -> None:
         self._widget = widget
-        tooltip = "Pixels painted with a class's number keep it, and teach that class."
+        tooltip = "Painted pixels keep the class you paint, and serve as examples of it."
         self.strokes = LayerChoice(widget.viewer, Labels, "Strokes", tooltip, nothing="None")
         self.paint_button = button(
             "Paint",
-            "Add a layer for strokes, with any edits that you made to the labels.",
+            "Add a layer for your corrections. Edits that you made to the labels are copied to it.",
             self.paint,
         )
         self.uncertain_button = button(
             "Go to least certain",
-            "Move to the least certain region; again for the next.",
+            "Move to the region with the least certain labels. Press again for the next one.",
             self.go_to_uncertain,
         )
-        self.live = tick("Rerun after each stroke", "Unless it is a series or in tiles.", True)
+        self.live = tick(
+            "Rerun after each stroke", "Does not apply to time series or tiled runs.", True
+        )
         self._controls = column(
             [form([self.strokes]), row(self.paint_button, self.uncertain_button), self.live]
         )
@@ -77,7 +79,7 @@ class Corrections:
         self._watch.watch(self.strokes.layer)
 
     def follow_image(self) -> None:
-        """Each image has its own strokes."""
+        """Select the strokes layer that belongs to the chosen image."""
         image = self._widget.input.value
         if image != self._image:
             self._strokes_of[self._image], self._image = self.strokes.value, image
@@ -97,7 +99,7 @@ class Corrections:
         return layer
 
     def take_hand_edits(self, may_add_layer: bool = False) -> None:
-        """Turn what was painted over the last whole run's labels into strokes, for reruns."""
+        """Copy edits of the last full run's labels into the strokes, so that reruns keep them."""
         if self._found is None or (self.strokes.layer is None and not may_add_layer):
             return
         (image, found, classes), outputs = self._found, self._widget.outputs
@@ -132,7 +134,7 @@ class Corrections:
         layers.selection.active = layers[layer.name]
 
     def rerun(self) -> bool:
-        """Run again if that is quick, and say whether it does."""
+        """Run again if that is fast, and return whether a run was started."""
         widget, ready = self._widget, False
         with widget.reporting():
             if widget.series and widget.source and not (widget.running or widget.is_closed):
@@ -156,7 +158,7 @@ class Corrections:
         return True
 
     def follow_result(self) -> None:
-        """A new layer takes the selection, which would send the next stroke into the wrong one."""
+        """Remember the new labels, and reselect the strokes layer: napari selects new layers."""
         self._visited.clear()
         widget, image = self._widget, self._widget.source_layer
         if image is not None and widget.series and widget.source and widget.source.region is None:
@@ -176,11 +178,11 @@ class Corrections:
         with widget.reporting():
             layer, frame, source = widget.source_layer, widget.frame, widget.source
             if layer is None or frame is None or source is None:
-                raise InputError("Run first, and keep the image open.")
+                raise InputError("Press Run first, and keep the image open.")
             axes, uncertainty = source.picture.axes, label_uncertainty(widget.result)
             uncertainty, first = uncertainty[(None,) * (3 - uncertainty.ndim)], 0
             if is_lazy(uncertainty) and "Z" in axes:
-                # All of a volume on disk would take too long to read.
+                # Reading a whole volume from disk is too slow, so search the current plane.
                 first = current_index(widget.viewer, layer)[axes.index("Z")]
                 uncertainty = uncertainty[first : first + 1]
             seen = self._visited.setdefault((frame, first), [])

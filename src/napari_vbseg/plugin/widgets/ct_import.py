@@ -61,7 +61,7 @@ def _read(path: Path, layout: RawLayout | None) -> Picture:
 
 
 def _with_voxels(volume: Picture, pixel: float | None, depth: float | None, unit: str) -> Picture:
-    """The volume with the sizes that were entered, and those of its files for the rest."""
+    """The volume with the entered voxel sizes. Sizes left blank come from its files."""
     stated: Any = volume.unit and in_unit(volume.stated_spacing, volume.unit, unit)
     z, y, x = stated or (None,) * 3
     if pixel or x:
@@ -83,7 +83,7 @@ def _layer(name: str, volume: Picture) -> LayerData:
     data = volume.data
     if "C" in volume.axes:
         data = np.moveaxis(data, volume.axes.index("C"), -1)
-    # Channels that are no colours get a layer each.
+    # Unless the volume is RGB, each channel gets its own layer.
     shown = replace(volume, data=data, axes="ZYXC"[: data.ndim])
     if data.ndim == 4 and not volume.rgb:
         shown = replace(shown, data=data[..., 0], axes="ZYX", channel_names=())
@@ -108,33 +108,39 @@ class ImportWidget(JobWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
         self.kind = Choice("From", "How the scanner exported the volume.", [RAW_FILE, FOLDER])
-        self.file = FileEdit(label="File", tooltip="It is only read.", filter="*.raw *.vol;;*")
+        self.file = FileEdit(
+            label="File",
+            tooltip="The raw volume. The file is not modified.",
+            filter="*.raw *.vol;;*",
+        )
         self.folder = FileEdit(
             label="Folder",
-            tooltip="Numbered TIFF, PNG, JPEG or BMP slices.",
+            tooltip="A folder of numbered TIFF, PNG, JPEG or BMP slices.",
             mode=FileDialogMode("d"),
         )
-        log = "The scanner's log gives it."
+        log = "You can find it in the scanner's log file."
         self.columns = NumberEdit("Width", f"The number of pixels in a row (x). {log}")
         self.rows = NumberEdit("Height", f"The number of rows in a slice (y). {log}")
         self.slices = NumberEdit("Slices", f"The number of slices (z). {log}")
         types = [(_type_name(name), name) for name in RAW_TYPES]
-        self.dtype = Choice("Type", "How one voxel is stored.", types, value="uint16")
+        self.dtype = Choice("Type", "The data type of the voxels.", types, value="uint16")
         self.byte_order = Choice(
             "Byte order",
             "Nearly always little-endian. Try the other if the slices look like noise.",
             [("Little-endian", "little"), ("Big-endian", "big")],
         )
         self.header = NumberEdit(
-            "Header (bytes)", "What comes before the first voxel.", RawLayout.header
+            "Header (bytes)", "The number of bytes before the first voxel.", RawLayout.header
         )
         self.pixel = NumberEdit(
-            "Pixel size", "The width of a voxel. If blank, what the slices state.", blank="optional"
+            "Pixel size",
+            "The width of a voxel. Leave it blank to read it from the slices.",
+            blank="optional",
         )
         self.depth = NumberEdit(
             "Slice distance",
-            "From the middle of one slice to the next; in CT, usually the pixel size. If blank, "
-            "what the slices state.",
+            "The distance between the centres of neighbouring slices. In CT it usually equals the "
+            "pixel size. Leave it blank to read it from the slices.",
             blank="optional",
         )
         units = [(LENGTHS[unit][1], unit) for unit in UNITS]

@@ -27,15 +27,23 @@ class DeconvolveWidget(SolverWidget):
         defaults = DeconvolveOptions()
         self.blur = BlurControls(napari_viewer)
         self.refine = tick("This is only a guess", "Estimate the blur, starting from this one.")
-        self.prior = Choice("Objects", "What the image is like.", PRIORS, value=defaults.prior)
-        tooltip = "How the noise and the smoothing are learnt."
+        tooltip = "Whether the true image has sharp edges and spots, or is smooth."
+        self.prior = Choice("Objects", tooltip, PRIORS, value=defaults.prior)
+        tooltip = "How the noise level and the amount of smoothing are estimated."
         self.method = Choice("Method", tooltip, METHODS, value=defaults.method)
         self.extras = {
-            "uncertainty": tick("Uncertainty", "A layer with each value's standard deviation."),
-            "residual": tick("Residual", "What the model leaves unexplained; ideally only noise."),
+            "uncertainty": tick("Uncertainty", "Add a layer with each pixel's standard deviation."),
+            "residual": tick(
+                "Residual",
+                "Add a layer with what the model leaves unexplained. It should be noise.",
+            ),
         }
         self.switches = {
-            "floor": tick("No dark halos", "Stay above the background.", defaults.floor),
+            "floor": tick(
+                "No dark halos",
+                "Keep the result from falling below the background level.",
+                defaults.floor,
+            ),
             "adaptive_noise": tick(
                 "Uneven noise",
                 "Allow for noise that grows with the signal, is correlated, or has outliers.",

@@ -27,20 +27,31 @@ class DenoiseWidget(SolverWidget):
         super().__init__(napari_viewer)
         defaults = PoissonOptions()
         self.camera = {
-            "gain": NumberEdit("Gain", "Grey values for one photon.", blank="estimated"),
+            "gain": NumberEdit("Gain", "The increase in grey value per photon.", blank="estimated"),
             "offset": NumberEdit("Offset", "The grey value with no light.", blank="estimated"),
             "read_noise": NumberEdit(
-                "Read noise", "In grey values, with no light.", blank="estimated"
+                "Read noise",
+                "The standard deviation of the grey values with no light.",
+                blank="estimated",
             ),
         }
         self.extras = {
-            "deviation": tick("Standard deviation", "A layer with the variance's square root."),
-            "bounds": tick("Interval bounds", "Two layers that enclose the true image."),
+            "deviation": tick(
+                "Standard deviation", "Add a layer with each pixel's standard deviation."
+            ),
+            "bounds": tick(
+                "Interval bounds", "Add layers with a lower and an upper bound for each pixel."
+            ),
         }
-        self.level = NumberEdit("Interval (%)", "How sure the bounds are.", 100 * USUAL_LEVEL)
-        self.prior = Choice("Smoothing", "What the image is like.", PRIORS, value=defaults.prior)
-        tooltip = "Which strengths of smoothing are averaged over."
-        self.integration = Choice("Strength", tooltip, INTEGRATIONS, value=defaults.integration)
+        tooltip = "The probability that a pixel's true value lies between the bounds."
+        self.level = NumberEdit("Interval (%)", tooltip, 100 * USUAL_LEVEL)
+        tooltip = "Smooth less across edges, or smooth equally everywhere."
+        self.prior = Choice("Smoothing", tooltip, PRIORS, value=defaults.prior)
+        tooltip = (
+            "Use the best smoothing value (fast), or average over several (slower). "
+            "This does not set the amount of smoothing."
+        )
+        self.integration = Choice("Integration", tooltip, INTEGRATIONS, value=defaults.integration)
         advanced = [*self.camera.values(), self.level, self.prior, self.integration]
         self.lay_out(list(self.extras.values()), advanced)
         self._listen_for_clicks()
@@ -74,7 +85,7 @@ class DenoiseWidget(SolverWidget):
         self.status.value += " Click a pixel to see the range of its likely values."
 
     def draw(self, result: PoissonDenoising) -> None:
-        """The plot waits for a click."""
+        """Hide the plot until a pixel is clicked."""
         self.plot.native.hide()
 
     def inspect(self, position: tuple[float, ...]) -> None:

@@ -46,7 +46,7 @@ OBJECTS, POROSITY = "Objects", "Porosity"
 UNSTATED, CLASSES, NUMBERED = "Work it out", "Classes", "Single objects"
 HOLDS_OBJECTS = {"labels": False, "contours": False, "part": False, "objects": True, "pores": True}
 SIZE_BINS = 30
-# An object that is jumped to fills at most one part in this many of the view.
+# After a jump to an object, the view is at least this many times as wide as the object.
 SURROUNDINGS = 3
 
 
@@ -59,14 +59,15 @@ class MeasureWidget(LayerWidget):
         for layer in napari_viewer.layers:
             if SERIES_KEY in layer.metadata:
                 self.input.choose(layer)
-        self.kind = Choice("Measure", "Separate objects, or a part's pores.", [OBJECTS, POROSITY])
-        self.classes = LineEdit(label="Classes", tooltip="Their numbers, with spaces between.")
+        tooltip = "Measure individual objects, or the porosity of a part."
+        self.kind = Choice("Measure", tooltip, [OBJECTS, POROSITY])
+        self.classes = LineEdit(label="Classes", tooltip="The class numbers, separated by spaces.")
         tooltip = "Whether a number stands for a class or, as in Cellpose's masks, for one object."
         self.meaning = Choice("Numbers are", tooltip, [UNSTATED, CLASSES, NUMBERED])
-        self.split = tick("Split touching objects", "Cut them at necks and along dark seams.")
-        self.min_size = NumberEdit("Smallest", "The least area or volume to keep.", blank="any")
-        self.max_size = NumberEdit("Largest", "The greatest area or volume to keep.", blank="any")
-        tooltip = "The part, pores included. Without it, its envelope is found."
+        self.split = tick("Split touching objects", "Separate them at necks and along dark lines.")
+        self.min_size = NumberEdit("Smallest", "The minimum area or volume to keep.", blank="any")
+        self.max_size = NumberEdit("Largest", "The maximum area or volume to keep.", blank="any")
+        tooltip = "A mask of the part, including its pores. By default it is found automatically."
         self.part = LayerChoice(napari_viewer, (Labels, Shapes), "Part", tooltip, nothing="Find it")
         self.live = tick("Refresh after edits", "Measure again when the labels change.", True)
         self.figures = sentence_label("The porosity of the part.")
@@ -74,7 +75,7 @@ class MeasureWidget(LayerWidget):
         self.csv_button = button("Export CSV…", "Save the table.", self._export)
         self.report_button = button("Report…", "Save the porosity report.", self._report)
         self.result: Measured | None = None
-        # The last result that no hand has changed.
+        # The last result before the user edited its objects or pores.
         self._found: Measured | None = None
         self._measured: Any = None
         self._in_place: Labels | None = None
@@ -93,7 +94,7 @@ class MeasureWidget(LayerWidget):
         )
 
     def _follow_segmentation(self, event: Any) -> None:
-        """A rerun puts its labels into a new layer if the old ones were edited."""
+        """Switch to a new layer of labels, which a rerun adds if the old one was edited."""
         new, old = event.value, self.input.layer
         is_preview = (
             old is not None and SERIES_KEY in old.metadata and own_record(new).get("preview")
@@ -123,14 +124,14 @@ class MeasureWidget(LayerWidget):
             ) from None
 
     def _holds_objects(self, layer: Labels) -> bool | None:
-        """As the user says, or else as the plugin noted when it made the layer."""
+        """Whether the layer is an instance map, by the user's choice or else its metadata."""
         noted = HOLDS_OBJECTS.get(own_record(layer).get("output", "").partition(" ")[0])
         return {CLASSES: False, NUMBERED: True}.get(self.meaning.value, noted)
 
     def launch(self, numbered: Labels | None = None) -> None:
-        """Measure the chosen layer, or else objects or pores that are ``numbered`` by hand."""
+        """Measure the chosen layer, or the ``numbered`` objects or pores that the user edited."""
         layer, picture = self.read_input()
-        # The user may go on painting. Lazy labels stay where they are, as they may not fit.
+        # Copy the labels, as the user may keep painting. Lazy labels may not fit in memory.
         if not is_lazy(picture.data):
             picture = replace(picture, data=np.array(picture.data))
         source = Source.of(layer, picture, self.calibrated_recipe(picture))

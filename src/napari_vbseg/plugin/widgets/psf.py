@@ -35,15 +35,19 @@ Maker = Callable[[], Floats]
 
 class PsfWidget(LayerWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
-        tooltip = "The image that the PSF is for, or that it is to be measured from."
+        tooltip = "The image that the PSF is for, or the image to measure the PSF from."
         super().__init__(napari_viewer, LayerChoice(napari_viewer, Image, "Image", tooltip))
         kinds = [WIDEFIELD, CONFOCAL, BEADS, MEASURED, GAUSSIAN, DISC, BOX]
-        self.kind = Choice("From", "What is known of the blur.", kinds)
+        self.kind = Choice("From", "How to make the PSF.", kinds)
         self.na = NumberEdit("NA", "The objective's numerical aperture.", 1.4)
         self.wavelength = NumberEdit(
-            "Emission (nm)", "Of the emitted light. For several channels, put spaces between.", 520
+            "Emission (nm)",
+            "The emission wavelength. For several channels, separate the values with spaces.",
+            520,
         )
-        self.medium = NumberEdit("Immersion index", "Air 1, water 1.33, oil 1.515.", OIL_INDEX)
+        self.medium = NumberEdit(
+            "Immersion index", "The refractive index: air 1, water 1.33, oil 1.515.", OIL_INDEX
+        )
         self.pinhole = NumberEdit(
             "Pinhole (AU)", "The pinhole's diameter in Airy units.", USUAL_PINHOLE
         )
@@ -123,5 +127,5 @@ class PsfWidget(LayerWidget):
         profile = psf[tuple(size // 2 for size in psf.shape[:-1])]
         offsets = np.arange(len(profile), dtype=float) - len(profile) // 2
         self.plot.show(
-            offsets, profile / max(profile.max(), 1e-30), ("Pixels along x", "Light"), None
+            offsets, profile / max(profile.max(), 1e-30), ("Pixels along x", "Intensity"), None
         )

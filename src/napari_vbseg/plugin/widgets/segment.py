@@ -46,20 +46,32 @@ class SegmentWidget(SolverWidget):
             value=defaults.n_classes or 0,
         )
         self.extras = {
-            "probabilities": tick("Probabilities", "A layer with each material's probability."),
-            "uncertainty": tick("Uncertainty", "Layers with each label's and each value's doubt."),
-            "background": tick("Background", "The shading, cupping or haze that was found."),
-            "residual": tick("Residual", "What the model leaves unexplained; ideally only noise."),
-            "paths": tick("Outlines as paths", "Sub-pixel outlines in a Shapes layer (2-D)."),
+            "probabilities": tick("Probabilities", "Add a layer with each class's probability."),
+            "uncertainty": tick(
+                "Uncertainty",
+                "Add layers with the uncertainty of the labels and of the grey values.",
+            ),
+            "background": tick(
+                "Background", "Add a layer with the estimated shading, cupping or haze."
+            ),
+            "residual": tick(
+                "Residual",
+                "Add a layer with what the model leaves unexplained. It should be noise.",
+            ),
+            "paths": tick("Outlines as paths", "Add sub-pixel outlines as a Shapes layer (2-D)."),
         }
-        tooltip = "Whether materials form regions, and whether their grain is smooth."
+        tooltip = "Whether materials form connected regions, and whether they have texture."
         self.model = Choice("Model", tooltip, MODELS, value=defaults.model)
-        self.method = Choice("Method", "How the model is solved.", METHODS, value=defaults.method)
+        self.method = Choice("Method", "How the model is fitted.", METHODS, value=defaults.method)
         self.potts = NumberEdit(
-            "Smoothness", "How strongly neighbours share a label; 3 to 8 is usual.", blank="fitted"
+            "Smoothness",
+            "How strongly neighbouring pixels tend to share a label. Typical values are 3 to 8.",
+            blank="fitted",
         )
         self.shading = tick(
-            "Brightness may drift", "Follow shading, cupping and unequal objects.", defaults.shading
+            "Brightness may drift",
+            "Allow for shading, cupping and objects of unequal brightness.",
+            defaults.shading,
         )
         self.share_labels = tick(
             "Channels share the labels", "For colour or dual-energy images of the same materials."
@@ -130,7 +142,7 @@ class SegmentWidget(SolverWidget):
         self.share_labels.value = self.read_input()[1].rgb if shared is None else shared
 
     def _forget_merging(self) -> None:
-        """Other classes have other numbers."""
+        """Reset the merging, because the class numbers may now mean something else."""
         self.classes.merge = ()
 
     def _relabel(self) -> None:

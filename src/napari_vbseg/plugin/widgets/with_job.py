@@ -1,4 +1,4 @@
-"""What every widget has: Run and Stop, progress, a status line, and the one job under way."""
+"""The base of every widget: Run and Stop, a progress bar, a status line, and one job."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -44,11 +44,11 @@ class JobWidget(Container[Widget]):
     def arrange(self, main: Sequence[Widget], below: Sequence[QWidget] = ()) -> None:
         """Lay the dock out: ``main`` above the buttons, and the rest under the status line."""
         self.extend([form(main), row(*self.buttons, self.stop_button), self.progress])
-        # All below the buttons scrolls, so that Run stays in view on a small screen.
+        # Everything below the buttons scrolls, so that Run stays in view on a small screen.
         self.native.layout().addWidget(scrolling([self.status.native, *below]), 1)
         self.native.setMinimumWidth(MIN_WIDTH)
         self._set_job(None)
-        # Removing the dock destroys nothing; it only takes the parent away.
+        # Closing the dock does not destroy the widget, but only removes its parent.
         self.native_parent_changed.connect(self._stop_if_undocked)
 
     @contextlib.contextmanager
@@ -73,7 +73,7 @@ class JobWidget(Container[Widget]):
         job.progressed.connect(self._progressed)
         job.ended.connect(self._ended)
         self._set_job(job)
-        self._progressed(Report("Starting (the first run ever also compiles)", 0))
+        self._progressed(Report("Starting (the very first run also compiles code)", 0))
         job.worker.start()
 
     def stop(self) -> None:

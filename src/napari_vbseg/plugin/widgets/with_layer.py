@@ -1,4 +1,4 @@
-"""A widget that works on a layer: its calibration, and the output layers that it keeps."""
+"""The base of widgets that work on a layer. It manages calibration and output layers."""
 
 import contextlib
 from collections.abc import Hashable, Sequence
@@ -37,8 +37,8 @@ class LayerWidget(JobWidget):
     def __init__(self, viewer: ViewerModel, choice: LayerChoice) -> None:
         super().__init__(viewer)
         self.input = choice
-        # The selected layer, else the topmost. napari selects each new output, but the specimen
-        # is what is wanted; and a hidden layer is likely to be a PSF.
+        # Choose the selected layer, or else the topmost. Prefer inputs to outputs, which napari
+        # selects as they are added, and visible layers to hidden ones, which are often PSFs.
         layers = [
             own for own in (*viewer.layers, viewer.layers.selection.active) if own is not None
         ]
@@ -58,10 +58,10 @@ class LayerWidget(JobWidget):
         """Hide the controls that do not apply."""
 
     def input_changed(self, picture: Picture) -> None:
-        """Called when the layer, or what it says of itself, is new."""
+        """Called when the layer or its metadata change."""
 
     def calibration_changed(self, picture: Picture) -> None:
-        """Called when the layer, its axes or its voxel size are new."""
+        """Called when the layer, its axes or its voxel size change."""
 
     def arrange(self, main: Sequence[Widget], below: Sequence[QWidget] = ()) -> None:
         super().arrange([self.input, self.calibration.axes, *main], below)
@@ -79,13 +79,13 @@ class LayerWidget(JobWidget):
 
     def _calibration_edited(self) -> None:
         self.show_relevant()
-        # What is half typed makes no sense yet; Run will say so if it stays.
+        # Ignore half-typed values. Run reports them if they are still invalid.
         with contextlib.suppress(InputError):
             if (picture := self._picture) is not None:
                 self.calibration_changed(settled(picture, self.calibrated_recipe(picture)))
 
     def read_input(self) -> tuple[Layer, Picture]:
-        """The chosen layer as it is now. The controls follow if its calibration has changed."""
+        """Read the chosen layer, and update the controls if its calibration has changed."""
         layer = self.input.required()
         self._picture = picture_of(layer)
         if self.calibration.fill(layer.unique_id, self._picture):
@@ -96,13 +96,13 @@ class LayerWidget(JobWidget):
     def calibrated_recipe(
         self, picture: Picture, options: Options | None = None, **settings: Any
     ) -> Recipe:
-        """With the axes and voxel size that the controls show."""
+        """A recipe with the axes and voxel size that the controls show."""
         return layer_recipe(
             picture, options or SegmentOptions(), **self.calibration.arguments, **settings
         )
 
     def start_for(self, target: Hashable, task: Task[Any], read: Sequence[Layer | None]) -> None:
-        """Run a task, which has ``read`` some layers, and whose outputs belong to ``target``."""
+        """Start a task. ``read`` lists its input layers, and its outputs belong to ``target``."""
         self._target = target
         self.outputs.release([layer.unique_id for layer in read if layer is not None])
         self.start(task)

@@ -52,20 +52,21 @@ class SolverWidget(LayerWidget):
         tooltip = "Only the pixels that are labelled, or inside the shapes, are used."
         self.mask = LayerChoice(viewer, (Labels, Shapes), "Mask", tooltip, nothing="Whole image")
         self.by_plane = tick("Planes are separate images", "Run a stack plane by plane.")
-        tooltip = "The lengths of a tile along (z,) y and x. Large images are tiled in any case."
+        tooltip = "The tile size in pixels, as y x or z y x. Large images are always tiled."
         self.tile_shape = NumberEdit("Tiles", tooltip, blank="as needed")
-        tooltip = "Where results go that are too large for memory; by default your cache folder."
+        tooltip = "Where to store results too large for memory. The default is your cache folder."
         self.folder = LineEdit(label="Folder", tooltip=tooltip)
         self.folder.native.setPlaceholderText("cache")
-        self.preview_button = button("Preview", "Try it on what is in view.", self.preview)
+        self.preview_button = button("Preview", "Run only on what is in view.", self.preview)
         self.buttons.append(self.preview_button)
         self.under_cursor = sentence_label("The result under the cursor.")
         self.keep_learnt = tick(
-            "Save what was learnt", "Hold the PSF, classes and camera for the next image."
+            "Save what was learnt",
+            "Include the estimated PSF, classes and camera settings, for use on other images.",
         )
         self.hold_learnt = tick(
             "Use what the recipe learnt",
-            "The classes or the camera of the image that it came from.",
+            "Use the classes or camera settings in the recipe instead of estimating new ones.",
         )
         self.load_button = button("Load…", "Set the controls from a recipe.", self._ask_to_load)
         self.save_button = button("Save…", "Save the last run's recipe.", self._ask_to_save)
@@ -87,7 +88,7 @@ class SolverWidget(LayerWidget):
         raise NotImplementedError
 
     def completed(self, recipe: Recipe) -> Recipe:
-        """A recipe with what the subclass's controls add besides the options."""
+        """Add the subclass's settings other than the options, such as the PSF, to a recipe."""
         return recipe
 
     def task_arguments(self, source: Source, layer: Layer) -> dict[str, Any]:
@@ -132,12 +133,12 @@ class SolverWidget(LayerWidget):
 
     def input_changed(self, picture: Picture) -> None:
         if self.loaded is not None:
-            # A recipe for other axes leaves the controls to the user.
+            # If the recipe's axes do not fit this image, leave the controls as they are.
             with contextlib.suppress(InputError):
                 self.calibration.show(settled(picture, self.loaded))
 
     def recipe(self) -> Recipe:
-        """What the controls ask for. Settings without a control are those of a loaded recipe."""
+        """The recipe that the controls describe. Other settings come from any loaded recipe."""
         _, picture = self.read_input()
         by_plane = self.by_plane.value and self.calibration.has("Z")
         sides = (
@@ -201,7 +202,7 @@ class SolverWidget(LayerWidget):
 
     @property
     def frame(self) -> Frame | None:
-        """The frame of `series` that the sliders show, or else one that it has."""
+        """The frame of `series` that the sliders show, or else its first frame."""
         layer, series = self.source_layer, self.series
         if series is None:
             return None
@@ -261,7 +262,7 @@ class SolverWidget(LayerWidget):
     def _ask_to_save(self) -> None:
         with self.reporting():
             if self.series is None:
-                raise InputError("Run first: a recipe is the record of a run.")
+                raise InputError("Press Run first. A recipe records the settings of a run.")
             if path := ask_file(self.native, "Save the recipe", RECIPE_FILES, "recipe.json"):
                 save_recipe(recipe_of(self.series, self.keep_learnt.value), path, overwrite=True)
                 self.status.value = f"Saved {path.name}."
