@@ -4,16 +4,20 @@ from itertools import product
 
 import numpy as np
 import pytest
-from dense import convolution_matrix
-from scipy import ndimage
+from dense import Likelihood, convolution_matrix, difference_matrices, with_awkward_noise
+from scipy import ndimage, optimize
 from skimage import data, restoration
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.inference.admm import ADMM
 from napari_vbseg.inference.restoration import Restoration
 from napari_vbseg.models.gradient_prior import PRIORS
 from napari_vbseg.models.problem import Problem
+from napari_vbseg.operators.convolution import Convolution
+from napari_vbseg.operators.differences import Differences
+from napari_vbseg.operators.grid import Grid
 
 
 def decibels(image, truth):
@@ -70,6 +74,85 @@ def test_gauss_markov_fixed_points_are_the_dense_ones(prior, method):
     assert 0.6 < ratio.min() < ratio.max() < 1.6
 
 
+def roughness_matrix(differences, weights):
+    return sum(own.T * weights @ own for own in differences)
+
+
+@pytest.mark.parametrize(("method", "awkward"), [("em", False), ("vb", False), ("vb", True)])
+def test_the_default_priors_fixed_point_is_the_dense_one(method, awkward):
+    psf = np.array([[[1, 2, 1], [2, 6, 3], [1, 2, 1]]]) / 19
+    image, _, _ = degraded(coins(48)[::3, ::3], psf[0], 20)
+    image[5, 6] = np.nan
+    problem = Problem.of(observe(image, psf), psf)
+    problem = with_awkward_noise(problem, 0.01**2) if awkward else problem
+    state = Restoration(problem, PRIORS[vb.DeconvolveOptions().prior], method)
+    for _ in range(1500):
+        state.advance()
+
+    dense, shape = Likelihood(problem), problem.grid.shape
+    differences = difference_matrices(shape, (0, 1, 1), 1, 0.35)
+    u, noise, count = state.smoothing.ravel().astype(float), state.noise_variance, len(dense.data)
+    gram = dense.blur.T @ dense.blur
+    inverse = np.linalg.inv(gram + roughness_matrix(differences, u))
+    mean = inverse @ dense.blur.T @ dense.data
+    np.testing.assert_allclose(state.solver.image.ravel(), mean, atol=1e-3)
+
+    # Each pixel's traces are those of a stationary field with its own weights. The eigenvalues
+    # of a circulant matrix are the spectrum of its first column; the mean's is left out.
+    whitened, t = dense.whitening @ dense.instrument, np.sum((differences @ mean) ** 2, axis=0)
+    passed, rough = (
+        np.fft.fftn(matrix[:, 0].reshape(shape)).real.ravel()[1:]
+        for matrix in (whitened.T @ whitened, roughness_matrix(differences, 1))
+    )
+    gain = np.outer(dense.weight @ dense.instrument / u, passed / rough)
+    share = np.sum(gain / (1 + gain), axis=1) / len(u)
+    assert share.sum() + 1 == pytest.approx(np.sum(gram * inverse), rel=0.2)
+    assert state.determined == pytest.approx(share.sum(), rel=0.01)
+
+    # Equations 16 and 17. VB's hyperpriors are worth two pixels.
+    weights = (t + 0.55 * noise * (1 - share) / u + 1e-4 * state.roughness) ** (0.35 / 2 - 1)
+    misfit, extra = dense.misfit(mean), 2 * (method == "vb")
+    energy = weights @ t + extra * state.roughness ** (0.35 / 2)
+    assert u.max() > 10 * u.min()
+    np.testing.assert_allclose(u, weights * noise * (1.5 * share.sum() + extra) / energy, 0.01)
+    squares = misfit + extra * problem.observation.noise_sd**2
+    assert noise == pytest.approx(squares / (count - share.sum() - 1 + extra), rel=2e-3)
+
+    volume = np.log1p(gain).sum() / len(u) + count * np.log(2 * np.pi * noise)
+    evidence = dense.log_jacobian - ((misfit + u @ t) / noise + volume) / 2
+    assert state.free_energy == pytest.approx(evidence, abs=0.3)
+    ratio = (state.variance().ravel() / (noise * inverse.diagonal()))[dense.seen]
+    assert np.median(ratio) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("floor", [None, 0.4])
+@pytest.mark.parametrize(("shape", "coupling"), [((1, 8, 9), (0, 1, 1)), ((4, 4, 5), (0.6, 1, 1))])
+def test_admm_finds_the_dense_minimum_and_stays_there_under_another_penalty(shape, coupling, floor):
+    rng = np.random.default_rng(0)
+    psf = rng.random((min(shape[0], 3), 3, 3))
+    psf /= psf.sum()
+    data, weight, smoothing = rng.random((3, *shape), np.float32)
+    weight[0, :2], smoothing = 0, 0.01 + 0.05 * smoothing
+    blur, differences = (
+        Convolution(Grid(shape, shape), psf),
+        Differences(np.array(coupling), 1, 0.35),
+    )
+    solver = ADMM(blur, differences, data, floor)
+    solver.psf_variance, solver.floor_penalty = np.float32(0.02), 3.0
+
+    blocks = [np.sqrt(weight.reshape(-1, 1)) * convolution_matrix(psf, shape)]
+    blocks += [*np.sqrt(smoothing.reshape(-1, 1)) * difference_matrices(shape, coupling, 1, 0.35)]
+    design = np.vstack([*blocks, np.sqrt(0.02) * np.eye(data.size)])
+    target = np.pad((np.sqrt(weight) * data).ravel(), (0, len(design) - data.size))
+    exact = optimize.lsq_linear(design, target, (floor or -np.inf, np.inf), "bvls")
+    assert exact.active_mask.any() == bool(floor)
+    for steps, typical in ((100, 0.03), (1, 0.1)):
+        for _ in range(steps):
+            solver.step(data, weight, smoothing, typical)
+        for image in (solver.image, solver.feasible):
+            np.testing.assert_allclose(image.ravel(), exact.x, atol=1e-4)
+
+
 @pytest.mark.parametrize(("psf", "snr"), [(vb.gaussian_psf(1.5), 25), (vb.disc_psf(7), 40)])
 def test_beats_richardson_lucy_at_its_best_and_finds_the_noise(psf, snr):
     image, truth, sd = degraded(coins(), psf, snr)
@@ -89,6 +172,27 @@ def test_hot_pixels_cost_little():
     hot = image + (rng.random(image.shape) < 0.005) * rng.uniform(0.05, 2, image.shape)
     clean, spoilt = (decibels(vb.deconvolve(version, psf).image, truth) for version in (image, hot))
     assert spoilt > clean - 0.5
+
+
+def test_outliers_too_mild_to_be_hot_pixels_are_discounted():
+    psf, rng = vb.gaussian_psf(1.5), np.random.default_rng(1)
+    image, truth, sd = degraded(coins(70), psf, 35)
+    outliers = (rng.random(image.shape) < 0.02) * rng.choice([-20, 20], image.shape) * sd
+    clean, spoilt = (
+        decibels(vb.deconvolve(image + own, psf).image, truth) for own in (0, outliers)
+    )
+    assert spoilt > clean - 0.7
+
+
+def test_before_convergence_the_floor_adds_less_light_than_clipping():
+    point = np.pad(np.ones((1, 1, 1), np.float32), [(0, 0), (12, 11), (12, 11)])
+    blur = Convolution(Grid(point.shape, point.shape), vb.gaussian_psf(1.2)[None])
+    data = blur.forward(point)
+    solver = ADMM(blur, Differences(np.array([0.0, 1, 1])), data, floor=0.0)
+    for _ in range(3):
+        solver.step(data, np.ones_like(data), np.full_like(data, 1e-3), 1e-3)
+    assert solver.feasible.min() >= 0
+    assert solver.feasible.sum() < np.maximum(solver.image, 0).sum() - 0.02
 
 
 def test_fluorescence_keeps_its_flux_and_has_no_halo():

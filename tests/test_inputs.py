@@ -87,7 +87,11 @@ def test_units_change_nothing_else(solve, case, factor, pedestal):
     assert rms((scaled.image.astype(float) - pedestal) / factor - first.image) < 5e-3
     assert np.median(scaled.variance / first.variance) == pytest.approx(factor**2, rel=0.02)
     assert scaled.noise_sd == pytest.approx(first.noise_sd * factor, rel=0.01)
-    assert np.mean(scaled.labels != first.labels) < 0.001
+    if case["solver"] == "segment":
+        assert np.mean(first.labels != scene().labels) < 0.02
+        assert np.mean(scaled.labels != first.labels) < 0.001
+    else:
+        assert rms(first.image - scene().truth) < 0.7 * rms(image - scene().truth)
 
 
 @each(FOUR)

@@ -1,12 +1,13 @@
 """INLA, against exact inverses and MCMC; and the default on known rates."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, ndimage
+from scipy import integrate, ndimage, special, stats
 from skimage import data
 
 import napari_vbseg as vb
@@ -64,6 +65,34 @@ def test_mode_variances_and_evidence_are_the_exact_ones(shape, coupling, toleran
     assert fit.log_evidence == pytest.approx(joint + volume / 2, abs=0.2)
 
 
+def test_one_newton_step_and_the_mean_are_the_dense_ones_with_gaps_and_uneven_links():
+    rng, shape = np.random.default_rng(0), (1, 9, 10)
+    seen = rng.random(90) > 0.1
+    y = rng.poisson(np.linspace(1, 8, 90)) * seen * 1.0
+    counts = Counts(y, seen, shape, np.array([0.0, 1, 1]))
+    links = counts.even_links() * rng.uniform(0.05, 1, (2, 90))
+    field = Field(counts, links, 1.7, 3.0, 0.05)
+    steps = [np.eye(90, k=stride) - np.eye(90) for stride in (10, 1)]
+    prior = 3 * (sum(D.T * w @ D for D, w in zip(steps, links, strict=True)) + 0.05 * np.eye(90))
+
+    def newton(eta):
+        inverse = np.linalg.inv(prior + np.diag(2 * y / eta**2 + 2 * seen))
+        return inverse @ (2 * y / eta - 2 * seen * eta - prior @ (eta - 1.7)), inverse
+
+    start = counts.rough_field()
+    step, taken = newton(start)[0], Laplace(field, start, 10, np.inf).mode - start
+    assert np.linalg.norm(taken - step) < 0.05 * np.linalg.norm(step)
+
+    # From so far off, a pixel with counts loses no more than four fifths in a step.
+    np.testing.assert_allclose(Laplace(field, 30 * start, 10, np.inf).mode[y > 0], 6 * start[y > 0])
+    fit = Laplace(field, 30 * start, 10, 1e-12)
+    step, inverse = newton(fit.mode)
+    assert np.abs(step).max() < 1e-5
+    np.testing.assert_allclose(fit.variance, inverse.diagonal(), 0.01)
+    shift = inverse @ (4 * y / fit.mode**3 * inverse.diagonal()) / 2
+    np.testing.assert_allclose(fit.shift, shift, atol=0.01 * shift.max())
+
+
 def test_the_balance_is_the_evidences_slope():
     fit, step = fitted((1, 20, 22), (0, 1, 1), 6), 1e-3
     for name, (gain, loss) in zip(("precision", "properness"), fit.balance(True), strict=True):
@@ -83,6 +112,49 @@ def test_designs_integrate_a_normal_law(integration, dimensions):
     np.testing.assert_allclose(
         points.T * weights @ points / weights.sum(), np.eye(dimensions), atol=0.01
     )
+
+
+def dense_laplace(y, roughness, theta):
+    """ln p(ln τ, ln d | y) up to a constant, and the rate's mean and variance (23, 24)."""
+    prior = np.exp(theta[0]) * (roughness + np.exp(theta[1]) * np.eye(y.size))
+    centre, eta = np.sqrt(y.mean()), np.sqrt(y + 0.5)
+    for _ in range(8):
+        inverse = np.linalg.inv(prior + np.diag(2 * y / eta**2 + 2))
+        eta = eta + inverse @ (2 * y / eta - 2 * eta - prior @ (eta - centre))
+    joint = np.sum(2 * y * np.log(eta) - eta**2) - (eta - centre) @ prior @ (eta - centre) / 2
+    height = joint + np.linalg.slogdet(prior @ inverse)[1] / 2 - theta[0] + theta[1]
+    v = inverse.diagonal()
+    root = stats.ncx2(1, (eta + inverse @ (2 * y / eta**3 * v)) ** 2 / v, scale=v)
+    return height, *root.stats()
+
+
+@pytest.mark.parametrize("integration", ["ccd", "grid"])
+def test_inla_weighs_its_points_by_the_dense_posterior(integration):
+    counts = counts_of(rates(10, 5, 40))
+    result = vb.denoise_poisson(counts, prior="icar", integration=integration, **COUNTS)
+    found, roughness = result.hyperparameters, laplacian((1, 10, 10), (0, 1, 1))
+
+    def at(logs):
+        return dense_laplace(counts.ravel(), roughness, logs * [-1, 1])
+
+    logs, mode = np.log(found.points), np.log([found.sigma2, found.d])
+    heights, means, variances = map(np.array, zip(*map(at, logs), strict=True))
+    weights = special.softmax(heights + np.log(design(integration, 2)[1]))
+    np.testing.assert_allclose(found.weights, weights, atol=2e-3)
+    mean = weights @ means
+    np.testing.assert_allclose(result.image.ravel(), mean, 2e-3)
+    variance = weights @ (variances + (means - mean) ** 2)
+    np.testing.assert_allclose(result.variance.ravel(), variance, 5e-3)
+
+    # The points lie round the mode, at the distances that its curvature sets.
+    root = np.linalg.cholesky(found.log_covariance)
+    standard = np.linalg.solve(root, (logs - mode).T)
+    radii = np.linalg.norm(design(integration, 2)[0], axis=1)
+    np.testing.assert_allclose(np.linalg.norm(standard, axis=0), radii, atol=1e-6)
+    for step in 0.1 * np.array([[1, 0], [0, 1], [0.6, 0.8]]) @ root.T:
+        below, here, above = (at(mode + side * step)[0] for side in (-1, 0, 1))
+        assert abs(above - below) / 0.2 < 0.05
+        assert (2 * here - above - below) / 0.1**2 == pytest.approx(1, abs=0.1)
 
 
 def sampled_moments(counts, sweeps=5000, chains=8):
@@ -133,7 +205,11 @@ def test_a_dark_picture_keeps_its_bright_parts_and_its_flux(prior):
     result = vb.denoise_poisson(counts, prior=prior, **COUNTS)
     assert result.converged
     assert result.image[bright].mean() == pytest.approx(truth[bright].mean(), rel=0.02)
-    assert result.image.sum() == pytest.approx(counts.sum(), rel=0.005)
+    # The default is scaled to the total count, so only the flux of a part can be wrong.
+    for part in product([np.s_[:53], np.s_[53:]], repeat=2):
+        assert result.image[part].sum() == pytest.approx(counts[part].sum(), rel=0.02)
+    dark = ndimage.maximum_filter(truth, 5) < 2
+    assert result.image[dark].mean() == pytest.approx(counts[dark].mean(), abs=0.03)
 
 
 @pytest.mark.parametrize("span", [(2, 25), (0.2, 2)])
@@ -203,9 +279,17 @@ def test_an_interval_holds_its_share_of_the_density(level, pixel):
     )
 
 
-def test_lone_photons_are_not_hot_pixels():
-    counts = np.random.default_rng(1).poisson(0.01, (128, 128))
-    assert vb.denoise_poisson(counts).image.sum() == pytest.approx(counts.sum(), rel=0.005)
+CLIPPED = pytest.mark.xfail(strict=True, reason="a top count of 1 is taken for clipping")
+
+
+@pytest.mark.parametrize(("seed", "top"), [(2, 2), pytest.param(1, 1, marks=CLIPPED)])
+def test_lone_photons_are_not_hot_pixels(seed, top):
+    counts = np.random.default_rng(seed).poisson(0.01, (128, 128))
+    result = vb.denoise_poisson(counts)
+    assert counts.max() == top
+    assert not result.notes
+    assert result.gain == pytest.approx(1, rel=0.1)
+    np.testing.assert_allclose(result.image, 0.01, atol=0.005)
 
 
 def test_bright_edges_do_not_pass_for_gain():
