@@ -3,6 +3,7 @@
 import imageio.v3 as imageio
 import numpy as np
 from common import in_parallel, main, print_table, timed
+from real_images import nuclei_paths
 from scipy import ndimage
 from skimage.feature import peak_local_max
 from skimage.filters import threshold_otsu
@@ -101,20 +102,18 @@ def otsu_watershed(image, separation):
 
 def nuclei_case(path):
     image, truth = imageio.imread(path), imageio.imread(str(path).replace("_img", "_labels"))
-    result = vb.segment(image, n_classes=2)
+    result = vb.segment(image)
     ours = [vb.measure_objects(result, split=split).labels for split in (False, True)]
     peers = [otsu_watershed(image, separation) for separation in (3, 5, 7, 10, 14)]
     return [object_f1(found, truth) for found in (*ours, *peers)]
 
 
 def nuclei(options):
-    paths = sorted((options.data / "nuclei-dsb2018").glob("*_img.png"))
-    scores = np.array(in_parallel(nuclei_case, [(path,) for path in paths]))
+    scores = np.array(in_parallel(nuclei_case, [(path,) for path in nuclei_paths(options)]))
     columns = [2 + scores[:, 2:].mean(axis=0).argmax(), 0, 1]
-    halves = {"tuning (1st, 3rd, ...)": scores[::2], "held out": scores[1::2], "**all**": scores}
     print_table(
-        ["Mean object F1", "Images", "Otsu, best watershed", "VBSeg", "VBSeg, split"],
-        [(name, len(own), *own[:, columns].mean(axis=0)) for name, own in halves.items()],
+        ["Images", "Mean object F1: Otsu, best watershed", "VBSeg", "VBSeg, split"],
+        [(len(scores), *scores[:, columns].mean(axis=0))],
     )
 
 

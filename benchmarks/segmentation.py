@@ -1,8 +1,7 @@
-"""Segmentation of simulated scenes, and of real nuclei, against tuned pipelines."""
+"""Segmentation of simulated scenes against tuned pipelines."""
 
 from dataclasses import replace
 
-import imageio.v3 as imageio
 import numpy as np
 from common import (
     geometric_mean,
@@ -15,7 +14,6 @@ from common import (
 )
 from scenes import labelled_scenes
 from scipy import ndimage
-from skimage.filters import threshold_otsu
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
@@ -119,31 +117,6 @@ def ct(options):
         print_table(header, [[100 * share for share in errors]])
 
 
-def dice(found, truth):
-    return 2 * np.sum(found & truth) / (found.sum() + truth.sum())
-
-
-def nuclei_case(path):
-    image, truth = imageio.imread(path), imageio.imread(str(path).replace("_img", "_labels")) > 0
-    smooth = ndimage.gaussian_filter(image.astype(float), 1)
-    ours = vb.segment(image, n_classes=2).labels == 2
-    return dice(smooth > threshold_otsu(smooth), truth), dice(ours, truth)
-
-
-def nuclei(options):
-    paths = sorted((options.data / "nuclei-dsb2018").glob("*_img.png"))
-    figures = np.array(in_parallel(nuclei_case, [(path,) for path in paths]))
-    rows = [
-        (f.__name__, *(f"{x:.4f}" for x in f(figures, axis=0)))
-        for f in (np.mean, np.median, np.min)
-    ]
-    print_table([f"Dice, {len(paths)} images", "Smoothed Otsu", "VBSeg"], rows)
-    print(
-        "Under 0.7:",
-        *(path.name for path, (_, ours) in zip(paths, figures, strict=True) if ours < 0.7),
-    )
-
-
 def gibbs_case(name, scene, classes):
     vb.segment(scene.image[:30, :30], scene.psf, n_classes=classes, method="gibbs", sweeps=1)
     quick, variational = timed(vb.segment, scene.image, scene.psf, n_classes=classes)
@@ -168,4 +141,4 @@ def gibbs(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, scenes, ct, nuclei, gibbs, need_data=[nuclei])
+    main(__doc__, scenes, ct, gibbs)

@@ -279,10 +279,7 @@ def test_an_interval_holds_its_share_of_the_density(level, pixel):
     )
 
 
-CLIPPED = pytest.mark.xfail(strict=True, reason="a top count of 1 is taken for clipping")
-
-
-@pytest.mark.parametrize(("seed", "top"), [(2, 2), pytest.param(1, 1, marks=CLIPPED)])
+@pytest.mark.parametrize(("seed", "top"), [(2, 2), (1, 1)])
 def test_lone_photons_are_not_hot_pixels(seed, top):
     counts = np.random.default_rng(seed).poisson(0.01, (128, 128))
     result = vb.denoise_poisson(counts)

@@ -45,57 +45,57 @@ def two_classes():
 def test_one_dab_mends_a_wrong_class_everywhere(grey, label):
     image, materials = imaged(bodies(), (0, grey, 1))
     truth = np.array([1, label, 2])[materials - 1]
-    checkpoint = vb.segment(image, PSF, n_classes=2)
+    first = vb.segment(image, PSF, n_classes=2, shading=False)
     strokes = dab(np.zeros_like(truth), materials == 2, label)
-    revised = vb.revise(checkpoint, strokes)
-    assert np.mean(checkpoint.labels != truth) > 0.05
+    revised = vb.revise(first, strokes)
+    assert np.mean(first.labels != truth) > 0.05
     assert np.mean(revised.labels != truth) < 0.02
     assert sorted(map(len, revised.class_levels)) == [1, 2]
-    cold = vb.segment(image, PSF, n_classes=2, scribbles=strokes)
+    cold = vb.segment(image, PSF, n_classes=2, shading=False, scribbles=strokes)
     np.testing.assert_array_equal(cold.image, revised.image)
-    np.testing.assert_array_equal(vb.revise(revised, 0 * strokes).labels, checkpoint.labels)
+    np.testing.assert_array_equal(vb.revise(revised, 0 * strokes).labels, first.labels)
 
 
 def test_strokes_add_a_class_that_was_not_counted():
     image, truth = imaged(phantoms.mosaic(SHAPE, 3, 9), (0, 0.12, 1), 0.12)
-    checkpoint = vb.segment(image, PSF)
+    first = vb.segment(image, PSF)
     strokes = dab(dab(np.zeros_like(truth), truth == 2, 2), truth == 3, 3)
-    assert len(checkpoint.class_means) == 2
-    assert np.mean(vb.revise(checkpoint, strokes).labels != truth) < 0.15
+    assert len(first.class_means) == 2
+    assert np.mean(vb.revise(first, strokes).labels != truth) < 0.15
 
 
 def test_a_stroke_against_the_data_changes_its_own_pixels_and_no_others():
-    scene, checkpoint = two_classes()
+    scene, first = two_classes()
     strokes = dab(dab(np.zeros_like(scene.labels), scene.labels == 2, 1), scene.labels == 1, 2)
-    revised = vb.revise(checkpoint, strokes)
+    revised = vb.revise(first, strokes)
     np.testing.assert_array_equal(revised.labels[strokes > 0], strokes[strokes > 0])
-    assert np.mean((revised.labels != checkpoint.labels)[strokes == 0]) < 0.002
-    assert revised.noise_sd == pytest.approx(checkpoint.noise_sd, rel=0.01)
+    assert np.mean((revised.labels != first.labels)[strokes == 0]) < 0.002
+    assert revised.noise_sd == pytest.approx(first.noise_sd, rel=0.01)
 
 
 def test_a_dab_fills_one_missed_object_in_haze():
     rows, columns = np.indices((110, 110))
-    discs = {(25, 25): 1.0, (25, 80): 0.8, (80, 25): 1.2, (80, 80): 0.22}
+    discs = {(25, 25): 1.0, (25, 80): 0.8, (80, 25): 1.2, (80, 80): 0.12}
     truth = sum(grey * (np.hypot(rows - y, columns - x) < 10) for (y, x), grey in discs.items())
     image = ndimage.gaussian_filter(truth, 1.2) + 0.7 * ndimage.gaussian_filter(truth, 10)
-    checkpoint = vb.segment(
+    first = vb.segment(
         image + np.random.default_rng(0).normal(0, 0.03, image.shape), PSF, n_classes=2
     )
-    dim = truth == 0.22
-    revised = vb.revise(checkpoint, dab(np.zeros(image.shape, int), dim, 2))
-    assert np.mean(checkpoint.labels[dim] == 2) < 0.3
+    dim = truth == 0.12
+    revised = vb.revise(first, dab(np.zeros(image.shape, int), dim, 2))
+    assert np.mean(first.labels[dim] == 2) < 0.3
     assert np.mean(revised.labels[dim] == 2) > 0.85
     assert np.mean(revised.labels[~ndimage.binary_dilation(truth, iterations=3)] == 2) < 0.005
 
 
 @given(seed=st.integers(0, 999), share=st.floats(0.0005, 0.5))
 def test_any_strokes_are_kept_and_leave_a_consistent_result(seed, share):
-    scene, checkpoint = two_classes()
+    scene, first = two_classes()
     rng = np.random.default_rng(seed)
     strokes = phantoms.mosaic(scene.labels.shape, 2, seed=seed) * (
         phantoms.smooth_noise(scene.labels.shape, 1.5, rng) > 3 - 6 * share
     )
-    revised = vb.revise(checkpoint, strokes)
+    revised = vb.revise(first, strokes)
     np.testing.assert_array_equal(revised.labels[strokes > 0], strokes[strokes > 0])
     np.testing.assert_allclose(revised.probabilities.sum(axis=0), 1, atol=1e-5)
     assert np.isfinite(revised.image).all() and (revised.variance > 0).all()

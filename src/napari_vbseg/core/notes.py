@@ -21,5 +21,5 @@ class Note(str):
 Sentence = TypeVar("Sentence", bound=str)
 
 
-def without(notes: Iterable[Sentence], code: str) -> tuple[Sentence, ...]:
-    return tuple(note for note in notes if getattr(note, "code", None) != code)
+def without(notes: Iterable[Sentence], *codes: str) -> tuple[Sentence, ...]:
+    return tuple(note for note in notes if getattr(note, "code", None) not in codes)

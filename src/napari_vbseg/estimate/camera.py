@@ -47,7 +47,10 @@ def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
     """The mean, and the low and high frequencies' power, of each block that is all usable."""
     source, usable = observation.source, observation.observed
     top = source[usable].max()
-    if np.count_nonzero(source == top) > 2 and observation.noisy.any() and top > observation.offset:
+    below = source[usable].max(where=source[usable] < top, initial=-np.inf)
+    # The top value of a dim count is common too, but rarer than the one below it.
+    is_clipped = np.count_nonzero(source == top) > max(np.count_nonzero(source == below) / 2, 2)
+    if is_clipped and observation.noisy.any() and top > observation.offset:
         # Clipping takes the noise off the brightest pixels.
         usable = usable & (source < top)
     depth, height, width = source.shape

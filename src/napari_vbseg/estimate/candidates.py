@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -26,6 +27,8 @@ from .within_class_sd import within_class_sd
 RACE = 10
 # Levels closer than this share of the image's range are one.
 SAME_LEVEL = 0.005
+# Grey steps of more than this share of the range may each be a material, as in a label image.
+TERRACE = 0.1
 # A step of this many noise deviations is a border between materials without further test.
 PLAINLY_APART = 2.2
 # Grain counts when it is this many times as strong as the high frequencies foretell.
@@ -51,10 +54,26 @@ class CandidateFit:
 
     @property
     def gaps(self) -> Floats:
-        """The distances between neighbouring levels; 0 if a class is empty or a copy."""
+        """The distances between neighbouring levels; 0 if a class is empty or spurious."""
         means, _, sizes = self.fit.class_moments
         gaps = np.diff(np.sort(means))
-        return gaps * (sizes.all() and np.all(gaps > SAME_LEVEL))
+        observation = self.fit.mixture.problem.observation
+        # Under little noise, rounding turns one drifting level into terraces a grey step apart.
+        is_terraced = len(gaps) > 1 and observation.noise_sd < observation.grey_step < TERRACE
+        least = max(SAME_LEVEL, 1.5 * observation.grey_step * is_terraced)
+        # Too wide a PSF rings, and each ring takes a class that the image itself contradicts.
+        rings = self.optics and sizes.all() and np.any(np.diff(self._seen[np.argsort(means)]) < 0)
+        return gaps * (sizes.all() and np.all(gaps > least) and not rings)
+
+    @cached_property
+    def _seen(self) -> Floats:
+        """The mean of the image itself under each class; NaN if it is empty."""
+        problem = self.fit.mixture.problem
+        observed = problem.observation.observed
+        labels = self.fit.labels[problem.grid.interior][observed]
+        sums = np.bincount(labels, problem.observation.values[observed], self.classes)
+        sizes = np.bincount(labels, minlength=self.classes)
+        return sums / np.where(sizes, sizes, np.nan)
 
     @property
     def contrast(self) -> float:
@@ -62,11 +81,7 @@ class CandidateFit:
 
         Their levels would flatter too wide a PSF, which shrinks objects and makes them brighter.
         """
-        problem = self.fit.mixture.problem
-        observed = problem.observation.observed
-        labels = self.fit.labels[problem.grid.interior][observed]
-        sums, sizes = np.bincount(labels, problem.observation.values[observed]), np.bincount(labels)
-        return float(np.ptp(sums[sizes > 0] / sizes[sizes > 0]))
+        return float(np.nanmax(self._seen) - np.nanmin(self._seen))
 
     @property
     def misfit(self) -> float:

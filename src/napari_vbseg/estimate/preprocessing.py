@@ -16,8 +16,10 @@ from . import defects
 # iterations to fill the margin, and borders ring meanwhile.
 NOISELESS = 3e-3
 # Flat areas at an extreme value are padding or saturation, unless they are most of the image:
-# then they are its background.
-MAX_BLANK = 0.5
+# then they are its background. A frame round a rectangle is padding, however wide it is.
+MAX_BLANK, FILLS_ITS_BOX = 0.5, 0.95
+# With more flat pixels than this, an image is a drawing.
+ALL_FLAT = 0.95
 # Nor are they if this many more pixels of that value lie scattered, as in a dark photon count.
 SCATTERED = 0.25
 
@@ -45,8 +47,16 @@ def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -
         if np.count_nonzero(at_extreme & ~flat) < SCATTERED * np.count_nonzero(at_extreme & flat):
             blank |= defects.flooded(flat, at_extreme)
     # In a noiseless image the other levels are flat too, and all flat areas are real.
-    is_real = blank.sum() >= MAX_BLANK * present.sum() or flat[present & ~blank].mean() >= MAX_BLANK
-    return blank & (not is_real)
+    rest = present & ~blank
+    if not (rest.any() and blank.any()) or flat[rest].mean() > ALL_FLAT:
+        return np.zeros_like(blank)
+    is_frame = rest[ndimage.find_objects(rest, 1)[0]].mean() >= FILLS_ITS_BOX
+    # Quantisation makes a real background flat in places too, but leaves no gap in the values.
+    gap = np.abs(source[rest] - source[blank][0]).min() / np.ptp(source[present])
+    is_noisy = flat[rest].mean() < MAX_BLANK
+    if is_frame and (is_noisy or gap > defects.SPIKE_SDS * noise_sd):
+        return blank
+    return blank & (is_noisy and blank.sum() < MAX_BLANK * present.sum())
 
 
 def _coupling(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:

@@ -11,6 +11,8 @@ import numpy as np
 
 from ..core.arrays import Floats, Integers
 from ..core.statistics import MAD_PER_SD
+from ..models.mixture import LabelConstraints
+from .initial_labels import Start
 
 # Fewer flat pixels than this, or than this share of their kind, are a slip of the brush.
 MIN_PIXELS, MIN_SHARE = 4, 0.05
@@ -20,6 +22,9 @@ REACH, TYPICAL = 2.5, 1.0
 VALLEY = 0.4
 # No material is taken to be more even than this share of the image's range.
 MIN_SPREAD = 0.01
+# A stroke enters the model only where the grey value gives its class this much weight. Elsewhere
+# it just sets the label: the misfit would otherwise distort the noise level and the neighbours.
+PLAUSIBLE = 0.2
 
 
 class Material(NamedTuple):
@@ -142,3 +147,11 @@ def scribble_materials(
         ):
             distinct.append(material)
     return distinct
+
+
+def constraints_of(painted: Integers | Floats, classes: Integers, start: Start) -> LabelConstraints:
+    """The plausible ones among strokes that are ``painted`` on the grid."""
+    pixels = np.flatnonzero(painted)
+    allowed = classes[:, None] + 1 == painted.ravel()[pixels]
+    plausible = np.sum(start.shares(pixels) * allowed, axis=0) > PLAUSIBLE
+    return LabelConstraints(pixels[plausible], allowed[:, plausible])

@@ -86,7 +86,7 @@ class Result:
     @property
     def is_taught(self) -> bool:
         """Whether the user's strokes changed the classes."""
-        return any(note.code == "strokes-taught" for note in self.notes)
+        return any(note.code in ("strokes-taught", "strokes-texture") for note in self.notes)
 
     def estimates(self) -> dict[str, Any]:
         """What the run found, as plain numbers."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from ..backend import bare_kernel, kernel, launch
 from ..core.arrays import Floats, Integers
@@ -12,6 +13,7 @@ from ..operators.separable import filter_row
 REACH = 4
 # Smaller weights, relative to the centre's, are dropped.
 NEGLIGIBLE = 0.1
+MEAN_FIELD_STEPS = 4
 
 
 def ring(coupling: Floats, sigma: float) -> Floats:
@@ -53,6 +55,15 @@ class MarkovField:
         fields = np.ascontiguousarray(fields)
         launch(_neighbour_sums, fields.shape[1:], fields, *rings, links, base, context, products)
         return context, products.sum(axis=0, dtype=float)
+
+    def marginals(self, logits: Floats) -> Floats:
+        """The mean field of labels whose own log likelihoods are the ``logits``."""
+        probability = softmax(logits, axis=0)
+        for _ in range(MEAN_FIELD_STEPS):
+            # All pixels move at once, and would oscillate in full steps.
+            probability += softmax(logits + self.around(probability)[0], axis=0)
+            probability /= 2
+        return softmax(logits + self.around(probability)[0], axis=0)
 
 
 @bare_kernel

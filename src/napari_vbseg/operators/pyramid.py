@@ -124,12 +124,19 @@ def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[PyramidLevel]
     return scales
 
 
-def smoothed(values: Floats, known: Booleans, coupling: Floats, pitch: float) -> Floats:
-    """A local mean of the ``known`` values, over about twice ``pitch`` pixels."""
+def smoothed(
+    values: Floats, known: Booleans, coupling: Floats, pitch: float, default: float | None = None
+) -> Floats:
+    """A local mean of the ``known`` values, over about twice ``pitch`` pixels.
+
+    Far from all of them it is the ``default``.
+    """
     scales = pyramid(values.shape, coupling, pitch / 2)[:2]
     sums = np.array([values * known, known], np.float32)
     for scale in scales:
         sums = scale.collect(sums)
     for scale in reversed(scales):
         sums = scale.refine(sums)
+    if default is not None:
+        sums += np.array([default, 1], np.float32).reshape(2, 1, 1, 1)
     return sums[0] / np.maximum(sums[1], np.float32(1e-6))

@@ -23,9 +23,9 @@ from ..distances import distance_to
 HIGHEST_PASS = 0.85
 # Heights and grey values are smoothed over these shares of a typical object's radius, which hides
 # ragged outlines and texture.
-HEIGHT_SMOOTHING, GREY_SMOOTHING = 0.1, 0.25
+HEIGHT_SMOOTHING, GREY_SMOOTHING = 0.15, 0.3
 # A sag of one part in this many of the brightness lowers the height by a factor of e.
-SAG_WEIGHT = 6.0
+SAG_WEIGHT = 3.0
 # Below this many voxels, smoothing would leave the ripple that the grid puts into depths.
 MIN_SMOOTHING = 0.7
 # Brightness is taken as at least this share of the objects' median, to keep its ratios finite.

@@ -14,7 +14,7 @@ from ...estimate.flux import flux_gain
 from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
-from .result import Checkpoint, Run, Segmentation
+from .result import Checkpoint, ObjectCheckpoint, Run, Segmentation
 
 # The root of the share of a pixel's light that is observed, below which nothing is known of it.
 UNREACHED = 0.02
@@ -171,6 +171,19 @@ def _with_all_light(summary: Summary) -> Floats:
     return summary.image + above * np.float32(gain)
 
 
+def _restoration(summary: Summary, run: Run) -> dict[str, Any]:
+    if run.restored:
+        names = "image", "variance", "residual", "noise_sd"
+        return {name: getattr(run.restored.result, name) for name in names}
+    observation, problem, image = run.inputs.observation, summary.problem, _with_all_light(summary)
+    return {
+        "image": observation.restored(image[problem.grid.interior]),
+        "variance": observation.variance(summary.variance[problem.grid.interior]),
+        "residual": problem.residual_in_units(image),
+        "noise_sd": observation.scale * problem.noise_sd(summary.precision),
+    }
+
+
 def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) -> dict[str, Any]:
     """What each channel has for itself. ``targets`` merges classes of these ``sizes``."""
     observation, problem, count = run.inputs.observation, summary.problem, len(sizes)
@@ -182,13 +195,11 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
         moments = tuple(np.where(kept, _pooled(*moments, sizes, targets, count), moments))
     found = summary.class_means * scale + observation.offset
     known = (*(run.inputs.setup.levels or ()), *((),) * count)
-    image = _with_all_light(summary)
     drift = summary.drift[interior] * observation.inside
     # The solver's values are densities of the normalised image.
     log_scale = float(np.log(scale))
     return {
-        "image": observation.restored(image[interior]),
-        "variance": observation.variance(summary.variance[interior]),
+        **_restoration(summary, run),
         "source": observation.shaped(observation.source.astype(np.float32)),
         "class_levels": tuple(
             tuple(found[classes == k].tolist()) or known[k] for k in range(count)
@@ -196,9 +207,7 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
         "class_means": moments[0],
         "class_variances": moments[1],
         "background": observation.shaped(drift * np.float32(scale)),
-        "residual": problem.residual_in_units(image),
         "psf": run.inputs.shaped_psf,
-        "noise_sd": scale * problem.noise_sd(summary.precision),
         "score": summary.score - log_scale,
         "class_scores": {k: score - log_scale for k, score in sorted(run.scores.items())},
         "model": run.model,
@@ -209,7 +218,7 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
 
 def segmentations_of(
     channels: Channels,
-    checkpoint: Checkpoint | None,
+    checkpoint: Checkpoint | ObjectCheckpoint | None,
     free_energy: Sequence[float],
     stop_reason: StopReason,
 ) -> tuple[Segmentation, ...]:

@@ -13,20 +13,22 @@ from ...core.validation import selected
 from ...estimate.empirical_bayes import Schedule, adapt, first_state
 from ...estimate.initial_colours import starts_at
 from ...estimate.initial_labels import Sharpening, Start, sharpened, without_background
+from ...estimate.scribble_classes import constraints_of
 from ...inference.elbo import VariationalState
 from ...inference.mean_field import Fit
 from ...models.distributions import Gamma, HyperPosterior, Normal
 from ...models.markov_field import MarkovField
 from ...models.noise import NoiseModel
-from ...models.options import Model, SegmentOptions
+from ...models.options import DeconvolveOptions, Model, SegmentOptions
 from ...models.problem import Problem
 from ...operators.psf import effective_sigmas
+from ..deconvolution.known import DeconvolutionCalibration
 from ..inputs import Inputs, Reading
 from ..solver import Results
 from .assembly import classes_of, merged_classes
 from .refine import refined, sampled
-from .result import Run
-from .revision import constraints_of
+from .result import Restored, Run
+from .uneven import Classifier, class_probabilities, classified_results
 
 # With nothing to refit, borders are where they will stay after this many iterations.
 TILE_SCHEDULE = Schedule(iterations=11, learn_shading_from=3, refit_noise_at=(), balance_at=())
@@ -36,6 +38,8 @@ TV_STEPS = 10
 PRIOR_STRENGTH = 1e3
 # A tile's edge disturbs the labels over this many deviations of the PSF, and this many pixels more.
 PSF_REACH, POTTS_REACH = 2.5, 3.5
+# A classifier adds at most this many pixels to that, or a tile of a volume would be mostly halo.
+MAX_REACH = 48
 # Colours closer than this many noise deviations are one, as they can be if a tile lacks a channel.
 SAME_COLOUR = 0.1
 
@@ -110,25 +114,42 @@ class ChannelCalibration:
         shading = posterior.shading.limited(self.within_class_sd, reopen=True)
         return Fit(mixture, replace(posterior, hyper=hyper, shading=shading))
 
-    def run(self, inputs: Inputs, strokes: Integers | None) -> Run:
-        return Run(inputs, self.options, self.model, {}, {}, self.classes, strokes)
+    def run(self, inputs: Inputs, strokes: Integers | None, restored: Restored | None) -> Run:
+        return Run(inputs, self.options, self.model, {}, {}, self.classes, strokes, restored)
 
 
 @dataclass(frozen=True)
 class SegmentationCalibration:
-    """The model of each channel, and the ``class_means`` that each had in the sample."""
+    """The model of each channel, and the ``class_means`` that each had in the sample.
 
-    channels: Sequence[ChannelCalibration]
+    Uneven materials have a ``restoration`` too. A ``classifier`` takes the place of the channels.
+    """
+
+    readings: Sequence[Reading]
+    options: SegmentOptions
+    channels: Sequence[ChannelCalibration] = ()
+    restoration: DeconvolutionCalibration | None = None
+    classifier: Classifier | None = None
     class_means: Sequence[Floats] = ()
 
-    @property
-    def readings(self) -> list[Reading]:
-        return [own.reading for own in self.channels]
+    @classmethod
+    def of(
+        cls,
+        run: Run,
+        channels: Sequence[ChannelCalibration] = (),
+        classifier: Classifier | None = None,
+    ) -> "SegmentationCalibration":
+        readings = [own.reading for own in channels] or [Reading.of(run.inputs)]
+        restoration = run.restored.calibration if run.restored else None
+        return cls(readings, run.options, channels, restoration, classifier)
 
     @property
     def halo(self) -> Floats:
         widest = np.max([effective_sigmas(own.psf) for own in self.readings], axis=0)
-        return PSF_REACH * widest + POTTS_REACH
+        halo = PSF_REACH * widest + POTTS_REACH
+        if self.restoration:
+            halo = np.maximum(halo, self.restoration.halo)
+        return halo + (min(self.classifier.reach, MAX_REACH) if self.classifier else 0)
 
     def _first_state(
         self, inputs: Mapping[int, Inputs], strokes: Integers | None
@@ -147,8 +168,23 @@ class SegmentationCalibration:
 
     def solve(self, inputs: Mapping[int, Inputs], strokes: Integers | None) -> Results:
         """The channels of a tile that have ``inputs``."""
-        options = self.channels[0].options
-        runs = [self.channels[own].run(given, strokes) for own, given in inputs.items()]
+        options, restored = self.options, None
+        if self.restoration:
+            result = self.restoration.solve(inputs[0], DeconvolveOptions())
+            restored = Restored(result, self.restoration)
+        if self.classifier:
+            run = Run(
+                inputs[0],
+                options,
+                options.model,
+                {},
+                {},
+                self.classifier.classes,
+                strokes,
+                restored,
+            )
+            return classified_results(run, class_probabilities(run, self.classifier))
+        runs = [self.channels[own].run(given, strokes, restored) for own, given in inputs.items()]
         state, _ = last(adapt(self._first_state(inputs, strokes), options, None, TILE_SCHEDULE))
         if options.method == "gibbs":
             return finish(sampled(state.fits[0], runs[0], None))
@@ -167,7 +203,5 @@ class SegmentationCalibration:
         classes = np.argmin(distances, axis=-1)
         if strokes is not None:
             classes = np.where(strokes > 0, strokes - 1, classes).reshape(classes.shape)
-        labels = (
-            1 + merged_classes(self.channels[0].options.merge, len(self.class_means[0]))[classes]
-        )
+        labels = 1 + merged_classes(self.options.merge, len(self.class_means[0]))[classes]
         return labels if mask is None else labels * selected(mask)

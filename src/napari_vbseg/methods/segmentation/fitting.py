@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Integers
-from ...core.steps import Step
+from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit, CandidateFitter
 from ...estimate.crops import informative_crops
 from ...estimate.empirical_bayes import FULL_SCHEDULE, WARM_SCHEDULE, adapt, first_fit
@@ -16,13 +16,13 @@ from ...estimate.initial_colours import joint_starts
 from ...estimate.initial_labels import Sharpening, grouped
 from ...estimate.known_classes import KnownClasses
 from ...estimate.model_selection import ModelChoice, compare_models, is_exemplary, select_model
+from ...estimate.scribble_classes import constraints_of
 from ...inference.elbo import VariationalState
 from ...models.options import MAX_CLASSES, SegmentOptions
 from ..inputs import Inputs
 from ..solver import Results
 from .refine import variational_results
 from .result import Run
-from .revision import constraints_of
 
 # From this size on, the model of the crops is only touched up on the whole image.
 MANY_PIXELS = 600_000
@@ -44,18 +44,24 @@ def _selected_on_crops(
     return Run(inputs, options, model, found.scores, scores), found
 
 
-def fitted_to_one_channel(
-    inputs: Inputs, options: SegmentOptions
-) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
-    """A model of one channel."""
-    observation, given = inputs.observation, inputs.setup.levels
-    known = KnownClasses.of(given, observation) if given else None
-    counted = options
-    if given and known and len(given) > 1:
+def first_trial(inputs: Inputs, options: SegmentOptions) -> Work[tuple[Run, CandidateFit]]:
+    """The best fit to the crops of one channel, with as many classes as any known levels have."""
+    given, counted = inputs.setup.levels or (), options
+    if len(given) > 1:
+        known = KnownClasses.of(given, inputs.observation)
         count = len(known.levels) + sum(not group for group in given)
         counted = replace(options, n_classes=min(count, MAX_CLASSES), merge=())
     run, found = yield from _selected_on_crops(inputs, counted)
-    run, trial = replace(run, options=options), found.trial
+    return replace(run, options=options), found.trial
+
+
+def fitted_to_one_channel(
+    run: Run, trial: CandidateFit
+) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
+    """A model of the whole image, from the `first_trial`."""
+    inputs, options = run.inputs, run.options
+    observation, given = inputs.observation, inputs.setup.levels
+    known = KnownClasses.of(given, observation) if given else None
     levels = np.sort(trial.fit.class_moments[0])
     # An earlier image that lacked a class, as a sound part lacks pores, must not hide it here.
     if given and known and (len(given) == 1 or not all(given)) and len(levels) > len(known.levels):
@@ -91,6 +97,9 @@ def fitted_to_one_channel(
                 variational_results, VariationalState([trial.fit]), [numbered(trial)]
             )
             yield Step("Learning the materials", done / iterations, estimate)
+        # Under the final PSF, a class that only made up for the first one becomes a copy.
+        while not known and trial.classes > 2 and not trial.gaps.all():
+            trial = yield from fitter.trial(trial.classes - 1)
     return numbered(trial), trial
 
 

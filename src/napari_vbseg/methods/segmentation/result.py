@@ -7,11 +7,23 @@ import numpy as np
 
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import StopReason
+from ...estimate.initial_labels import Sharpening
+from ...estimate.object_levels import ObjectLevels
 from ...inference.mean_field import Posterior
 from ...models.mixture import Mixture
 from ...models.options import Model, SegmentOptions
+from ..deconvolution.known import DeconvolutionCalibration
+from ..deconvolution.result import Deconvolution
 from ..inputs import Inputs
 from ..result import DeblurredResult
+
+
+@dataclass(frozen=True)
+class Restored:
+    """An image that was restored without its classes, and the model with which it was."""
+
+    result: Deconvolution
+    calibration: DeconvolutionCalibration
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,8 @@ class Run:
         The label, from 0, of each of the fit's materials. None numbers them from dark to bright.
     strokes
         The user's (Z, Y, X) scribbles, if there are any.
+    restored
+        The restoration of an image whose materials are uneven. It takes the place of the fit's.
     """
 
     inputs: Inputs
@@ -33,6 +47,7 @@ class Run:
     model_scores: dict[Model, float]
     classes: Integers | None = None
     strokes: Integers | None = None
+    restored: Restored | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class Checkpoint:
 
     run: Run
     sharpened: Floats
+    sharpening: Sharpening
     mixture: Mixture
     posterior: Posterior
     free_energy: tuple[float, ...] = ()
@@ -53,6 +69,15 @@ class Checkpoint:
     def is_final(self) -> bool:
         """False if the run was stopped on its way."""
         return self.stop_reason != StopReason.INTERRUPTED or self.run.options.method == "gibbs"
+
+
+@dataclass(frozen=True)
+class ObjectCheckpoint:
+    """The same, of an image whose ``objects`` were outlined at their own levels."""
+
+    run: Run
+    objects: ObjectLevels
+    is_final: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +126,7 @@ class Segmentation(DeblurredResult):
     class_scores: dict[int, float]
     model: Model
     model_scores: dict[Model, float]
-    checkpoint: Checkpoint | None = field(default=None, repr=False)
+    checkpoint: Checkpoint | ObjectCheckpoint | None = field(default=None, repr=False)
 
     @property
     def materials(self) -> tuple[tuple[float, ...], ...]:

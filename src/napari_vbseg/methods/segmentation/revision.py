@@ -8,31 +8,42 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats, Integers, Shape
-from ...core.notes import Note
+from ...core.notes import Note, without
 from ...core.steps import Step, finish
 from ...core.validation import InputError, as_volume, checked_labels
 from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
 from ...estimate.initial_labels import FLAT, Start, flatness
 from ...estimate.region_growing import spread
-from ...estimate.scribble_classes import scribble_materials
+from ...estimate.scribble_classes import constraints_of, scribble_materials
+from ...estimate.stroke_kinds import are_examples, needs_texture, with_examples
+from ...estimate.texture_classes import TextureClasses, texture_features
 from ...inference.elbo import VariationalState
 from ...inference.mean_field import Fit
-from ...models.mixture import LabelConstraints
 from ...models.options import MAX_CLASSES, SegmentOptions, with_loose_tolerance
 from ..solver import Results
 from .assembly import classes_of
+from .calibration import ChannelCalibration, SegmentationCalibration
 from .refine import refined, sampled, variational_results
-from .result import Checkpoint, Run, Segmentation
+from .result import Checkpoint, ObjectCheckpoint, Run, Segmentation
+from .uneven import (
+    OWN_LEVELS,
+    POOR_FIT,
+    class_probabilities,
+    classified_results,
+    restored_values,
+    with_potts,
+    with_restoration,
+)
 
-# A stroke enters the model only where the grey value gives its class this much weight. Elsewhere
-# it just sets the label: the misfit would otherwise distort the noise level and the neighbours.
-PLAUSIBLE = 0.2
 TAUGHT = Note("strokes-taught", "Your strokes changed the classes throughout the image.")
+BY_TEXTURE = Note("strokes-texture", "The classes were learnt from the texture under your strokes.")
 UNTAUGHT = Note(
     "strokes-local",
     "Only labels near your strokes changed. The painted pixels are too close in brightness to an "
     "existing class. Classes are numbered from dark to bright.",
 )
+
+Steps = Generator[Step[Results], None, SegmentationCalibration]
 
 
 def checked_strokes(scribbles: ArrayLike | None, shape: Shape, most: int | None) -> Integers | None:
@@ -46,14 +57,6 @@ def checked_strokes(scribbles: ArrayLike | None, shape: Shape, most: int | None)
             f"{most or MAX_CLASSES} classes. Paint with a class's number, or ask for more classes."
         )
     return as_volume(strokes.astype(np.uint8)) if strokes.any() else None
-
-
-def constraints_of(painted: Integers | Floats, classes: Integers, start: Start) -> LabelConstraints:
-    """The plausible ones among strokes that are ``painted`` on the grid."""
-    pixels = np.flatnonzero(painted)
-    allowed = classes[:, None] + 1 == painted.ravel()[pixels]
-    plausible = np.sum(start.shares(pixels) * allowed, axis=0) > PLAUSIBLE
-    return LabelConstraints(pixels[plausible], allowed[:, plausible])
 
 
 def _spread_strokes(fit: Fit, strokes: Integers, classes: Integers, image: Floats) -> Integers:
@@ -97,19 +100,78 @@ def _restarted(fit: Fit, run: Run, strokes: Integers, image: Floats) -> tuple[Fi
         fit = Fit(
             replace(fit.mixture, constraints=constraints), replace(fit.posterior, logits=logits)
         )
+    return fit, _with_strokes(run, strokes, classes, *notes), is_new
+
+
+def _with_strokes(run: Run, strokes: Integers, classes: Integers, *notes: Note) -> Run:
     inputs = replace(run.inputs, notes=(*run.inputs.notes, *notes))
-    return fit, replace(run, inputs=inputs, classes=classes, strokes=strokes), is_new
+    return replace(run, inputs=inputs, classes=classes, strokes=strokes)
+
+
+def _by_texture(
+    checkpoint: Checkpoint | ObjectCheckpoint,
+    run: Run,
+    strokes: Integers,
+    labels: Integers,
+) -> Generator[Step[Results], None, SegmentationCalibration | None]:
+    """Classes of texture in place of the ``labels``; None if the strokes do not show any."""
+    run = yield from with_restoration(run)
+    yield Step("Learning from the strokes", 0.0)
+    (restored, known, coupling), strokes = (
+        restored_values(run),
+        strokes * run.inputs.observation.inside,
+    )
+    features = texture_features(restored, coupling)
+    classifier = TextureClasses.of(features, with_examples(strokes, labels, known), known.ravel())
+    is_new_class = not np.isin(strokes[strokes > 0], labels).all()
+    if not is_new_class and not are_examples(features, strokes, labels, known.ravel()):
+        return None
+    logits = classifier.scores(features).reshape(-1, *known.shape)
+    inputs = replace(run.inputs, notes=without(run.inputs.notes, OWN_LEVELS.code, POOR_FIT.code))
+    run = _with_strokes(replace(run, inputs=inputs), strokes, classifier.classes, BY_TEXTURE)
+    yield Step("Done", 1.0, partial(classified_results, run, with_potts(run, logits), checkpoint))
+    return SegmentationCalibration.of(run, classifier=classifier)
+
+
+def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers | None) -> Steps:
+    objects, run = checkpoint.objects, replace(run, classes=checkpoint.objects.classes)
+    probability = class_probabilities(run, objects)
+    if strokes is not None:
+        (image, known, coupling), labels = restored_values(run), 1 + probability.argmax(axis=0)
+        strokes = strokes * run.inputs.observation.inside
+        if (strokes.max() > 2 or needs_texture(strokes, labels, image)) and (
+            calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
+        ):
+            return calibration
+        heights = objects.heights(image, known, coupling)
+        objects = objects.taught(heights, labels, strokes)
+        if objects != checkpoint.objects:
+            probability = class_probabilities(run, objects)
+        labels, levels = 1 + probability.argmax(axis=0), np.array([np.nan, 0, objects.height])
+        strokes = spread(strokes, labels, heights - levels[labels], levels, coupling)
+        notes = [TAUGHT] * (objects != checkpoint.objects)
+        run = _with_strokes(run, strokes, objects.classes, *notes)
+    yield Step("Done", 1.0, partial(classified_results, run, probability, checkpoint))
+    return SegmentationCalibration.of(run, classifier=objects)
 
 
 def revision_steps(
-    checkpoint: Checkpoint, options: SegmentOptions, scribbles: ArrayLike | None
-) -> Generator[Step[Results], None, tuple[VariationalState, Run]]:
+    checkpoint: Checkpoint | ObjectCheckpoint, options: SegmentOptions, scribbles: ArrayLike | None
+) -> Steps:
     """`revise`, step by step. ``options`` may differ from the run's in names and merging alone."""
     observation = checkpoint.run.inputs.observation
     strokes = checked_strokes(scribbles, observation.shape, options.n_classes)
     run, changed = replace(checkpoint.run, options=options), False
+    if isinstance(checkpoint, ObjectCheckpoint):
+        return (yield from _revised_objects(checkpoint, run, strokes))
     fit = Fit(checkpoint.mixture, checkpoint.posterior)
     if strokes is not None:
+        interior, classes = fit.mixture.problem.grid.interior, classes_of(fit.class_moments[0], run)
+        labels, image = 1 + classes[fit.labels[interior]], checkpoint.sharpened[interior]
+        if needs_texture(strokes * observation.inside, labels, image) and (
+            calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
+        ):
+            return calibration
         fit, run, changed = _restarted(fit, run, strokes * observation.inside, checkpoint.sharpened)
     state = VariationalState([fit])
     del fit
@@ -125,7 +187,8 @@ def revision_steps(
     else:
         progress = checkpoint.free_energy, checkpoint.stop_reason
         yield Step("Done", 1.0, partial(variational_results, state, [run], checkpoint, *progress))
-    return state, run
+    channel = ChannelCalibration.of(state.fits[0], run, checkpoint.sharpening)
+    return SegmentationCalibration.of(run, [channel])
 
 
 def revise(

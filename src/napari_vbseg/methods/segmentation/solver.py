@@ -1,6 +1,6 @@
 """Joint restoration and segmentation, from the image to the result."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,26 +18,27 @@ from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
-from .fitting import fitted_to_channels, fitted_to_one_channel
+from .fitting import first_trial, fitted_to_channels, fitted_to_one_channel
 from .refine import refined, sampled
-from .result import Checkpoint, Segmentation
-from .revision import checked_strokes, revision_steps
+from .result import Checkpoint, ObjectCheckpoint, Segmentation
+from .revision import Steps, checked_strokes, revision_steps
+from .uneven import uneven_steps
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
 BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
 USUAL_CLASSES = 3
 
-Steps = Generator[Step[Results], None, SegmentationCalibration]
-
 
 def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | None) -> Steps:
     """Strokes revise the result without them, so that `revise` gives the same."""
-    run, candidate = yield from fitted_to_one_channel(inputs, options)
-    state, sharpening = VariationalState([candidate.fit]), candidate.sharpening
-    checkpoint: Any = Checkpoint(
-        run, candidate.start.image, candidate.fit.mixture, candidate.fit.posterior
-    )
-    del candidate
+    run, candidate = yield from first_trial(inputs, options)
+    run, objects = yield from uneven_steps(run, candidate)
+    if objects:
+        return (yield from revision_steps(ObjectCheckpoint(run, objects), options, strokes))
+    run, candidate = yield from fitted_to_one_channel(run, candidate)
+    state, sharpening, fit = VariationalState([candidate.fit]), candidate.sharpening, candidate.fit
+    checkpoint: Any = Checkpoint(run, candidate.start.image, sharpening, fit.mixture, fit.posterior)
+    del candidate, fit
     if options.method == "vb":
         steps = refined(state, [run], checkpoint, options.tolerance)
         # With no name left for it, the first state's memory is freed after one step.
@@ -46,8 +47,8 @@ def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | No
     elif strokes is None:
         yield from sampled(state.fits[0], run, checkpoint)
     if strokes is not None:
-        state, run = yield from revision_steps(checkpoint, options, strokes)
-    return SegmentationCalibration([ChannelCalibration.of(state.fits[0], run, sharpening)])
+        return (yield from revision_steps(checkpoint, options, strokes))
+    return SegmentationCalibration.of(run, [ChannelCalibration.of(state.fits[0], run, sharpening)])
 
 
 def _several_channels(
@@ -62,8 +63,8 @@ def _several_channels(
         replace(run, inputs=replace(run.inputs, psf=fit.mixture.problem.blur.psf))
         for fit, run in zip(state.fits, runs, strict=True)
     )
-    return SegmentationCalibration(
-        list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
+    return SegmentationCalibration.of(
+        runs[0], list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
     )
 
 

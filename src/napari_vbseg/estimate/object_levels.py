@@ -1,0 +1,177 @@
+"""Bright objects on a background, each with a level of its own (equation 28).
+
+In fluorescence one object can be ten times as bright as the next, so no single level describes
+the class. Both levels are therefore local means, over a distance that follows the objects' size.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy import ndimage
+from skimage.filters import threshold_otsu
+
+from ..core.arrays import Booleans, Floats, Integers
+from ..core.statistics import MAD_PER_SD, sample
+from ..operators.pyramid import smoothed
+from .initial_labels import FLAT, flatness
+from .scribble_classes import scribble_materials
+
+# Distances, in radii of a typical object: the smoothing under which classes are decided, and the
+# pitches of the local levels and of the background. Half or twice as much does nearly as well.
+SMOOTHING, LEVEL_PITCH, BACKGROUND_PITCH = 0.1, 1.2, 5.0
+# In pixels: the smoothing before the radius is known, and the least after.
+FIRST_SIGMA, MIN_SIGMA = 1.5, 0.7
+SIZING_ROUNDS, LEVEL_ROUNDS = 2, 3
+# An outline lies at this share of its object's contrast: under a half, as a body thins at its rim.
+OUTLINE = 0.4
+# Objects are sought down to this share of the threshold that parts typical ones from the
+# background, but not below this many deviations of the background.
+DIMMEST, DETECTION_SDS = 0.45, 3.0
+# No background is taken to be more even than this share of the image's range.
+MIN_SPREAD = 1e-3
+# What holds more than this share of the bright pixels in one piece is a phase, not an object.
+CONNECTED = 0.5
+
+
+def _links(coupling: Floats) -> Booleans:
+    links = ndimage.generate_binary_structure(3, 1)
+    links[[0, 2]] &= coupling[0] > 0
+    return links
+
+
+def _radius(inside: Booleans, coupling: Floats) -> float:
+    """The greatest depth of the piece that a typical pixel lies in."""
+    spacing = 1 / np.maximum(coupling, 1 / max(inside.shape))
+    depth = ndimage.distance_transform_edt(inside, spacing)[inside]
+    pieces = ndimage.label(inside, _links(coupling))[0][inside] - 1
+    radii = np.zeros(pieces.max() + 1)
+    np.maximum.at(radii, pieces, depth)
+    return float(np.median(sample(radii[pieces])))
+
+
+def _are_separate(inside: Booleans, coupling: Floats) -> bool:
+    sizes = np.bincount(ndimage.label(inside, _links(coupling))[0][inside], minlength=1)
+    return bool(sizes.max() < CONNECTED * sizes.sum())
+
+
+def _median(values: Floats, default: float = 0.0) -> float:
+    return float(np.median(sample(values))) if values.size else default
+
+
+@dataclass(frozen=True)
+class ObjectLevels:
+    """What the objects of an image have in common. Heights are above the local background.
+
+    Attributes
+    ----------
+    radius, height
+        Those of a typical object.
+    background, spread
+        The background's typical level and its deviation.
+    threshold
+        The height that parts typical objects from the background.
+    floor
+        Nothing lower belongs to an object.
+    variation
+        How much the height varies over the objects' insides, as a share of the typical one.
+    debris
+        A piece whose inside is lower than this is no object.
+    """
+
+    radius: float
+    background: float
+    threshold: float
+    spread: float = 0.0
+    height: float = 0.0
+    floor: float = 0.0
+    variation: float = 0.0
+    debris: float = 0.0
+
+    @classmethod
+    def of(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
+        """None if the image's bright part is not made of separate objects."""
+        heights = ndimage.gaussian_filter(image, FIRST_SIGMA * coupling)
+        threshold = float(threshold_otsu(sample(heights[known])))
+        inside = known & (heights > threshold)
+        background = _median(heights[known & ~inside])
+        model = cls(0.0, background, threshold - background)
+        for _ in range(SIZING_ROUNDS):
+            if not inside.any() or inside.sum() == known.sum():
+                return None
+            model = replace(model, radius=_radius(inside, coupling))
+            heights = model.heights(image, known, coupling)
+            spread = _median(np.abs(heights[known & ~inside])) / MAD_PER_SD
+            spread = max(spread, MIN_SPREAD * float(heights[known].max()))
+            # Photon noise and the objects' differences both grow with the height.
+            roots = np.sqrt(np.maximum(sample(heights[known]), 0) + 2 * spread)
+            threshold = float(threshold_otsu(roots)) ** 2 - 2 * spread
+            model = replace(model, spread=spread, threshold=threshold)
+            inside = known & (heights > threshold)
+        if threshold <= 0 or not _are_separate(inside, coupling):
+            return None
+        cores = ndimage.binary_erosion(inside, _links(coupling), 2)
+        height = _median(heights[inside])
+        model = replace(
+            model,
+            radius=_radius(inside, coupling),
+            height=height,
+            floor=min(max(DIMMEST * threshold, DETECTION_SDS * spread), threshold),
+            variation=float(heights[cores if cores.any() else inside].std()) / height,
+        )
+        # The bright parts of a phase can look separate, until its dim parts are added.
+        found = known & (model.logits(image, known, coupling)[1] > 0)
+        return model if _are_separate(found, coupling) else None
+
+    def heights(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
+        """The image at the objects' scale, less its background."""
+        sigma = max(SMOOTHING * self.radius, MIN_SIGMA)
+        heights = smooth = ndimage.gaussian_filter(image, sigma * coupling) - self.background
+        for _ in range(2):
+            near = ndimage.binary_dilation(heights > self.threshold, _links(coupling), 2)
+            pitch = BACKGROUND_PITCH * self.radius
+            heights = smooth - smoothed(smooth, known & ~near, coupling, pitch, 0.0)
+        # Glow and dim objects raise a mean, but not the median.
+        return heights - _median(heights[known & ~near])
+
+    def logits(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
+        """(2, Z, Y, X), each pixel's log likelihood of being background and of being an object."""
+        heights, pitch = self.heights(image, known, coupling), max(LEVEL_PITCH * self.radius, 2)
+        inside = heights > self.floor
+        for _ in range(LEVEL_ROUNDS):
+            low = smoothed(heights, known & ~inside, coupling, pitch, 0.0)
+            high = smoothed(heights, known & inside, coupling, pitch, self.height)
+            outline = np.maximum(low + OUTLINE * (high - low), self.floor)
+            inside = heights > outline
+        step = np.maximum(outline - low, self.floor / 2) / OUTLINE
+        noise = _median(np.abs(heights / np.maximum(high, self.floor) - 1)[inside]) / MAD_PER_SD
+        odds = (heights - outline) * step / (self.spread**2 + (noise * step) ** 2 / 2)
+        if self.debris:
+            pieces, count = ndimage.label(inside, _links(coupling))
+            tops = ndimage.median(heights, pieces, np.arange(1, count + 1))
+            odds[np.append(False, tops < self.debris)[pieces]] *= -1
+        return np.array([-odds / 2, odds / 2], np.float32)
+
+    def taught(self, heights: Floats, labels: Integers, strokes: Integers) -> "ObjectLevels":
+        """With the floor under objects that the ``labels`` missed, and without dim debris."""
+        model, missed = self, _median(heights[(strokes == 2) & (labels != 2)])
+        if missed > (least := DETECTION_SDS * self.spread):
+            model = replace(model, floor=min(self.floor, max(OUTLINE * missed, least)))
+        flat = flatness(heights, labels > 0) > FLAT
+        levels = np.array([0, self.height])
+        materials = scribble_materials(
+            heights[flat], labels[flat] - 1, strokes[flat], levels, self.classes
+        )
+        for lower, upper in pairwise(materials or ()):
+            if (lower.label, upper.label) == (0, 1) and lower.level > self.floor:
+                return replace(model, debris=(lower.level + upper.level) / 2)
+        return model
+
+    @property
+    def classes(self) -> Integers:
+        return np.arange(2)
+
+    @property
+    def reach(self) -> float:
+        """How many pixels away an object still changes the outlines."""
+        return 2 * LEVEL_PITCH * self.radius

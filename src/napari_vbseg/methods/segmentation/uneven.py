@@ -1,0 +1,177 @@
+"""Materials that are not even. Their texture is signal, so the image is restored without classes.
+
+The labels can then be read from that restoration, by local levels or by texture.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Booleans, Floats
+from ...core.notes import Note
+from ...core.steps import Step, Work, relayed
+from ...estimate.candidates import CandidateFit
+from ...estimate.initial_labels import FAINT
+from ...estimate.known_classes import MAX_FADING
+from ...estimate.model_selection import is_even
+from ...estimate.object_levels import ObjectLevels
+from ...estimate.potts import potts_field
+from ...estimate.preprocessing import filled
+from ...estimate.texture_classes import TextureClasses
+from ...inference.summary import Summary
+from ...models.observation import Observation
+from ...models.options import DeconvolveOptions, SegmentOptions
+from ...models.problem import Problem
+from ..deconvolution.known import restore
+from ..inputs import NO_BLUR
+from ..solver import Results
+from .assembly import segmentations_of
+from .result import Checkpoint, ObjectCheckpoint, Restored, Run
+
+Classifier = ObjectLevels | TextureClasses
+
+# Materials are uneven if they vary by this share of the noise beyond it. Even phantoms give 0.
+UNEVEN_OVER_NOISE = 0.5
+# Objects whose brightness varies by less than this share of it are fitted better with one level.
+VARIED = 0.15
+# Where no second class was found, objects must stand this many deviations above the background.
+# The brighter half of mere noise or grain stands under 3.
+PLAIN_HEIGHT = 6.0
+# A dark class with a smaller share of the pixels is voids in a material, not a background.
+MIN_BACKGROUND = 0.25
+# Classes that vary by this share of the step between them overlap.
+OVERLAPPING = 0.2
+OWN_LEVELS = Note(
+    "local-levels", "The objects differ in brightness, so each was outlined at its own level."
+)
+POOR_FIT = Note(
+    "poor-fit",
+    "Brightness varies strongly within the classes, so check the labels. If they are wrong, paint "
+    "a few strokes on each class.",
+)
+
+
+def with_restoration(run: Run) -> Work[Run]:
+    """The run, with its image restored as `deconvolve` would."""
+    if run.restored:
+        return run
+    latest: list[Step[Any]] = []
+
+    def reword(step: Step[Any]) -> Step[Any]:
+        latest[:] = [step]
+        return Step(step.stage, step.progress)
+
+    limit = min(run.options.max_iterations, DeconvolveOptions.max_iterations)
+    calibration = yield from relayed(
+        restore(run.inputs, DeconvolveOptions(max_iterations=limit)), reword
+    )
+    assert latest[0].estimate is not None
+    return replace(run, restored=Restored(latest[0].estimate()[0], calibration))
+
+
+def _clipped(observation: Observation) -> Booleans:
+    """The blank patches that are overexposed: light rises towards them, unlike at a scale bar."""
+    bright = observation.blank & (observation.source > observation.offset)
+    if not bright.any():
+        return bright
+    patches, count = ndimage.label(bright)
+    around = ndimage.grey_dilation(patches, (1, 3, 3)) * observation.observed
+    top = (observation.source[bright].max() - observation.offset) / observation.scale
+    rises = np.bincount(around.ravel(), (observation.values - top / 2).ravel(), count + 1)
+    return bright & (rises > 0)[patches]
+
+
+def restored_values(run: Run) -> tuple[Floats, Booleans, Floats]:
+    """What a `Classifier` takes: the restoration, where it is known, and the coupling."""
+    assert run.restored is not None
+    observation = run.inputs.observation
+    image = run.restored.result.image.reshape(observation.values.shape)
+    image = ((image - observation.offset) / observation.scale).astype(np.float32)
+    known = observation.observed | _clipped(observation)
+    return filled(image, known), known, observation.coupling
+
+
+def _may_be_objects(run: Run, trial: CandidateFit) -> bool:
+    """Whether the user, the known levels and the trial's classes leave room for that model."""
+    options, given = run.options, run.inputs.setup.levels or ()
+    if options.n_classes not in (None, 2) or len(given) > 2 or sum(map(len, given)) > len(given):
+        return False
+    means, _, sizes = trial.fit.class_moments
+    darker = sizes[means < means[sizes.argmax()] - FAINT * trial.contrast].sum() / sizes.sum()
+    if darker and (darker < MIN_BACKGROUND or trial.classes > 2):
+        return False
+    return trial.classes < 3 or not is_even(trial)
+
+
+def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
+    image, known, coupling = restored_values(run)
+    objects, observation = ObjectLevels.of(image, known, coupling), run.inputs.observation
+    if objects is None or (trial.classes == 1 and objects.height < PLAIN_HEIGHT * objects.spread):
+        return None
+    levels = [level for group in run.inputs.setup.levels or () for level in group]
+    if len(levels) == 2:
+        ratio = (levels[1] - levels[0]) / (objects.height * observation.scale)
+        if not 1 / MAX_FADING < ratio < MAX_FADING:
+            return None
+    is_overexposed = np.any(known & ~observation.observed)
+    return objects if objects.variation > VARIED or is_overexposed else None
+
+
+def _noted(run: Run, note: Note) -> Run:
+    return replace(run, inputs=replace(run.inputs, notes=(*run.inputs.notes, note)))
+
+
+def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels | None]]:
+    """Restore the image if the ``trial``'s materials are uneven, and find any objects in it.
+
+    Whoever asks for another model or method, or for no shading, gets the papers' model alone.
+    """
+    options, observation = run.options, run.inputs.observation
+    is_usual = options.shading and (options.model, options.method) == (SegmentOptions.model, "vb")
+    is_uneven = trial.misfit > UNEVEN_OVER_NOISE * observation.noise_sd
+    if not is_usual or not (is_uneven or (trial.classes == 1 and _clipped(observation).any())):
+        return run, None
+    run = yield from with_restoration(run)
+    if _may_be_objects(run, trial) and (objects := _objects_in(run, trial)):
+        return _noted(run, OWN_LEVELS), objects
+    overlaps = trial.misfit > OVERLAPPING * trial.gaps.min(initial=np.inf)
+    return _noted(run, POOR_FIT) if overlaps else run, None
+
+
+def with_potts(run: Run, logits: Floats) -> Floats:
+    """The classes' probabilities, under the same Potts prior as any other labels."""
+    coupling = run.inputs.observation.coupling
+    return potts_field(coupling, len(logits), strength=run.options.potts).marginals(logits)
+
+
+def class_probabilities(run: Run, classifier: Classifier) -> Floats:
+    return with_potts(run, classifier.logits(*restored_values(run)))
+
+
+def classified_results(
+    run: Run, probability: Floats, checkpoint: Checkpoint | ObjectCheckpoint | None = None
+) -> Results:
+    """The result of a restored ``run``, whose `Run.classes` have this ``probability``."""
+    assert run.restored is not None
+    restoration, (image, known, _) = run.restored.result, restored_values(run)
+    problem = Problem.of(run.inputs.observation, NO_BLUR)
+    weights = probability[:, known] + np.float32(1e-12)
+    means = np.array([np.average(image[known], weights=own.astype(float)) for own in weights])
+    squares = (image[known] - means[:, None]) ** 2
+    summary = Summary(
+        problem,
+        problem.grid.extend(image),
+        np.zeros(problem.grid.shape, np.float32),
+        np.array([problem.grid.extend(own) for own in probability]),
+        np.zeros(problem.grid.shape, np.float32),
+        means,
+        np.average(squares, axis=1, weights=weights),
+        1.0,
+        0.0,
+    )
+    (result,) = segmentations_of([(summary, run)], checkpoint, (), restoration.stop_reason)
+    energies = restoration.free_energy
+    score = float(energies[-1]) / problem.count if energies.size else 0.0
+    return (replace(result, free_energy=energies, score=score),)

@@ -1,0 +1,186 @@
+"""What real images have and phantoms lack: texture, unequal objects and artefacts."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import ndimage, stats
+from test_solvers import rebuilt
+
+import napari_vbseg as vb
+from napari_vbseg import phantoms
+from napari_vbseg.estimate import defects, texture_classes
+
+PSF = vb.gaussian_psf(1.2)
+
+
+@cache
+def nuclei(radius=8, seed=0, dimmest=0.15, texture=0.25):
+    """Textured discs on a grid under photon noise; and their numbers, from dim to bright."""
+    rng, pitch = np.random.default_rng(seed), 4 * radius
+    y, x = np.indices((4 * pitch, 4 * pitch))
+    inside = np.hypot(y % pitch - pitch / 2, x % pitch - pitch / 2) < radius
+    numbers = inside * (1 + rng.permutation(16))[4 * (y // pitch) + x // pitch]
+    heights = np.append(0, 400 * np.geomspace(dimmest, 1, 16))[numbers]
+    grain = np.exp(texture * phantoms.smooth_noise(inside.shape, radius / 6, rng))
+    return rng.poisson(20 + ndimage.convolve(heights * grain, PSF)), numbers, 20 + heights * grain
+
+
+@cache
+def segmented():
+    return vb.segment(nuclei()[0], PSF)
+
+
+def dice(labels, truth):
+    return 2 * np.sum((labels > 1) & (truth > 0)) / (np.sum(labels > 1) + np.sum(truth > 0))
+
+
+def codes(result):
+    return {note.code for note in result.notes}
+
+
+@pytest.mark.parametrize(("radius", "psf"), [(5, PSF), (8, None), (24, PSF)])
+def test_objects_are_found_whatever_their_size_and_brightness(radius, psf):
+    image, numbers, _ = nuclei(radius, seed=radius)
+    result = vb.segment(image, psf)
+    assert dice(result.labels, numbers) > 0.92 and "local-levels" in codes(result)
+    assert len(vb.measure_objects(result).table) == 16
+    np.testing.assert_allclose(result.probabilities.sum(axis=0), 1, atol=1e-5)
+
+
+def test_one_level_for_all_objects_is_still_offered_and_does_worse():
+    image, numbers, truth = nuclei()
+    plain = vb.segment(image, PSF, n_classes=2, shading=False)
+    assert "local-levels" not in codes(plain) and dice(plain.labels, numbers) < 0.85
+    errors = [np.std(own - truth) for own in (segmented().image, image, plain.image)]
+    assert errors[0] < 0.8 * min(errors[1:])
+
+
+def test_the_least_certain_labels_are_the_wrong_ones():
+    wrong, doubt = (segmented().labels > 1) != (nuclei()[1] > 0), segmented().probabilities.min(0)
+    assert doubt[wrong].mean() > 10 * doubt[~wrong].mean()
+
+
+def test_tiles_and_later_frames_agree():
+    image, numbers, _ = nuclei()
+    assert dice(vb.segment(image, PSF, tile_shape=(64, 64)).labels, segmented().labels - 1) > 0.98
+    levels = segmented().class_levels
+    assert dice(vb.segment(image // 2, PSF, levels=levels).labels, numbers) > 0.92
+    empty = np.random.default_rng(0).poisson(20, image.shape)
+    assert np.all(vb.segment(empty, PSF, levels=levels).labels == 1)
+
+
+def test_a_stroke_on_one_missed_object_finds_those_like_it():
+    image, numbers, _ = nuclei(dimmest=0.03)
+    first, strokes = vb.segment(image, PSF), 2 * ndimage.binary_erosion(numbers == 1, iterations=5)
+    assert np.mean(first.labels[numbers == 2] == 2) < 0.3
+    revised = vb.revise(first, strokes)
+    assert np.mean(revised.labels[numbers == 2] == 2) > 0.7 and dice(revised.labels, numbers) > 0.9
+    np.testing.assert_array_equal(revised.labels, vb.segment(image, PSF, scribbles=strokes).labels)
+    np.testing.assert_array_equal(vb.revise(revised, 0 * strokes).labels, first.labels)
+
+
+def test_a_stroke_on_dim_debris_removes_all_of_it():
+    (bright, numbers, _), rng = nuclei(dimmest=0.7, texture=0.2), np.random.default_rng(1)
+    debris = np.roll(numbers, (16, 16), (0, 1)) % 3 == 1
+    first = vb.segment(bright + rng.poisson(90 * ndimage.convolve(debris * 1.0, PSF)), PSF)
+    strokes = 1 * ndimage.binary_erosion(np.roll(numbers, (16, 16), (0, 1)) == 4, iterations=3)
+    assert "local-levels" in codes(first) and np.mean(first.labels[debris] == 2) > 0.7
+    revised = vb.revise(first, strokes)
+    assert np.mean(revised.labels[debris] == 2) < 0.05 and dice(revised.labels, numbers) > 0.92
+
+
+def test_the_checkpoint_of_objects_is_plain_data():
+    assert rebuilt(segmented().checkpoint).objects == segmented().checkpoint.objects
+
+
+def test_pores_in_a_textured_solid_keep_the_dark_class():
+    rng, pores = np.random.default_rng(0), phantoms.pores((128, 128), 0.05, radii=(3, 6)) == 1
+    solid = ~pores * (1 + 0.15 * phantoms.smooth_noise(pores.shape, 2, rng))
+    result = vb.segment(ndimage.convolve(solid, PSF) + rng.normal(0, 0.03, pores.shape), PSF)
+    assert dice(1 + (result.labels == 1), pores) > 0.9 and "local-levels" not in codes(result)
+
+
+@cache
+def textures():
+    """Three bands with one mean, which are smooth, grainy and striped; and strokes on each."""
+    rng, truth = np.random.default_rng(0), 1 + np.indices((144, 192))[1] // 64
+    grains = [0, *(phantoms.smooth_noise(truth.shape, size, rng) for size in (1, (6, 1)))]
+    image = ndimage.convolve(np.choose(truth - 1, grains), PSF) + rng.normal(0, 0.1, truth.shape)
+    strokes = np.zeros_like(truth)
+    for row in (20, 70, 120):
+        strokes[row : row + 3] = truth[0] * (np.abs(np.arange(192) % 64 - 32) < 14)
+    return image, truth, strokes
+
+
+@pytest.mark.parametrize("tile_shape", [None, (144, 96)])
+def test_strokes_teach_classes_that_differ_only_in_texture(tile_shape):
+    image, truth, strokes = textures()
+    result = vb.segment(image, PSF, scribbles=strokes, tile_shape=tile_shape)
+    assert np.mean(result.labels == truth) > 0.85 and "strokes-texture" in codes(result)
+
+
+def test_corrections_of_two_classes_are_not_taken_for_textures():
+    strokes, labels = np.zeros(nuclei()[1].shape, int), segmented().labels
+    for y, x in [(16, 16), (48, 80), (112, 48)]:
+        strokes[y - 1 : y + 2, x + 5 : x + 11], strokes[y + 6 : y + 12, x - 1 : x + 2] = 1, 2
+    assert np.mean((vb.revise(segmented(), strokes).labels != labels)[strokes == 0]) < 0.01
+
+
+def test_texture_scores_are_students_densities():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(4, 4)) @ rng.normal(size=(4, 300))
+    strokes = np.repeat([1, 2, 0], 100)
+    model = texture_classes.TextureClasses.of(features, strokes, strokes >= 0)
+    own = np.array([np.cov(features[:, strokes == k], bias=True) for k in (1, 2)])
+    for k, scores in enumerate(model.scores(features)):
+        shape = 0.7 * own[k] + 0.3 * own.mean(0) + np.diag(0.05 * features.var(axis=1))
+        law = stats.multivariate_t(features[:, strokes == k + 1].mean(axis=1), shape, df=10)
+        assert np.ptp(2 * scores - law.logpdf(features.T)) < 1e-3
+
+
+def spoilt(image, kind):
+    image = image.astype(float)
+    if kind == "dead row":
+        image[0] = -2000
+    elif kind == "hot columns":
+        image[:, 50:52] += 4000
+    elif kind == "scale bar":
+        image[-6:-2, 10:60] = 4000
+    return np.minimum(image, 150) if kind == "clipped" else image
+
+
+@pytest.mark.parametrize("kind", ["dead row", "hot columns", "scale bar", "clipped", "padding"])
+@pytest.mark.parametrize("even", [False, True])
+def test_an_artefact_takes_no_class_and_hides_none(kind, even):
+    image, numbers, _ = nuclei(dimmest=1, texture=0) if even else nuclei()
+    pad = 40 * (kind == "padding")
+    labels = vb.segment(np.pad(spoilt(image, kind), pad), PSF).labels
+    kept = labels[pad : pad + 120, pad : pad + 128]
+    assert dice(kept, numbers[:120]) > (0.85 if kind == "clipped" else 0.92)
+
+
+@settings(max_examples=40)
+@given(row=st.integers(0, 37), width=st.integers(1, 3), height=st.sampled_from([-30, 12, 1e3]))
+def test_a_hot_line_is_found_and_a_blurred_one_is_kept(row, width, height):
+    noise, line = np.random.default_rng(row).normal(size=(1, 40, 48)), np.zeros((1, 40, 48))
+    line[:, row : row + width] = height
+    np.testing.assert_array_equal(defects.lines(noise + line, 1, None), line != 0)
+    blurred = ndimage.gaussian_filter(line, (0, 1, 1))
+    assert not defects.lines(noise + blurred, 1, None).any()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("rounded", [False, True])
+def test_an_image_without_noise_gets_no_class_for_its_ringing(seed, rounded):
+    truth = nuclei(6, seed)[1] > 0
+    image = 50 + 125 * ndimage.gaussian_filter(truth * 1.0, 1.3)
+    assert dice(vb.segment(image.round() if rounded else image).labels, truth) > 0.95
+
+
+def test_two_grey_values_are_two_classes():
+    truth = np.pad(np.ones((24, 24), int), 12)
+    labels = vb.segment(100 + 200 * truth, np.ones((1, 1)), n_classes=3).labels
+    np.testing.assert_array_equal(labels, 1 + truth)
