@@ -103,6 +103,50 @@ def test_pores_in_a_textured_solid_keep_the_dark_class():
     assert dice(1 + (result.labels == 1), pores) > 0.9 and "local-levels" not in codes(result)
 
 
+def imaged(truth):
+    return np.random.default_rng(0).poisson(20 + ndimage.convolve(truth * 1.0, PSF))
+
+
+def grain(shape, strength):
+    return 1 + strength * phantoms.smooth_noise(shape, 2, np.random.default_rng(1))
+
+
+def test_small_pores_in_large_particles_stay_open():
+    numbers = nuclei(20)[1][:160, :160]
+    y, x = np.indices(numbers.shape)
+    pores = (np.hypot(y % 16 - 8, x % 16 - 8) < 2.5) & ndimage.binary_erosion(numbers, iterations=4)
+    heights = np.append(0, np.linspace(300, 900, 16))[numbers]
+    result = vb.segment(imaged(heights * ~pores * grain(y.shape, 0.1)), PSF, n_classes=2)
+    assert "local-levels" in codes(result) and np.mean(result.labels[pores] == 1) > 0.5
+
+
+def test_two_kinds_of_particles_stay_two_classes():
+    kinds = (nuclei()[1] > 0) * (1 + nuclei()[1] % 2)
+    labels = vb.segment(imaged(200 * kinds * grain(kinds.shape, 0.1)), PSF).labels
+    assert np.mean(labels == 1 + kinds) > 0.95
+
+
+def test_a_third_class_can_be_painted_on_objects():
+    image, numbers, _ = nuclei(texture=0.2)
+    first = vb.segment(image, PSF)
+    assert "local-levels" in codes(first)
+    strokes = 3 * ndimage.binary_erosion(numbers == 16, iterations=4)
+    revised = vb.revise(first, strokes)
+    assert (
+        np.mean(revised.labels[numbers == 15] == 3)
+        > 0.5
+        > np.mean(revised.labels[numbers < 9] == 3)
+    )
+    np.testing.assert_array_equal(vb.revise(revised).labels, first.labels)
+
+
+@pytest.mark.parametrize("change", ["ramp", "one very bright"])
+def test_objects_are_not_hidden_by_what_is_brighter(change):
+    _, numbers, truth = nuclei(dimmest=0.3)
+    more = np.linspace(0, 300, 128) if change == "ramp" else 8 * truth * (numbers == 16)
+    assert dice(vb.segment(imaged(truth + more), PSF).labels, numbers) > 0.9
+
+
 @cache
 def textures():
     """Three bands with one mean, which are smooth, grainy and striped; and strokes on each."""
@@ -163,12 +207,12 @@ def test_an_artefact_takes_no_class_and_hides_none(kind, even):
 
 
 @settings(max_examples=40)
-@given(row=st.integers(0, 37), width=st.integers(1, 3), height=st.sampled_from([-30, 12, 1e3]))
+@given(row=st.integers(0, 37), width=st.integers(1, 3), height=st.sampled_from([-30, 15, 1e3]))
 def test_a_hot_line_is_found_and_a_blurred_one_is_kept(row, width, height):
     noise, line = np.random.default_rng(row).normal(size=(1, 40, 48)), np.zeros((1, 40, 48))
     line[:, row : row + width] = height
     np.testing.assert_array_equal(defects.lines(noise + line, 1, None), line != 0)
-    blurred = ndimage.gaussian_filter(line, (0, 1, 1))
+    blurred = ndimage.gaussian_filter(line, (0, 0.6, 0.6))
     assert not defects.lines(noise + blurred, 1, None).any()
 
 

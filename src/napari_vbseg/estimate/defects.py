@@ -18,9 +18,11 @@ UNKNOWN_PSF_SPREAD = 0.36
 MAX_SPIKES = 0.03
 # A hot or dead line is at most this wide, and spans an image of at least this length.
 LINE_WIDTH, LINE_LENGTH = 3, 32
-# It rises by this share of its height within one pixel, on this share of its length. A PSF of 0.7
-# pixels would allow 0.64.
-ABRUPT, WHOLE_LINE = 0.75, 0.9
+# It stands out on this share of its length, and leaks under this share of its height to the next
+# line. A blur of only 0.4 pixels leaks 0.04.
+WHOLE_LINE, LEAK = 0.9, 0.02
+# Any more lines than this are a pattern in the specimen.
+MAX_LINES = 4
 
 _PLANE = np.ones((1, 3, 3), bool)
 
@@ -79,36 +81,44 @@ def _bright_spikes(values: Floats, noise_sd: float, spread: float) -> Booleans:
     return spikes
 
 
-def _bad_rows(plane: Floats, noise_sd: float, only_stuck: bool) -> Booleans:
-    bad = np.zeros(len(plane), bool)
+def _is_defect(plane: Floats, run: slice, height: float, noise_sd: float, only_stuck: bool) -> bool:
+    edges = [(run.start, -1), (run.stop - 1, 1)]
+    steps = [plane[at] - plane[at + out] for at, out in edges if 0 <= at + out < len(plane)]
+    if not np.ptp(plane[run]) and all(np.ptp(step) > 0 for step in steps):
+        return True
+    leaks = [
+        plane[at + out] - plane[at + 2 * out] for at, out in edges if 0 <= at + 2 * out < len(plane)
+    ]
+    # Three standard errors of a median of differences.
+    tolerance = LEAK * abs(height) + 5.3 * noise_sd / np.sqrt(plane.shape[1])
+    is_sharp = all(np.sign(height) * np.median(leak) < tolerance for leak in leaks)
+    is_whole = all(np.mean(step / height > 1 / 3) > WHOLE_LINE for step in steps)
+    return is_sharp and is_whole and not only_stuck
+
+
+def _bad_rows(plane: Floats, noise_sd: float, only_stuck: bool) -> list[slice]:
     points = plane[:, :: plane.shape[1] // LINE_LENGTH]
     # A median of differences follows only what runs along most of a row.
     profile = np.cumsum(np.median(np.diff(points, axis=0, prepend=points[:1]), axis=1))
     heights = profile - ndimage.median_filter(profile, 4 * LINE_WIDTH + 1, mode="mirror")
     runs = ndimage.find_objects(ndimage.label(np.abs(heights) > SPIKE_SDS * noise_sd)[0])
-    for (run,) in runs:
-        height = heights[run][np.abs(heights[run]).argmax()]
-        sides = [(run.start, run.start - 1), (run.stop - 1, run.stop)]
-        steps = [(plane[a] - plane[b]) / height for a, b in sides if 0 <= b < len(plane)]
-        is_stuck = not np.ptp(plane[run]) and all(np.ptp(step) > 0 for step in steps)
-        # Beside a blurred line the profile goes on falling.
-        flanks = profile[max(run.start - 2, 0) : run.start], profile[run.stop : run.stop + 2]
-        is_level = all(np.ptp(own) < (1 - ABRUPT) * abs(height) for own in flanks if own.size)
-        is_abrupt = is_level and all(
-            np.median(step) > ABRUPT and np.mean(step > ABRUPT / 2) > WHOLE_LINE for step in steps
-        )
-        is_thin = run.stop - run.start <= LINE_WIDTH
-        bad[run] = is_thin and (is_stuck or (is_abrupt and not only_stuck))
-    return bad
+    thin = [run for (run,) in runs if run.stop - run.start <= LINE_WIDTH]
+    # The shoulders of a blurred line are lower than its middle.
+    thin = [run for run in thin if 2 * np.abs(heights[run]).min() > np.abs(heights[run]).max()]
+    only_stuck |= len(thin) > MAX_LINES
+    return [
+        run for run in thin if _is_defect(plane, run, heights[run].mean(), noise_sd, only_stuck)
+    ]
 
 
 def lines(values: Floats, noise_sd: float, psf: Floats | None) -> Booleans:
-    """Hot and dead rows and columns: stuck at one value, or sharper than the PSF allows."""
+    """Hot and dead rows and columns: stuck at one value, or with no blur at all."""
     found, only_stuck = np.zeros(values.shape, bool), spread_to_neighbour(psf) < SHARP_PSF
     if min(values.shape[1:]) >= LINE_LENGTH:
         for plane, marks in zip(values, found, strict=True):
-            marks[_bad_rows(plane, noise_sd, only_stuck)] = True
-            marks[:, _bad_rows(plane.T, noise_sd, only_stuck)] = True
+            for rows, own in ((plane, marks), (plane.T, marks.T)):
+                for run in _bad_rows(rows, noise_sd, only_stuck):
+                    own[run] = True
     return found
 
 

@@ -76,7 +76,7 @@ def _count_up(fitter: CandidateFitter) -> Search:
         elif classes == 2:
             wanted = gain > _needed_gain(trial) or trial.is_plain
         else:
-            is_rare = gain > CLEAR_GAIN and _has_rare_phase(trial) and is_even(trial)
+            is_rare = gain > CLEAR_GAIN and _has_rare_phase(trial) and _is_even(trial)
             wanted = is_rare or _adds_a_material(trial, gain)
         scores[classes] = scores[best.classes] + gain
         if wanted and trial.gaps.all():
@@ -97,7 +97,7 @@ def _needed_gain(trial: CandidateFit) -> float:
     return SOME_GAIN if _has_rare_phase(trial) else CLEAR_GAIN
 
 
-def is_even(trial: CandidateFit) -> bool:
+def _is_even(trial: CandidateFit) -> bool:
     return bool(trial.misfit < EVEN_ENOUGH * trial.gaps.min())
 
 
@@ -109,7 +109,7 @@ def is_exemplary(trial: CandidateFit) -> bool:
 
 def _adds_a_material(trial: CandidateFit, gain: float) -> bool:
     """Whether the last class that was added is plainly there, as bodies rather than as borders."""
-    if gain <= CLEAR_GAIN or not trial.is_plain or not is_even(trial):
+    if gain <= CLEAR_GAIN or not trial.is_plain or not _is_even(trial):
         return False
     problem, labels = trial.fit.mixture.problem, trial.fit.labels
     window = np.where(problem.observation.coupling == 1, BODY_WIDTH, 1)
@@ -120,7 +120,7 @@ def _adds_a_material(trial: CandidateFit, gain: float) -> bool:
 
 def _may_be_a_layer(trial: CandidateFit, fitter: CandidateFitter) -> bool:
     """Among even materials, a spare class lives on as a thin layer in their borders."""
-    return trial.classes > max(fitter.starts.peaks, 2) and is_even(trial)
+    return trial.classes > max(fitter.starts.peaks, 2) and _is_even(trial)
 
 
 def _count_down(fitter: CandidateFitter, classes: int) -> Search:

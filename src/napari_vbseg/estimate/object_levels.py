@@ -14,7 +14,8 @@ from skimage.filters import threshold_otsu
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import MAD_PER_SD, sample
 from ..operators.pyramid import smoothed
-from .initial_labels import FLAT, flatness
+from .initial_labels import FLAT, flatness, without_background
+from .preprocessing import filled
 from .scribble_classes import scribble_materials
 
 # Distances, in radii of a typical object: the smoothing under which classes are decided, and the
@@ -30,8 +31,12 @@ OUTLINE = 0.4
 DIMMEST, DETECTION_SDS = 0.45, 3.0
 # No background is taken to be more even than this share of the image's range.
 MIN_SPREAD = 1e-3
-# What holds more than this share of the bright pixels in one piece is a phase, not an object.
-CONNECTED = 0.5
+# A piece is a phase, not an object, if it holds these shares of the bright pixels and of the image.
+CONNECTED, LARGE = 0.5, 0.1
+# The brighter half of mere noise stands less than this many deviations above the other.
+BODY_SDS = 3.5
+# Fine detail is no texture beyond this many deviations: pores and small spots are not smoothed.
+DETAIL_SDS = 5.0
 
 
 def _links(coupling: Floats) -> Booleans:
@@ -50,9 +55,21 @@ def _radius(inside: Booleans, coupling: Floats) -> float:
     return float(np.median(sample(radii[pieces])))
 
 
-def _are_separate(inside: Booleans, coupling: Floats) -> bool:
+def _largest_share(inside: Booleans, coupling: Floats) -> float:
     sizes = np.bincount(ndimage.label(inside, _links(coupling))[0][inside], minlength=1)
-    return bool(sizes.max() < CONNECTED * sizes.sum())
+    return float(sizes.max() / max(sizes.sum(), 1))
+
+
+def _are_separate(inside: Booleans, known: Booleans, coupling: Floats) -> bool:
+    share = _largest_share(inside, coupling)
+    return share > 0 and (share < CONNECTED or share * inside.sum() < LARGE * known.sum())
+
+
+def _separation(values: Floats) -> float:
+    """How far apart Otsu's two classes lie, in deviations of the darker."""
+    values = sample(values)
+    bright = values > threshold_otsu(values)
+    return (_median(values[bright]) - _median(values[~bright])) / (values[~bright].std() + 1e-9)
 
 
 def _median(values: Floats, default: float = 0.0) -> float:
@@ -71,6 +88,8 @@ class ObjectLevels:
         The background's typical level and its deviation.
     threshold
         The height that parts typical objects from the background.
+    is_shaded
+        Whether the background drifts by as much as the objects rise above it.
     floor
         Nothing lower belongs to an object.
     variation
@@ -82,6 +101,7 @@ class ObjectLevels:
     radius: float
     background: float
     threshold: float
+    is_shaded: bool
     spread: float = 0.0
     height: float = 0.0
     floor: float = 0.0
@@ -91,11 +111,36 @@ class ObjectLevels:
     @classmethod
     def of(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
         """None if the image's bright part is not made of separate objects."""
+        model = cls._fitted(image, known, coupling)
+        if model is None:
+            return None
+        # A threshold that one piece has set says nothing of the others, so they are sought again.
+        found = known & (model.heights(image, known, coupling) > model.threshold)
+        if _largest_share(found, coupling) > CONNECTED:
+            rest = known & ~ndimage.binary_dilation(found, _links(coupling), round(3 * FIRST_SIGMA))
+            dimmer = cls._fitted(filled(image, rest), rest, coupling) if rest.any() else None
+            if dimmer and dimmer._are_bodies(image, rest, coupling):
+                model = dimmer
+        # The bright parts of a phase can look separate, until its dim parts are added.
+        found = known & (model.logits(image, known, coupling)[1] > 0)
+        return model if _are_separate(found, known, coupling) else None
+
+    def _are_bodies(self, image: Floats, known: Booleans, coupling: Floats) -> bool:
+        """Whether the objects are several, and neither noise nor the glow of a brighter one."""
+        found = known & (self.heights(image, known, coupling) > self.threshold)
+        is_plain = self.height > BODY_SDS * self.spread and self.radius > 3 * FIRST_SIGMA
+        return is_plain and _largest_share(found, coupling) < CONNECTED
+
+    @classmethod
+    def _fitted(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
         heights = ndimage.gaussian_filter(image, FIRST_SIGMA * coupling)
+        flattened = without_background(heights, known, coupling)
+        is_shaded = bool(_separation(flattened[known]) > _separation(heights[known]))
+        heights = flattened if is_shaded else heights
         threshold = float(threshold_otsu(sample(heights[known])))
         inside = known & (heights > threshold)
         background = _median(heights[known & ~inside])
-        model = cls(0.0, background, threshold - background)
+        model = cls(0.0, background, threshold - background, is_shaded)
         for _ in range(SIZING_ROUNDS):
             if not inside.any() or inside.sum() == known.sum():
                 return None
@@ -108,35 +153,46 @@ class ObjectLevels:
             threshold = float(threshold_otsu(roots)) ** 2 - 2 * spread
             model = replace(model, spread=spread, threshold=threshold)
             inside = known & (heights > threshold)
-        if threshold <= 0 or not _are_separate(inside, coupling):
+        if threshold <= 0 or not _are_separate(inside, known, coupling):
             return None
         cores = ndimage.binary_erosion(inside, _links(coupling), 2)
         height = _median(heights[inside])
-        model = replace(
+        return replace(
             model,
             radius=_radius(inside, coupling),
             height=height,
             floor=min(max(DIMMEST * threshold, DETECTION_SDS * spread), threshold),
             variation=float(heights[cores if cores.any() else inside].std()) / height,
         )
-        # The bright parts of a phase can look separate, until its dim parts are added.
-        found = known & (model.logits(image, known, coupling)[1] > 0)
-        return model if _are_separate(found, coupling) else None
 
     def heights(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """The image at the objects' scale, less its background."""
         sigma = max(SMOOTHING * self.radius, MIN_SIGMA)
-        heights = smooth = ndimage.gaussian_filter(image, sigma * coupling) - self.background
-        for _ in range(2):
-            near = ndimage.binary_dilation(heights > self.threshold, _links(coupling), 2)
+        smooth = ndimage.gaussian_filter(image, sigma * coupling) - self.background
+        heights = without_background(smooth, known, coupling) if self.is_shaded else smooth
+        # A large dim object would pass for background, were only typical ones left out.
+        least = min(max(DIMMEST * self.threshold, DETECTION_SDS * self.spread), self.threshold)
+        for _ in range(3):
+            near = ndimage.binary_dilation(heights > least, _links(coupling), 2)
             pitch = BACKGROUND_PITCH * self.radius
             heights = smooth - smoothed(smooth, known & ~near, coupling, pitch, 0.0)
         # Glow and dim objects raise a mean, but not the median.
         return heights - _median(heights[known & ~near])
 
+    def _detail(self, image: Floats, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
+        """What the smoothing took away, where it stands out from the texture and the noise."""
+        sigmas = MIN_SIGMA, max(SMOOTHING * self.radius, MIN_SIGMA)
+        detail = np.subtract(*(ndimage.gaussian_filter(image, own * coupling) for own in sigmas))
+        inside = heights > self.threshold
+        noise = _median(np.abs(detail[known & ~inside]))
+        texture = _median(np.abs(detail[known & inside] / heights[known & inside]))
+        usual = np.maximum(noise, texture * heights) / MAD_PER_SD
+        return detail * (np.abs(detail) > DETAIL_SDS * usual)
+
     def logits(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """(2, Z, Y, X), each pixel's log likelihood of being background and of being an object."""
         heights, pitch = self.heights(image, known, coupling), max(LEVEL_PITCH * self.radius, 2)
+        heights += self._detail(image, heights, known, coupling)
         inside = heights > self.floor
         for _ in range(LEVEL_ROUNDS):
             low = smoothed(heights, known & ~inside, coupling, pitch, 0.0)

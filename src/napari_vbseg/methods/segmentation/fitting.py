@@ -21,8 +21,8 @@ from ...inference.elbo import VariationalState
 from ...models.options import MAX_CLASSES, SegmentOptions
 from ..inputs import Inputs
 from ..solver import Results
-from .refine import variational_results
-from .result import Run
+from .refine import refined, sampled, variational_results
+from .result import Checkpoint, Run
 
 # From this size on, the model of the crops is only touched up on the whole image.
 MANY_PIXELS = 600_000
@@ -55,7 +55,7 @@ def first_trial(inputs: Inputs, options: SegmentOptions) -> Work[tuple[Run, Cand
     return replace(run, options=options), found.trial
 
 
-def fitted_to_one_channel(
+def _fitted_to_one_channel(
     run: Run, trial: CandidateFit
 ) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
     """A model of the whole image, from the `first_trial`."""
@@ -101,6 +101,26 @@ def fitted_to_one_channel(
         while not known and trial.classes > 2 and not trial.gaps.all():
             trial = yield from fitter.trial(trial.classes - 1)
     return numbered(trial), trial
+
+
+def mixture_steps(
+    run: Run, trial: CandidateFit, samples: bool
+) -> Generator[Step[Results], None, tuple[VariationalState, Checkpoint]]:
+    """Fit one channel to the end. A Gibbs run ``samples`` only if no strokes are to follow."""
+    run, trial = yield from _fitted_to_one_channel(run, trial)
+    state, fit = VariationalState([trial.fit]), trial.fit
+    checkpoint: Any = Checkpoint(
+        run, trial.start.image, trial.sharpening, fit.mixture, fit.posterior
+    )
+    del trial, fit
+    if run.options.method == "vb":
+        steps = refined(state, [run], checkpoint, run.options.tolerance)
+        # With no name left for it, the first state's memory is freed after one step.
+        del state
+        state, checkpoint = yield from steps
+    elif samples:
+        yield from sampled(state.fits[0], run, checkpoint)
+    return state, checkpoint
 
 
 def _prepared(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats, Integers, Shape
 from ...core.notes import Note, without
-from ...core.steps import Step, finish
+from ...core.steps import Step, finish, relayed
 from ...core.validation import InputError, as_volume, checked_labels
 from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
 from ...estimate.initial_labels import FLAT, Start, flatness
@@ -23,6 +23,7 @@ from ...models.options import MAX_CLASSES, SegmentOptions, with_loose_tolerance
 from ..solver import Results
 from .assembly import classes_of
 from .calibration import ChannelCalibration, SegmentationCalibration
+from .fitting import first_trial, mixture_steps
 from .refine import refined, sampled, variational_results
 from .result import Checkpoint, ObjectCheckpoint, Run, Segmentation
 from .uneven import (
@@ -75,6 +76,8 @@ def _restarted(fit: Fit, run: Run, strokes: Integers, image: Floats) -> tuple[Fi
     problem, means = fit.mixture.problem, fit.class_moments[0]
     painted, observed = problem.grid.pad(strokes).astype(np.uint8), problem.support
     flat, classes = observed & (flatness(image, observed) > FLAT), classes_of(means, run)
+    # A textured material has few flat pixels, and its new class must still get a level.
+    flat |= observed & ~np.isin(painted, [0, *(classes + 1)])
     materials = scribble_materials(image[flat], fit.labels[flat], painted[flat], means, classes)
     order, notes, is_new = np.argsort(means), [], False
     if materials:
@@ -133,16 +136,34 @@ def _by_texture(
     return SegmentationCalibration.of(run, classifier=classifier)
 
 
+def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> Steps:
+    """A further class of grey values needs the model that has a level for each."""
+    inputs = replace(run.inputs, notes=without(run.inputs.notes, OWN_LEVELS.code))
+    fitted, trial = yield from first_trial(inputs, run.options)
+    fitted = replace(
+        fitted, inputs=replace(fitted.inputs, notes=inputs.notes), restored=run.restored
+    )
+
+    def undoable(step: Step[Results]) -> Step[Results]:
+        return step.then(lambda results: (replace(results[0], checkpoint=checkpoint),))
+
+    _, mixture = yield from relayed(mixture_steps(fitted, trial, samples=False), undoable)
+    shaped = inputs.observation.shaped(strokes)
+    return (yield from relayed(revision_steps(mixture, run.options, shaped), undoable))
+
+
 def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers | None) -> Steps:
     objects, run = checkpoint.objects, replace(run, classes=checkpoint.objects.classes)
     probability = class_probabilities(run, objects)
     if strokes is not None:
         (image, known, coupling), labels = restored_values(run), 1 + probability.argmax(axis=0)
         strokes = strokes * run.inputs.observation.inside
-        if (strokes.max() > 2 or needs_texture(strokes, labels, image)) and (
+        if needs_texture(strokes, labels, image) and (
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
             return calibration
+        if strokes.max() > 2:
+            return (yield from _by_mixture(checkpoint, run, strokes))
         heights = objects.heights(image, known, coupling)
         objects = objects.taught(heights, labels, strokes)
         if objects != checkpoint.objects:

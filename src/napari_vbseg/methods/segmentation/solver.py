@@ -11,16 +11,15 @@ from ...core.notes import without
 from ...core.steps import Step, Work
 from ...core.validation import InputError, selected
 from ...estimate.known_classes import checked_levels
-from ...inference.elbo import VariationalState
 from ...models.options import SegmentOptions, with_loose_tolerance
 from ..inputs import Inputs
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
-from .fitting import first_trial, fitted_to_channels, fitted_to_one_channel
-from .refine import refined, sampled
-from .result import Checkpoint, ObjectCheckpoint, Segmentation
+from .fitting import first_trial, fitted_to_channels, mixture_steps
+from .refine import refined
+from .result import ObjectCheckpoint, Segmentation
 from .revision import Steps, checked_strokes, revision_steps
 from .uneven import uneven_steps
 
@@ -35,20 +34,13 @@ def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | No
     run, objects = yield from uneven_steps(run, candidate)
     if objects:
         return (yield from revision_steps(ObjectCheckpoint(run, objects), options, strokes))
-    run, candidate = yield from fitted_to_one_channel(run, candidate)
-    state, sharpening, fit = VariationalState([candidate.fit]), candidate.sharpening, candidate.fit
-    checkpoint: Any = Checkpoint(run, candidate.start.image, sharpening, fit.mixture, fit.posterior)
-    del candidate, fit
-    if options.method == "vb":
-        steps = refined(state, [run], checkpoint, options.tolerance)
-        # With no name left for it, the first state's memory is freed after one step.
-        del state
-        state, checkpoint = yield from steps
-    elif strokes is None:
-        yield from sampled(state.fits[0], run, checkpoint)
+    steps = mixture_steps(run, candidate, samples=strokes is None)
+    del candidate
+    state, checkpoint = yield from steps
     if strokes is not None:
         return (yield from revision_steps(checkpoint, options, strokes))
-    return SegmentationCalibration.of(run, [ChannelCalibration.of(state.fits[0], run, sharpening)])
+    channel = ChannelCalibration.of(state.fits[0], checkpoint.run, checkpoint.sharpening)
+    return SegmentationCalibration.of(checkpoint.run, [channel])
 
 
 def _several_channels(

@@ -15,7 +15,6 @@ from ...core.steps import Step, Work, relayed
 from ...estimate.candidates import CandidateFit
 from ...estimate.initial_labels import FAINT
 from ...estimate.known_classes import MAX_FADING
-from ...estimate.model_selection import is_even
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.potts import potts_field
 from ...estimate.preprocessing import filled
@@ -32,8 +31,9 @@ from .result import Checkpoint, ObjectCheckpoint, Restored, Run
 
 Classifier = ObjectLevels | TextureClasses
 
-# Materials are uneven if they vary by this share of the noise beyond it. Even phantoms give 0.
-UNEVEN_OVER_NOISE = 0.5
+# Materials are uneven if, beyond the noise, they vary by this share of it or of their contrast.
+# Even phantoms give 0.
+UNEVEN_OVER_NOISE, UNEVEN_OVER_CONTRAST = 0.5, 0.02
 # Objects whose brightness varies by less than this share of it are fitted better with one level.
 VARIED = 0.15
 # Where no second class was found, objects must stand this many deviations above the background.
@@ -42,7 +42,7 @@ PLAIN_HEIGHT = 6.0
 # A dark class with a smaller share of the pixels is voids in a material, not a background.
 MIN_BACKGROUND = 0.25
 # Classes that vary by this share of the step between them overlap.
-OVERLAPPING = 0.2
+OVERLAPPING = 0.3
 OWN_LEVELS = Note(
     "local-levels", "The objects differ in brightness, so each was outlined at its own level."
 )
@@ -93,6 +93,10 @@ def restored_values(run: Run) -> tuple[Floats, Booleans, Floats]:
     return filled(image, known), known, observation.coupling
 
 
+def _overlap(trial: CandidateFit) -> bool:
+    return bool(trial.misfit > OVERLAPPING * trial.gaps.min(initial=np.inf))
+
+
 def _may_be_objects(run: Run, trial: CandidateFit) -> bool:
     """Whether the user, the known levels and the trial's classes leave room for that model."""
     options, given = run.options, run.inputs.setup.levels or ()
@@ -100,15 +104,16 @@ def _may_be_objects(run: Run, trial: CandidateFit) -> bool:
         return False
     means, _, sizes = trial.fit.class_moments
     darker = sizes[means < means[sizes.argmax()] - FAINT * trial.contrast].sum() / sizes.sum()
-    if darker and (darker < MIN_BACKGROUND or trial.classes > 2):
-        return False
-    return trial.classes < 3 or not is_even(trial)
+    return not darker or (darker >= MIN_BACKGROUND and trial.classes == 2)
 
 
 def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
     image, known, coupling = restored_values(run)
     objects, observation = ObjectLevels.of(image, known, coupling), run.inputs.observation
     if objects is None or (trial.classes == 1 and objects.height < PLAIN_HEIGHT * objects.spread):
+        return None
+    # Distinct materials keep their classes, unless those leave a typical object in the background.
+    if trial.classes > 2 and not _overlap(trial) and objects.height > trial.gaps[0] / 2:
         return None
     levels = [level for group in run.inputs.setup.levels or () for level in group]
     if len(levels) == 2:
@@ -130,14 +135,15 @@ def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels 
     """
     options, observation = run.options, run.inputs.observation
     is_usual = options.shading and (options.model, options.method) == (SegmentOptions.model, "vb")
-    is_uneven = trial.misfit > UNEVEN_OVER_NOISE * observation.noise_sd
+    is_uneven = trial.misfit > min(
+        UNEVEN_OVER_NOISE * observation.noise_sd, UNEVEN_OVER_CONTRAST * (trial.contrast or np.inf)
+    )
     if not is_usual or not (is_uneven or (trial.classes == 1 and _clipped(observation).any())):
         return run, None
     run = yield from with_restoration(run)
     if _may_be_objects(run, trial) and (objects := _objects_in(run, trial)):
         return _noted(run, OWN_LEVELS), objects
-    overlaps = trial.misfit > OVERLAPPING * trial.gaps.min(initial=np.inf)
-    return _noted(run, POOR_FIT) if overlaps else run, None
+    return _noted(run, POOR_FIT) if _overlap(trial) else run, None
 
 
 def with_potts(run: Run, logits: Floats) -> Floats:
