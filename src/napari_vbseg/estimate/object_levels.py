@@ -31,12 +31,15 @@ OUTLINE = 0.4
 DIMMEST, DETECTION_SDS = 0.45, 3.0
 # No background is taken to be more even than this share of the image's range.
 MIN_SPREAD = 1e-3
+# A speck has less light than a typical object has within this many pixels, or half its radius.
+SPECK = 2
 # A piece is a phase, not an object, if it holds these shares of the bright pixels and of the image.
 CONNECTED, LARGE = 0.5, 0.1
 # The brighter half of mere noise stands less than this many deviations above the other.
 BODY_SDS = 3.5
-# Fine detail is no texture beyond this many deviations: pores and small spots are not smoothed.
-DETAIL_SDS = 5.0
+# Pores and small spots are not smoothed: detail of this many deviations and this share of the
+# height. The second is needed because a restoration's noise has heavy tails.
+DETAIL_SDS, DETAIL_SHARE = 5.0, 0.25
 
 
 def _links(coupling: Floats) -> Booleans:
@@ -187,7 +190,19 @@ class ObjectLevels:
         noise = _median(np.abs(detail[known & ~inside]))
         texture = _median(np.abs(detail[known & inside] / heights[known & inside]))
         usual = np.maximum(noise, texture * heights) / MAD_PER_SD
-        return detail * (np.abs(detail) > DETAIL_SDS * usual)
+        least = DETAIL_SHARE * np.where(inside, heights, self.height)
+        return detail * (np.abs(detail) > np.maximum(DETAIL_SDS * usual, least))
+
+    def _rejected(self, heights: Floats, inside: Booleans, coupling: Floats) -> Booleans:
+        """The pieces that are specks of noise, or debris."""
+        pieces, count = ndimage.label(inside, _links(coupling))
+        numbers, speck = pieces[inside], np.prod(np.clip(self.radius * coupling / 2, 1, SPECK))
+        rejected = np.bincount(numbers, heights[inside], 1) < speck * self.height
+        if self.debris and count:
+            rejected[1:] |= (
+                ndimage.median(heights[inside], numbers, np.arange(1, count + 1)) < self.debris
+            )
+        return inside & rejected[pieces]
 
     def logits(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """(2, Z, Y, X), each pixel's log likelihood of being background and of being an object."""
@@ -202,10 +217,7 @@ class ObjectLevels:
         step = np.maximum(outline - low, self.floor / 2) / OUTLINE
         noise = _median(np.abs(heights / np.maximum(high, self.floor) - 1)[inside]) / MAD_PER_SD
         odds = (heights - outline) * step / (self.spread**2 + (noise * step) ** 2 / 2)
-        if self.debris:
-            pieces, count = ndimage.label(inside, _links(coupling))
-            tops = ndimage.median(heights, pieces, np.arange(1, count + 1))
-            odds[np.append(False, tops < self.debris)[pieces]] *= -1
+        odds[self._rejected(heights, inside, coupling)] *= -1
         return np.array([-odds / 2, odds / 2], np.float32)
 
     def taught(self, heights: Floats, labels: Integers, strokes: Integers) -> "ObjectLevels":
