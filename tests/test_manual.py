@@ -1,5 +1,6 @@
 """The manual's code runs, its links lead somewhere, and it names every option."""
 
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -90,3 +91,11 @@ def test_its_links_lead_somewhere(page):
         assert (folder / target).exists(), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(Path(target or page).name, ""), re.MULTILINE)
         assert not anchor or anchor in [own.lower().replace(" ", "-") for own in headings], anchor
+
+
+def test_the_code_that_the_models_cite_exists():
+    packages = "core|operators|models|inference|estimate|methods"
+    names = re.findall(rf"`((?:{packages})\.[\w.]+)`", PAGES["model.md"])
+    assert len(names) > 80
+    for name in names:
+        pkgutil.resolve_name(f"napari_vbseg.{name}")
