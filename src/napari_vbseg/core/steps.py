@@ -83,6 +83,18 @@ def relayed(work: Work[T], reword: Callable[[Step[Any]], Step[Any]]) -> Work[T]:
         yield reword(step)
 
 
+def as_substep(work: Work[T], suffix: str = "") -> Work[tuple[Any, T]]:
+    """A solver's last estimate and what it returns. Only its progress is reported meanwhile."""
+    estimates = deque[Any](maxlen=1)
+
+    def reword(step: Step[Any]) -> Step[Any]:
+        estimates.append(step.estimate)
+        return Step(step.stage + suffix, step.progress)
+
+    returned = yield from relayed(work, reword)
+    return estimates.pop()(), returned
+
+
 def outcome(work: Work[T], watch: Callable[[Step[Any]], object] = lambda _: None) -> T:
     """Do some work to its end, and show each step to ``watch``."""
     while True:

@@ -14,6 +14,7 @@ from skimage.filters import threshold_otsu
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import MAD_PER_SD, sample
 from ..operators.pyramid import smoothed
+from ..operators.stencil import face_links
 from .initial_labels import FLAT, flatness, without_background
 from .preprocessing import filled
 from .scribble_classes import scribble_materials
@@ -42,24 +43,18 @@ BODY_SDS = 3.5
 DETAIL_SDS, DETAIL_SHARE = 5.0, 0.25
 
 
-def _links(coupling: Floats) -> Booleans:
-    links = ndimage.generate_binary_structure(3, 1)
-    links[[0, 2]] &= coupling[0] > 0
-    return links
-
-
 def _radius(inside: Booleans, coupling: Floats) -> float:
     """The greatest depth of the piece that a typical pixel lies in."""
     spacing = 1 / np.maximum(coupling, 1 / max(inside.shape))
     depth = ndimage.distance_transform_edt(inside, spacing)[inside]
-    pieces = ndimage.label(inside, _links(coupling))[0][inside] - 1
+    pieces = ndimage.label(inside, face_links(coupling))[0][inside] - 1
     radii = np.zeros(pieces.max() + 1)
     np.maximum.at(radii, pieces, depth)
     return float(np.median(sample(radii[pieces])))
 
 
 def _largest_share(inside: Booleans, coupling: Floats) -> float:
-    sizes = np.bincount(ndimage.label(inside, _links(coupling))[0][inside], minlength=1)
+    sizes = np.bincount(ndimage.label(inside, face_links(coupling))[0][inside], minlength=1)
     return float(sizes.max() / max(sizes.sum(), 1))
 
 
@@ -75,8 +70,8 @@ def _separation(values: Floats) -> float:
     return (_median(values[bright]) - _median(values[~bright])) / (values[~bright].std() + 1e-9)
 
 
-def _median(values: Floats, default: float = 0.0) -> float:
-    return float(np.median(sample(values))) if values.size else default
+def _median(values: Floats) -> float:
+    return float(np.median(sample(values))) if values.size else 0.0
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,9 @@ class ObjectLevels:
         # A threshold that one piece has set says nothing of the others, so they are sought again.
         found = known & (model.heights(image, known, coupling) > model.threshold)
         if _largest_share(found, coupling) > CONNECTED:
-            rest = known & ~ndimage.binary_dilation(found, _links(coupling), round(3 * FIRST_SIGMA))
+            rest = known & ~ndimage.binary_dilation(
+                found, face_links(coupling), round(3 * FIRST_SIGMA)
+            )
             dimmer = cls._fitted(filled(image, rest), rest, coupling) if rest.any() else None
             if dimmer and dimmer._are_bodies(image, rest, coupling):
                 model = dimmer
@@ -158,25 +155,32 @@ class ObjectLevels:
             inside = known & (heights > threshold)
         if threshold <= 0 or not _are_separate(inside, known, coupling):
             return None
-        cores = ndimage.binary_erosion(inside, _links(coupling), 2)
+        cores = ndimage.binary_erosion(inside, face_links(coupling), 2)
         height = _median(heights[inside])
         return replace(
             model,
             radius=_radius(inside, coupling),
             height=height,
-            floor=min(max(DIMMEST * threshold, DETECTION_SDS * spread), threshold),
+            floor=model._automatic_floor,
             variation=float(heights[cores if cores.any() else inside].std()) / height,
         )
 
+    @property
+    def _sigma(self) -> float:
+        return max(SMOOTHING * self.radius, MIN_SIGMA)
+
+    @property
+    def _automatic_floor(self) -> float:
+        """The `floor` before any stroke has lowered it."""
+        return min(max(DIMMEST * self.threshold, DETECTION_SDS * self.spread), self.threshold)
+
     def heights(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """The image at the objects' scale, less its background."""
-        sigma = max(SMOOTHING * self.radius, MIN_SIGMA)
-        smooth = ndimage.gaussian_filter(image, sigma * coupling) - self.background
+        smooth = ndimage.gaussian_filter(image, self._sigma * coupling) - self.background
         heights = without_background(smooth, known, coupling) if self.is_shaded else smooth
         # A large dim object would pass for background, were only typical ones left out.
-        least = min(max(DIMMEST * self.threshold, DETECTION_SDS * self.spread), self.threshold)
         for _ in range(3):
-            near = ndimage.binary_dilation(heights > least, _links(coupling), 2)
+            near = ndimage.binary_dilation(heights > self._automatic_floor, face_links(coupling), 2)
             pitch = BACKGROUND_PITCH * self.radius
             heights = smooth - smoothed(smooth, known & ~near, coupling, pitch, 0.0)
         # Glow and dim objects raise a mean, but not the median.
@@ -184,7 +188,7 @@ class ObjectLevels:
 
     def _detail(self, image: Floats, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
         """What the smoothing took away, where it stands out from the texture and the noise."""
-        sigmas = MIN_SIGMA, max(SMOOTHING * self.radius, MIN_SIGMA)
+        sigmas = MIN_SIGMA, self._sigma
         detail = np.subtract(*(ndimage.gaussian_filter(image, own * coupling) for own in sigmas))
         inside = heights > self.threshold
         noise = _median(np.abs(detail[known & ~inside]))
@@ -195,7 +199,7 @@ class ObjectLevels:
 
     def _rejected(self, heights: Floats, inside: Booleans, coupling: Floats) -> Booleans:
         """The pieces that are specks of noise, or debris."""
-        pieces, count = ndimage.label(inside, _links(coupling))
+        pieces, count = ndimage.label(inside, face_links(coupling))
         numbers, speck = pieces[inside], np.prod(np.clip(self.radius * coupling / 2, 1, SPECK))
         rejected = np.bincount(numbers, heights[inside], 1) < speck * self.height
         if self.debris and count:

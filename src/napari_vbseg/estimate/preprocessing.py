@@ -18,10 +18,10 @@ NOISELESS = 3e-3
 # Flat areas at an extreme value are padding or saturation, unless they are most of the image:
 # then they are its background. A frame round a rectangle is padding, however wide it is.
 MAX_BLANK, FILLS_ITS_BOX = 0.5, 0.95
-# With more flat pixels than this, an image is a drawing.
-ALL_FLAT = 0.95
 # Nor are they if this many more pixels of that value lie scattered, as in a dark photon count.
 SCATTERED = 0.25
+# With more flat pixels than this, an image is a drawing.
+ALL_FLAT = 0.95
 
 
 def filled(values: Floats, known: Booleans) -> Floats:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.arrays import Floats, Integers
+from ..operators.stencil import face_links
 
 # A stroke spreads at most this many pixels. What is not enclosed within that is haze, not a body.
 FARTHEST = 32
@@ -23,8 +24,7 @@ def spread(
     the mean of each class by its label.
     """
     grown, reach = strokes.copy(), np.round(FARTHEST * coupling).astype(int)
-    links = ndimage.generate_binary_structure(3, 1)
-    links[[0, 2]] &= coupling[0] > 0
+    links = face_links(coupling)
     for label in np.unique(strokes[(strokes > 0) & (strokes != found)]):
         dabs, _ = ndimage.label((strokes == label) & (found != label), links)
         for number, box in enumerate(ndimage.find_objects(dabs), start=1):

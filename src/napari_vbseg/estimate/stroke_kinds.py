@@ -60,7 +60,7 @@ def are_examples(features: Floats, strokes: Integers, labels: Integers, known: B
 def with_examples(strokes: Integers, labels: Integers, known: Booleans) -> Integers:
     """The strokes as one row, with examples of each lower class that only the ``labels`` have."""
     examples = strokes.ravel().copy()
-    for label in np.setdiff1d(np.arange(1, max(strokes.max(), 2) + 1), strokes):
+    for label in np.setdiff1d(np.arange(1, strokes.max() + 1), strokes):
         members = np.flatnonzero(known & (labels == label) & (strokes == 0))
         examples[members[:: 1 + len(members) // EXAMPLES]] = label
     return examples

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import Floats, Shape, is_lazy, unwrapped
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
-from ..core.steps import Step, Work, relayed
+from ..core.steps import Step, Work, as_substep
 from ..core.validation import InputError
 from ..models.options import Options
 from ..operators.psf import Widths
@@ -129,14 +128,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
 
     def calibrate(self, sample: Data) -> Work[tuple[Results, OwnCalibration]]:
         """The results for a sample, and the model. Its steps have no estimate of the image."""
-        estimates = deque[Any](maxlen=1)
-
-        def reword(step: Step[Results]) -> Step[Results]:
-            estimates.append(step.estimate)
-            return Step(f"{step.stage} on a sample", step.progress)
-
-        calibration = yield from relayed(self.steps(sample), reword)
-        return tuple(own.without_state() for own in estimates.pop()()), calibration
+        results, calibration = yield from as_substep(self.steps(sample), " on a sample")
+        return tuple(own.without_state() for own in results), calibration
 
     def is_whole(self, data: Data) -> bool:
         """Whether an image is best solved in one piece."""

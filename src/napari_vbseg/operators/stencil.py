@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from ..backend import kernel
-from ..core.arrays import Floats, Integers, Shape
+from ..core.arrays import Booleans, Floats, Integers, Shape
 
 Taps = Mapping[tuple[int, ...], float]
 
@@ -49,3 +50,10 @@ def add_filtered_row(
             for x in range(width - 1):
                 out[x + 1] += weight * row[x]
             out[0] += weight * row[width - 1]
+
+
+def face_links(coupling: Floats) -> Booleans:
+    """The structure of pixels that share a face; within the plane if planes are separate images."""
+    links = ndimage.generate_binary_structure(3, 1)
+    links[[0, 2]] &= coupling[0] > 0
+    return links

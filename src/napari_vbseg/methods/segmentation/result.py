@@ -1,11 +1,13 @@
 """What a segmentation returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from ...core.arrays import Booleans, Floats, Integers
+from ...core.notes import Note, without
 from ...core.steps import StopReason
 from ...estimate.initial_labels import Sharpening
 from ...estimate.object_levels import ObjectLevels
@@ -48,6 +50,10 @@ class Run:
     classes: Integers | None = None
     strokes: Integers | None = None
     restored: Restored | None = None
+
+    def noted(self, *notes: Note, replacing: Sequence[Note] = ()) -> Self:
+        kept = without(self.inputs.notes, *(note.code for note in replacing))
+        return replace(self, inputs=replace(self.inputs, notes=kept + notes))
 
 
 @dataclass(frozen=True)

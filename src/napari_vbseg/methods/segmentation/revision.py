@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats, Integers, Shape
-from ...core.notes import Note, without
+from ...core.notes import Note
 from ...core.steps import Step, finish, relayed
 from ...core.validation import InputError, as_volume, checked_labels
 from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
@@ -103,12 +103,7 @@ def _restarted(fit: Fit, run: Run, strokes: Integers, image: Floats) -> tuple[Fi
         fit = Fit(
             replace(fit.mixture, constraints=constraints), replace(fit.posterior, logits=logits)
         )
-    return fit, _with_strokes(run, strokes, classes, *notes), is_new
-
-
-def _with_strokes(run: Run, strokes: Integers, classes: Integers, *notes: Note) -> Run:
-    inputs = replace(run.inputs, notes=(*run.inputs.notes, *notes))
-    return replace(run, inputs=inputs, classes=classes, strokes=strokes)
+    return fit, replace(run.noted(*notes), classes=classes, strokes=strokes), is_new
 
 
 def _by_texture(
@@ -120,25 +115,22 @@ def _by_texture(
     """Classes of texture in place of the ``labels``; None if the strokes do not show any."""
     run = yield from with_restoration(run)
     yield Step("Learning from the strokes", 0.0)
-    (restored, known, coupling), strokes = (
-        restored_values(run),
-        strokes * run.inputs.observation.inside,
-    )
+    restored, known, coupling = restored_values(run)
     features = texture_features(restored, coupling)
     classifier = TextureClasses.of(features, with_examples(strokes, labels, known), known.ravel())
     is_new_class = not np.isin(strokes[strokes > 0], labels).all()
     if not is_new_class and not are_examples(features, strokes, labels, known.ravel()):
         return None
     logits = classifier.scores(features).reshape(-1, *known.shape)
-    inputs = replace(run.inputs, notes=without(run.inputs.notes, OWN_LEVELS.code, POOR_FIT.code))
-    run = _with_strokes(replace(run, inputs=inputs), strokes, classifier.classes, BY_TEXTURE)
+    run = run.noted(BY_TEXTURE, replacing=(OWN_LEVELS, POOR_FIT))
+    run = replace(run, classes=classifier.classes, strokes=strokes)
     yield Step("Done", 1.0, partial(classified_results, run, with_potts(run, logits), checkpoint))
     return SegmentationCalibration.of(run, classifier=classifier)
 
 
 def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> Steps:
     """A further class of grey values needs the model that has a level for each."""
-    inputs = replace(run.inputs, notes=without(run.inputs.notes, OWN_LEVELS.code))
+    inputs = run.noted(replacing=[OWN_LEVELS]).inputs
     fitted, trial = yield from first_trial(inputs, run.options)
     fitted = replace(
         fitted, inputs=replace(fitted.inputs, notes=inputs.notes), restored=run.restored
@@ -157,7 +149,6 @@ def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers |
     probability = class_probabilities(run, objects)
     if strokes is not None:
         (image, known, coupling), labels = restored_values(run), 1 + probability.argmax(axis=0)
-        strokes = strokes * run.inputs.observation.inside
         if needs_texture(strokes, labels, image) and (
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
@@ -171,7 +162,7 @@ def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers |
         labels, levels = 1 + probability.argmax(axis=0), np.array([np.nan, 0, objects.height])
         strokes = spread(strokes, labels, heights - levels[labels], levels, coupling)
         notes = [TAUGHT] * (objects != checkpoint.objects)
-        run = _with_strokes(run, strokes, objects.classes, *notes)
+        run = replace(run.noted(*notes), strokes=strokes)
     yield Step("Done", 1.0, partial(classified_results, run, probability, checkpoint))
     return SegmentationCalibration.of(run, classifier=objects)
 
@@ -182,6 +173,7 @@ def revision_steps(
     """`revise`, step by step. ``options`` may differ from the run's in names and merging alone."""
     observation = checkpoint.run.inputs.observation
     strokes = checked_strokes(scribbles, observation.shape, options.n_classes)
+    strokes = None if strokes is None else strokes * observation.inside
     run, changed = replace(checkpoint.run, options=options), False
     if isinstance(checkpoint, ObjectCheckpoint):
         return (yield from _revised_objects(checkpoint, run, strokes))
@@ -189,11 +181,11 @@ def revision_steps(
     if strokes is not None:
         interior, classes = fit.mixture.problem.grid.interior, classes_of(fit.class_moments[0], run)
         labels, image = 1 + classes[fit.labels[interior]], checkpoint.sharpened[interior]
-        if needs_texture(strokes * observation.inside, labels, image) and (
+        if needs_texture(strokes, labels, image) and (
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
             return calibration
-        fit, run, changed = _restarted(fit, run, strokes * observation.inside, checkpoint.sharpened)
+        fit, run, changed = _restarted(fit, run, strokes, checkpoint.sharpened)
     state = VariationalState([fit])
     del fit
     if changed:

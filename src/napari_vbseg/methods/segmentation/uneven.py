@@ -4,14 +4,13 @@ The labels can then be read from that restoration, by local levels or by texture
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
-from ...core.steps import Step, Work, relayed
+from ...core.steps import Work, as_substep
 from ...estimate.candidates import CandidateFit
 from ...estimate.initial_labels import FAINT
 from ...estimate.known_classes import MAX_FADING
@@ -57,18 +56,10 @@ def with_restoration(run: Run) -> Work[Run]:
     """The run, with its image restored as `deconvolve` would."""
     if run.restored:
         return run
-    latest: list[Step[Any]] = []
-
-    def reword(step: Step[Any]) -> Step[Any]:
-        latest[:] = [step]
-        return Step(step.stage, step.progress)
-
     limit = min(run.options.max_iterations, DeconvolveOptions.max_iterations)
-    calibration = yield from relayed(
-        restore(run.inputs, DeconvolveOptions(max_iterations=limit)), reword
-    )
-    assert latest[0].estimate is not None
-    return replace(run, restored=Restored(latest[0].estimate()[0], calibration))
+    steps = restore(run.inputs, DeconvolveOptions(max_iterations=limit))
+    (result,), calibration = yield from as_substep(steps)
+    return replace(run, restored=Restored(result, calibration))
 
 
 def _clipped(observation: Observation) -> Booleans:
@@ -124,10 +115,6 @@ def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
     return objects if objects.variation > VARIED or is_overexposed else None
 
 
-def _noted(run: Run, note: Note) -> Run:
-    return replace(run, inputs=replace(run.inputs, notes=(*run.inputs.notes, note)))
-
-
 def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels | None]]:
     """Restore the image if the ``trial``'s materials are uneven, and find any objects in it.
 
@@ -142,8 +129,8 @@ def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels 
         return run, None
     run = yield from with_restoration(run)
     if _may_be_objects(run, trial) and (objects := _objects_in(run, trial)):
-        return _noted(run, OWN_LEVELS), objects
-    return _noted(run, POOR_FIT) if _overlap(trial) else run, None
+        return run.noted(OWN_LEVELS), objects
+    return run.noted(POOR_FIT) if _overlap(trial) else run, None
 
 
 def with_potts(run: Run, logits: Floats) -> Floats:
