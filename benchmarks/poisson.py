@@ -4,14 +4,15 @@ import numpy as np
 import tifffile
 from common import in_parallel, main, print_table, psnr
 from pictures import nuclei, pictures
-from scipy import ndimage
+from PIL import Image
+from scipy import ndimage, signal
 from skimage.restoration import denoise_tv_chambolle
 
 import napari_vbseg as vb
 
 SIDE = 256
 RANGES = (2, 25), (0.2, 2)
-SIGMAS = 1.2 ** np.arange(-4, 15)
+SIGMAS = 1.2 ** np.arange(-4, 17)
 
 
 def best_gaussian(counts, truth):
@@ -90,6 +91,58 @@ def cameras(options):
     )
 
 
+def demosaiced(image):
+    """The grey value of a Bayer sensor's colours, each interpolated linearly."""
+    y, x = np.indices(image.shape) % 2
+    square, cross = np.outer([1, 2, 1], [1, 2, 1]), [[0, 1, 0], [1, 4, 1], [0, 1, 0]]
+    colours = (0.3, y + x == 0, square), (0.59, y != x, cross), (0.11, y + x == 2, square)
+    return sum(w * ndimage.convolve(image * at, taps, mode="mirror") / 4 for w, at, taps in colours)
+
+
+FILTERS = {
+    "demosaiced": demosaiced,
+    "shifted": lambda image: ndimage.shift(image, (0.5, 0.35), order=1, mode="mirror"),
+    "enlarged": lambda image: ndimage.zoom(image[64:192, 64:192], 2, mode="mirror"),
+    "line scan": lambda image: signal.lfilter([0.45], [1, -0.55], image, zi=0.55 * image[:, :1])[0],
+    "smoothed": lambda image: ndimage.gaussian_filter(image, 0.7),
+}
+
+
+def against_gaussian(image, truth):
+    """The lead in dB, the intervals' coverage, and whether the noise was found to be correlated."""
+    result = vb.denoise_poisson(image)
+    lower, upper = result.interval(0.95)
+    return (
+        psnr(result.image, truth) - psnr(best_gaussian(image, truth), truth),
+        np.mean((lower <= truth) & (truth <= upper)),
+        any(note.code == "correlated-noise" for note in result.notes),
+    )
+
+
+def filtered_case(picture, name):
+    counts, truth = photographed(picture, 2, 25)
+    image = 4 * counts + 100 + np.random.default_rng(1).normal(0, 2, counts.shape)
+    return against_gaussian(np.round(FILTERS[name](image)), FILTERS[name](4 * truth + 100))
+
+
+def correlated(options):
+    rows, chosen = [], pictures(SIDE, options.tuning).values()
+    for name in FILTERS:
+        lead, covered, found = np.transpose(in_parallel(filtered_case, [(p, name) for p in chosen]))
+        found = f"{found.sum():.0f} of {len(found)}"
+        rows.append((name, lead.mean(), lead.min(), covered.mean(), found))
+    print_table(["Filter", "Over Gaussian, dB", "worst", "Covered", "Recognised"], rows)
+
+
+def frames(options):
+    rows = []
+    for path in sorted((options.data / "camera-fmd").glob("*_raw.png")):
+        pair = (path, path.with_name(path.name.replace("raw", "mean50")))
+        lead, _, found = against_gaussian(*(np.array(Image.open(own), float) for own in pair))
+        rows.append((path.stem.removesuffix("_1_raw"), lead, "yes" if found else "no"))
+    print_table(["Frame", "Over Gaussian, dB", "Correlated"], rows)
+
+
 def real(options):
     frames = tifffile.imread(options.data / "photon-counts-flim" / "hazelnut_5frames.tif")
     rows = []
@@ -108,4 +161,4 @@ def real(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, peers, cameras, real, need_data=[real])
+    main(__doc__, peers, cameras, correlated, frames, real, need_data=[frames, real])

@@ -5,7 +5,6 @@ from itertools import accumulate, product
 
 import numpy as np
 
-from napari_vbseg import gaussian_psf
 from napari_vbseg.models.noise import NoiseCurve, NoiseModel, NoiseSpectrum
 
 
@@ -30,13 +29,10 @@ def coupling_tensor(neighbourhood, shape):
 
 
 def noise_covariance(spectrum, shape):
-    """A sum of Gaussian-smoothed white noises, with unit power at zero frequency."""
-    total = 0
-    for widths, power in spectrum.terms.items():
-        kernel = np.einsum("z,y,x->zyx", *(gaussian_psf([width]) for width in widths))
-        smoothing = convolution_matrix(kernel, shape)
-        total = total + power * smoothing @ smoothing.T
-    return total / sum(spectrum.terms.values())
+    """That of stationary noise, with unit power at zero frequency."""
+    lags = spectrum.autocovariance
+    kernel = np.pad(lags, [(size - 1, 0) for size in lags.shape], "reflect")
+    return convolution_matrix(kernel / kernel.sum(), shape)
 
 
 class Likelihood:
@@ -67,7 +63,7 @@ class Likelihood:
 
 def with_awkward_noise(problem, model_error_variance, along_y=0.6):
     """Noise that is correlated and grows with the brightness, and a model error."""
-    spectrum = NoiseSpectrum({(0.0, 0.0, 0.0): 0.8, (0.0, along_y, 0.7): 1.2})
+    spectrum = NoiseSpectrum.of_smoothed({(0.0, 0.0, 0.0): 0.8, (0.0, along_y, 0.7): 1.2})
     curve = NoiseCurve(np.array([-0.3, 0.3]), np.array([0.5, 2.0]))
     return problem.under(NoiseModel(spectrum, curve, model_error_variance), problem.data)
 

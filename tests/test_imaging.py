@@ -11,6 +11,7 @@ from napari_vbseg import phantoms
 from napari_vbseg.backend import fast_exp, fast_log
 from napari_vbseg.estimate.noise import fit_spectrum
 from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.models.noise import NoiseSpectrum
 from napari_vbseg.operators.pyramid import pyramid
 
 shapes = st.tuples(st.integers(1, 4), st.integers(2, 7), st.integers(2, 7))
@@ -43,6 +44,15 @@ def test_high_frequencies_tell_the_noises_power_at_low_ones(width):
     noise = phantoms.smooth_noise((200, 200), width, np.random.default_rng(0))[None]
     spectrum = fit_spectrum(noise.astype(np.float32), observe(noise, None), 1.0)
     assert spectrum.level == pytest.approx(1 / np.sum(vb.gaussian_psf(width) ** 2), rel=0.1)
+
+
+def test_a_spectrum_has_the_power_that_it_was_made_of():
+    rng, taps = np.random.default_rng(0), vb.gaussian_psf([0.8])
+    table, steps = rng.uniform(1, 2, (5, 5)), np.linspace(0, np.pi, 5)
+    np.testing.assert_allclose(NoiseSpectrum.of_power(table).power([0, steps, steps])[0], table)
+    smoothed = NoiseSpectrum.of_smoothed({(0, 0, 0): 0.5, (0, 0, 0.8): 2.0})
+    power = 0.5 + 2 * np.abs(np.fft.rfft(taps, 16)) ** 2
+    np.testing.assert_allclose(smoothed.power([1, 2, np.linspace(0, np.pi, 9)])[0, 0], power, 1e-5)
 
 
 def test_simple_psfs_have_their_widths_in_physical_units():

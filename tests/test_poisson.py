@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, ndimage, special, stats
+from scipy import integrate, ndimage, signal, special, stats
 from skimage import data
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
+from napari_vbseg.estimate.edge_links import EdgeFinder, Tiles
+from napari_vbseg.estimate.edge_model import _Rounds
 from napari_vbseg.inference.inla import design
 from napari_vbseg.inference.laplace import Laplace
 from napari_vbseg.models.poisson import Counts, Field
@@ -91,6 +93,61 @@ def test_one_newton_step_and_the_mean_are_the_dense_ones_with_gaps_and_uneven_li
     np.testing.assert_allclose(fit.variance, inverse.diagonal(), 0.01)
     shift = inverse @ (4 * y / fit.mode**3 * inverse.diagonal()) / 2
     np.testing.assert_allclose(fit.shift, shift, atol=0.01 * shift.max())
+
+
+def smoothing_matrix(shape, sigma):
+    """A Gaussian filter with mirrored borders."""
+    return np.kron(*(ndimage.gaussian_filter1d(np.eye(size), sigma, axis=0) for size in shape))
+
+
+def step_matrices(shape):
+    """The difference to the next pixel along y and along x, which is 0 at the last."""
+    y, x = (np.diff(np.eye(size), axis=0, append=np.eye(size)[-1:]) for size in shape)
+    return np.array([np.kron(y, np.eye(shape[1])), np.kron(np.eye(shape[0]), x)])
+
+
+def test_edge_links_and_the_widened_variance_are_the_dense_ones():
+    shape, truth = (30, 34), np.where(np.indices((30, 34)).sum(axis=0) > 30, 40, 10)
+    y = counts_of(truth).ravel() * 1.0
+    counts = Counts(y, np.ones(y.size, bool), (1, *shape), np.array([0.0, 1, 1]))
+    fit = Laplace(Field(counts, counts.even_links(), 5.0, 3.0, 1e-7), counts.rough_field(), 8, 1e-9)
+    finder, eta, length = EdgeFinder.of(fit), fit.mode, np.sqrt(3 / 4)
+    steps = step_matrices(shape) @ smoothing_matrix(shape, 0.85 * length**0.7)
+    linked = np.abs(steps).sum(axis=2) > 0
+
+    # Noise moves the mode by A⁻¹ C^½ ε. The finder measures that with one draw of ε.
+    curvature = 2 * y / eta**2 + 2
+    inverse = np.linalg.inv(3 * laplacian((1, *shape), (0, 1, 1)) + np.diag(curvature))
+    noise = np.sum((steps @ inverse) ** 2 * curvature, axis=(1, 2)) / linked.sum(axis=1)
+    np.testing.assert_allclose(finder.noise, noise, 0.2)
+
+    squares = (steps @ eta) ** 2 / (9 * finder.noise[:, None])
+    links = (1 + 0.8 * squares + 0.2 * squares.mean(axis=0)) ** -1.5 * linked
+    assert links[linked].min() < 0.1
+    np.testing.assert_allclose(finder.links(eta, counts), links, 1e-3)
+
+    slopes = sum(along**2 for along in np.gradient(eta.reshape(shape))).ravel()
+    v = inverse.diagonal()
+    widened = v + 0.6 * np.sqrt(v * (smoothing_matrix(shape, 1) @ slopes))
+    np.testing.assert_allclose(finder.widened(fit), widened, 0.01)
+
+
+def test_the_estimated_risk_of_a_linear_smoother_is_the_dense_one(monkeypatch):
+    shape, truth = (40, 40), rates(40, 20, 60).ravel()
+    y, rough = counts_of(truth) * 1.0, smoothing_matrix(shape, 0.45)
+    counts = Counts(y, np.ones(y.size, bool), (1, *shape), np.array([0.0, 1, 1]))
+    monkeypatch.setattr(_Rounds, "rate", lambda _, own, start: rough @ own.values)
+    rounds = _Rounds(EdgeFinder(1.5, np.zeros(3), np.ones(2)), Tiles.of(counts), [])
+    error, share, sigma = rounds.plain_share(y)
+
+    def risk(share, sigma):
+        smoother = (1 - share) * rough + share * smoothing_matrix(shape, sigma)
+        return np.mean((y - smoother @ y) ** 2 - y + 2 * y * smoother.diagonal())
+
+    # The solver takes the smoother's diagonal from one random probe.
+    assert 0.2 < share < 1
+    assert error == pytest.approx(risk(share, sigma), rel=0.12)
+    assert risk(share, sigma) < 1.01 * min(risk(own, sigma) for own in np.linspace(0, 1, 11))
 
 
 def test_the_balance_is_the_evidences_slope():
@@ -253,6 +310,57 @@ def test_a_camera_is_calibrated_from_the_image(gain, offset, read_noise):
     assert blind.gain == pytest.approx(gain, rel=0.15)
     assert decibels(blind.image, truth) > decibels(warm_started.image, truth) - 0.3
     assert blind.image.mean() == pytest.approx(image.mean(), rel=0.002)
+
+
+def demosaiced(image):
+    """The green channel of a Bayer sensor."""
+    green = np.indices(image.shape).sum(axis=0) % 2
+    return ndimage.convolve(image * green, [[0, 1, 0], [1, 4, 1], [0, 1, 0]], mode="mirror") / 4
+
+
+FILTERS = {
+    "demosaiced": demosaiced,
+    "shifted": lambda image: ndimage.shift(image, (0.5, 0.4), order=1, mode="mirror"),
+    "scanned": lambda image: signal.lfilter([0.4], [1, -0.6], image, zi=0.6 * image[:, :1])[0],
+    "enlarged": lambda image: ndimage.zoom(image[:80, :80], 2, mode="grid-mirror", grid_mode=True),
+}
+
+
+def filtered_frame(name):
+    truth = rates(160)
+    image, truth = (FILTERS[name](4.0 * photons + 100) for photons in (counts_of(truth), truth))
+    return np.round(image), truth
+
+
+@pytest.mark.parametrize("name", FILTERS)
+def test_correlated_noise_is_removed(name):
+    image, truth = filtered_frame(name)
+    result = vb.denoise_poisson(image)
+    peers = (ndimage.gaussian_filter(image, sigma) for sigma in 1.2 ** np.arange(-3, 9))
+    assert decibels(result.image, truth) > max(decibels(peer, truth) for peer in peers)
+    assert [note.code for note in result.notes] == ["correlated-noise"]
+    assert result.image.mean() == pytest.approx(image.mean(), rel=1e-3)
+
+
+def test_tiles_are_whitened_as_the_whole_image_is():
+    image, truth = filtered_frame("shifted")
+    whole, tiled = (vb.denoise_poisson(image, tile_shape=own) for own in (None, (80, 80)))
+    assert decibels(np.asarray(tiled.image), truth) > decibels(whole.image, truth) - 0.1
+    assert "correlated-noise" in [note.code for note in tiled.notes]
+
+
+def test_coarse_grain_is_noise_where_it_is_even():
+    white = np.random.default_rng(0).standard_normal((2, 256, 256))
+    noise = 20 * ndimage.gaussian_filter(white[0], 0.7) + 30 * ndimage.gaussian_filter(white[1], 2)
+    result = vb.denoise_poisson(100 + noise)
+    assert result.gain * (100 - result.offset) == pytest.approx(20**2 + 30**2, rel=0.25)
+    assert result.image.std() < 0.1 * noise.std()
+
+
+@pytest.mark.parametrize("picture", [data.gravel, data.grass])
+def test_fine_texture_is_not_taken_for_correlated_noise(picture):
+    image = 4 * counts_of(20 + 2.0 * picture()[:160, :160]) + 100
+    assert not vb.denoise_poisson(image).notes
 
 
 def test_values_below_the_offset_are_read_noise():

@@ -2,17 +2,18 @@
 
 Then variance = gain × (mean − zero), where zero = offset − read noise² / gain. Counting from
 there gives numbers whose variance equals their mean, and one image tells only gain and zero.
+If the values were filtered, this holds once their noise has been whitened.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft
 
-from ..core.arrays import Floats
+from ..core.arrays import Booleans, Floats
 from ..core.statistics import sample
+from ..models.noise import NoiseCurve, NoiseModel, cosine_frequencies
 from ..models.observation import NOISE_FLOOR, Observation
 from ..models.options import PoissonOptions
+from .noise_correlation import noise_correlation
 
 BLOCK = 8
 BRIGHTNESS_BINS = 16
@@ -32,18 +33,25 @@ DENIAL_SDS = 2.0
 MAX_COUNTS = 1e4
 # Gains are estimated, and known, to about this share.
 GAIN_UNCERTAINTY = 0.04
+# Whitening is accurate at the frequencies where a filter left this share of the noise's amplitude.
+PASSBAND = 0.25
 
 
-@dataclass(frozen=True)
-class Camera:
-    """``gain`` and ``zero`` in the image's units, and the gain's relative ``uncertainty``."""
+def whitened_source(observation: Observation, noise: NoiseModel) -> Floats:
+    """The image in its own units, with white noise where it was observed."""
+    if noise.spectrum is None:
+        return observation.source
+    white = noise.filtered(observation.values, -1).astype(float)
+    return np.where(
+        observation.observed, white * observation.scale + observation.offset, observation.source
+    )
 
-    gain: float
-    zero: float
-    uncertainty: float = GAIN_UNCERTAINTY
+
+def _upper_half(order: Floats) -> Booleans:
+    return order >= max(order.max() / 2, 1e-9)
 
 
-def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
+def _blocks(observation: Observation, noise: NoiseModel) -> tuple[Floats, Floats, Floats]:
     """The mean, and the low and high frequencies' power, of each block that is all usable."""
     source, usable = observation.source, observation.observed
     top = source[usable].max()
@@ -53,6 +61,7 @@ def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
     if is_clipped and observation.noisy.any() and top > observation.offset:
         # Clipping takes the noise off the brightest pixels.
         usable = usable & (source < top)
+    source = whitened_source(observation, noise)
     depth, height, width = source.shape
     rows, columns = min(BLOCK, height), min(BLOCK, width)
     cut = np.where(usable, source, np.nan)[:, : height // rows * rows, : width // columns * columns]
@@ -60,22 +69,26 @@ def _blocks(observation: Observation) -> tuple[Floats, Floats, Floats]:
     blocks = blocks.reshape(-1, rows, columns)
     blocks = blocks[np.isfinite(blocks).all(axis=(1, 2))]
     order = np.add.outer(np.arange(rows) / rows, np.arange(columns) / columns)
-    high = order >= max(order.max() / 2, 1e-9)
+    high = _upper_half(order)
     low = (order > 0) & ~high
     if not (len(blocks) and low.any()):
         return np.zeros(0), np.zeros(0), np.zeros(0)
     power = fft.dctn(blocks, axes=(1, 2), norm="ortho") ** 2
-    return blocks.mean(axis=(1, 2)), power[:, low].mean(axis=1), power[:, high].mean(axis=1)
+    fine = power[:, high].mean(axis=1)
+    if noise.spectrum is not None:
+        # The highest frequencies are the freest of objects, but they do not tell the noise's level.
+        amplitude = noise.spectrum.amplitude(cosine_frequencies((1, rows, columns)))[0]
+        passed = power[:, _upper_half(order * (amplitude > PASSBAND))].mean(axis=1)
+        fine *= np.median(passed / (fine + 1e-30))
+    return blocks.mean(axis=(1, 2)), power[:, low].mean(axis=1), fine
 
 
-def _flat_blocks(observation: Observation) -> tuple[Floats, Floats]:
+def _flat_blocks(observation: Observation, noise: NoiseModel) -> tuple[Floats, Floats]:
     """Means and noise variances, from the blocks that hold the least besides noise."""
-    means, low, high = _blocks(observation)
+    means, low, high = _blocks(observation, noise)
     if not high.any():
-        noise_variance = (observation.noise_sd * observation.scale) ** 2
-        return np.array([observation.source[observation.observed].mean()]), np.array(
-            [noise_variance]
-        )
+        mean = observation.source[observation.observed].mean()
+        return np.array([mean]), np.array([(observation.noise_sd * observation.scale) ** 2])
     flat = np.zeros(len(means), bool)
     for members in np.array_split(
         np.argsort(means), max(min(BRIGHTNESS_BINS, len(means) // FEW_BLOCKS), 1)
@@ -88,7 +101,7 @@ def _flat_blocks(observation: Observation) -> tuple[Floats, Floats]:
         flat[members] = low[members] <= limit
     if np.any(noise_like := flat & (low <= STRUCTURED * high)):
         flat = noise_like
-    return means[flat], high[flat]
+    return means[flat], np.maximum(high[flat], 1e-9 * (NOISE_FLOOR * observation.scale) ** 2)
 
 
 def _slope(
@@ -107,7 +120,7 @@ def _slope(
     return max(min(slope, level / (centre - darkest) if centre > darkest else np.inf), least)
 
 
-def _line(means: Floats, variances: Floats, gain: float | None, darkest: float) -> Camera:
+def _line(means: Floats, variances: Floats, gain: float | None, darkest: float) -> NoiseCurve:
     """The weighted fit of variance = gain × (mean − zero), with the zero below ``darkest``."""
     expected = np.full_like(variances, variances.mean())
     for _ in range(6):
@@ -116,7 +129,7 @@ def _line(means: Floats, variances: Floats, gain: float | None, darkest: float) 
         slope = gain or _slope(means - centre, variances - level, weights, centre, level, darkest)
         zero = min(centre - level / slope, darkest)
         expected = slope * (means - zero)
-    return Camera(slope, zero)
+    return NoiseCurve.of_camera(slope, zero, GAIN_UNCERTAINTY)
 
 
 def _are_counts(means: Floats, variances: Floats) -> bool:
@@ -129,17 +142,18 @@ def _are_counts(means: Floats, variances: Floats) -> bool:
     return bool(COUNT_RATIO[0] < ratio < COUNT_RATIO[1])
 
 
-def calibrate(observation: Observation, options: PoissonOptions) -> Camera:
-    """What ``options`` give, and the rest from how the noise grows with the brightness."""
+def calibrate(observation: Observation, options: PoissonOptions) -> NoiseModel:
+    """What ``options`` give, and the rest from the image. The curve is in the image's own units."""
     gain, offset = options.gain, options.offset
     values = sample(observation.source[observation.observed])
     is_whole = bool(np.all(values == np.round(values)))
-    means, variances = _flat_blocks(observation)
-    variances = np.maximum(variances, 1e-9 * (NOISE_FLOOR * observation.scale) ** 2)
+    means, variances = _flat_blocks(observation, NoiseModel())
     may_be_counts = gain in (None, 1) and offset in (None, 0) and not options.read_noise
     may_be_counts &= is_whole and bool(values.min() >= 0)
     if may_be_counts and _are_counts(means, variances):
-        return Camera(1.0, 0.0, uncertainty=0.0)
+        return NoiseModel(curve=NoiseCurve.of_camera(1.0, 0.0, uncertainty=0.0))
+    if spectrum := noise_correlation(observation):
+        means, variances = _flat_blocks(observation, NoiseModel(spectrum))
 
     # Values below the offset can only be read noise; if none is given, it has to be estimated.
     if offset is not None and (options.read_noise is not None or values.min() >= offset):
@@ -150,6 +164,8 @@ def calibrate(observation: Observation, options: PoissonOptions) -> Camera:
             gain = max(
                 float(np.sum(variances - extra) / signal), np.sqrt(variances.mean() / MAX_COUNTS)
             )
-        return Camera(gain, offset - extra / gain)
+        zero = offset - extra / gain
+        return NoiseModel(spectrum, NoiseCurve.of_camera(gain, zero, GAIN_UNCERTAINTY))
     darkest = float(np.quantile(means, 0.02))
-    return _line(means, variances, gain, darkest if offset is None else min(darkest, offset))
+    darkest = darkest if offset is None else min(darkest, offset)
+    return NoiseModel(spectrum, _line(means, variances, gain, darkest))

@@ -1,5 +1,6 @@
 """Fitting the noise model: the noise's spectrum, and how it changes with brightness."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -10,15 +11,7 @@ from scipy.optimize import nnls
 from ..backend import thread_count
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import clipped_sd, detail_squares, sample
-from ..models.noise import (
-    MAX_WHITENING,
-    UNIFORM_RATIO,
-    WHITE,
-    NoiseCurve,
-    NoiseModel,
-    NoiseSpectrum,
-    _term,
-)
+from ..models.noise import MAX_WHITENING, UNIFORM_RATIO, NoiseCurve, NoiseModel, NoiseSpectrum
 from ..models.observation import NOISE_FLOOR, Observation
 from ..models.problem import Problem
 from ..operators.stencil import angular_frequencies
@@ -52,8 +45,9 @@ KNOT_PRIOR = 30.0
 
 
 def _band_means(power: Floats) -> tuple[Floats, Floats, list[Floats]]:
-    """Mean power, number of coefficients and mean frequencies of each box of bands."""
-    counts, centres = np.ones(()), []
+    """Mean power and number of coefficients of each box of bands, and each axis's frequencies."""
+    counts: Floats = np.ones(())
+    centres: list[Floats] = []
     for axis, size in enumerate(power.shape):
         frequencies = np.pi * np.arange(size) / size
         starts = np.unique(np.searchsorted(frequencies, BAND_EDGES[:-1]).clip(max=size - 1))
@@ -61,7 +55,7 @@ def _band_means(power: Floats) -> tuple[Floats, Floats, list[Floats]]:
         power = np.add.reduceat(power, starts, axis)
         counts = np.multiply.outer(counts, members)
         centres.append(np.add.reduceat(frequencies, starts) / members)
-    return power / counts, counts, list(np.meshgrid(*centres, indexing="ij"))
+    return power / counts, counts, centres
 
 
 def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> NoiseSpectrum:
@@ -73,7 +67,8 @@ def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> Nois
         taper = np.maximum(2 * taper - 1, 0) ** 2
         noise, share = noise * taper, max(float(np.mean(taper**2)), 1e-6)
     coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
-    power, counts, frequencies = _band_means(coefficients**2)
+    power, counts, centres = _band_means(coefficients**2)
+    frequencies = np.meshgrid(*centres, indexing="ij")
     # Planes that are separate images must not be whitened into each other.
     is_linked = observation.coupling[0] > 0
     chosen = np.linalg.norm(frequencies[not is_linked :], axis=0) >= lowest
@@ -82,22 +77,28 @@ def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> Nois
         (a, b, b) if is_linked and len(noise) > 2 else (0.0, a, b)
         for a, b in product(WIDTHS, WIDTHS)
     ]
-    terms = np.stack([_term(pair, frequencies)[chosen] for pair in pairs], axis=1).astype(float)
+    terms = smoothed_terms(pairs, centres)[chosen]
     power, counts = power[chosen].astype(float) / share, counts[chosen]
     if not power.any():
-        return NoiseSpectrum({WHITE: 0.0})
-    amounts, best = _whittle_fit(terms, power, counts)
+        return NoiseSpectrum.of_smoothed({})
+    amounts, best = whittle_fit(terms, power, counts)
     # A wide term is all but invisible at high frequencies, where chance could make it huge.
     for width in WIDTHS[:-1]:
         allowed = np.max(pairs, axis=1) <= width
-        simpler, likelihood = _whittle_fit(terms * allowed, power, counts)
+        simpler, likelihood = whittle_fit(terms * allowed, power, counts)
         if likelihood > best - SIGNIFICANT:
             amounts = simpler
             break
-    return NoiseSpectrum({pair: float(a) for pair, a in zip(pairs, amounts, strict=True) if a > 0})
+    return NoiseSpectrum.of_smoothed({p: a for p, a in zip(pairs, amounts, strict=True) if a > 0})
 
 
-def _whittle_fit(terms: Floats, power: Floats, counts: Floats) -> tuple[Floats, float]:
+def smoothed_terms(widths: Sequence[tuple[float, ...]], frequencies: Sequence[Floats]) -> Floats:
+    """Along a last axis, the power of white noise that is smoothed by each of these ``widths``."""
+    spectra = (NoiseSpectrum.of_smoothed({own: 1.0}) for own in widths)
+    return np.stack([spectrum.power(frequencies) for spectrum in spectra], axis=-1)
+
+
+def whittle_fit(terms: Floats, power: Floats, counts: Floats) -> tuple[Floats, float]:
     """Each term's amount, and the log likelihood."""
     expected, least = np.full_like(power, power.mean()), 1e-3 * power.mean() / MAX_WHITENING
     used, amounts = terms.any(axis=0), np.zeros(terms.shape[1])

@@ -1,16 +1,17 @@
-"""The noise model: its spectrum, and how its variance changes with brightness."""
+"""The noise model of every solver: its spectrum, and how its variance changes with brightness."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from typing import Any
 
 import numpy as np
+from scipy import fft
 
 from ..core.arrays import Floats, Shape
 from ..operators.psf import gaussian_psf
 from ..operators.stencil import angular_frequencies
 
-WHITE, HIGHEST = (0.0, 0.0, 0.0), (np.pi, np.pi, np.pi)
+HIGHEST = (np.pi, np.pi, np.pi)
 # No frequency is trusted more than this many times the lowest: the model is not that exact.
 MAX_WHITENING = 200.0
 # A spectrum that varies by less than this factor is taken as white, and a noise variance that
@@ -18,64 +19,107 @@ MAX_WHITENING = 200.0
 UNIFORM_RATIO = 1.5
 
 
-@cache
-def _taps(width: float) -> Floats:
-    return gaussian_psf([width])
-
-
-def _smoothing_power(width: float, frequencies: Floats) -> Floats:
-    taps = _taps(width)
-    lags = np.arange(len(taps)) - len(taps) // 2
-    return (np.cos(frequencies[..., None] * lags) @ taps) ** 2
-
-
-def _term(widths: Sequence[float], frequencies: Sequence[Floats]) -> Floats:
-    pairs = zip(widths, frequencies, strict=True)
-    z, y, x = (_smoothing_power(width, along).astype(np.float32) for width, along in pairs)
-    return z * y * x
+def cosine_frequencies(shape: Shape) -> list[Floats]:
+    """Radians per pixel along each axis of a discrete cosine transform."""
+    return [np.pi * np.arange(size) / size for size in shape]
 
 
 @dataclass(frozen=True)
 class NoiseSpectrum:
-    """The power of each term, by its widths along z, y and x."""
+    """Stationary noise, by its ``autocovariance`` at the lags 0, 1, ... along z, y and x.
 
-    terms: dict[tuple[float, ...], float]
+    It is the same at the mirror image of each lag along any axis.
+    """
+
+    autocovariance: Floats
+
+    @classmethod
+    def of_smoothed(cls, terms: Mapping[tuple[float, ...], float]) -> "NoiseSpectrum":
+        """A sum of white noises, each of a variance and smoothed by Gaussians of three widths."""
+        parts = []
+        for widths, variance in terms.items():
+            kernels = (gaussian_psf([width]).astype(float) for width in widths)
+            lags = (np.convolve(taps, taps)[len(taps) - 1 :] for taps in kernels)
+            parts.append(variance * np.einsum("z,y,x->zyx", *lags))
+        total = np.zeros(np.max([(1, 1, 1), *(part.shape for part in parts)], axis=0))
+        for part in parts:
+            total[tuple(map(slice, part.shape))] += part
+        return cls(total)
+
+    @classmethod
+    def of_power(cls, power: Floats) -> "NoiseSpectrum":
+        """From its ``power`` within a plane, at even steps from 0 to π along y and x."""
+        lags = fft.idctn(power, type=1)
+        # The longest lag is its own mirror image in the transform.
+        lags[-1] /= 2
+        lags[:, -1] /= 2
+        return cls(lags[None])
+
+    def power(self, frequencies: Sequence[Any]) -> Floats:
+        """On the grid that some ``frequencies`` along z, y and x span."""
+        power = self.autocovariance
+        for along in frequencies:
+            lags = np.arange(len(power))
+            waves = np.cos(np.outer(lags, along)) * np.where(lags, 2, 1)[:, None]
+            power = np.tensordot(power, waves, (0, 0))
+        return power
+
+    def at(self, frequency: Sequence[float]) -> float:
+        return float(self.power(frequency).item())
 
     @property
     def level(self) -> float:
         """The power at zero frequency: the variance of white noise that hides as much."""
-        return sum(self.terms.values())
+        return self.at((0, 0, 0))
 
     @property
     def shortfall(self) -> float:
         """The white noise to add so that no frequency is trusted too much."""
         return max(self.level / MAX_WHITENING - self.at(HIGHEST), 0.0)
 
-    def at(self, frequency: Sequence[float]) -> float:
-        along = [np.array(component) for component in frequency]
-        return float(sum(power * _term(widths, along) for widths, power in self.terms.items()))
-
     def plus_white(self, variance: float) -> "NoiseSpectrum":
-        return NoiseSpectrum({**self.terms, WHITE: self.terms.get(WHITE, 0) + variance})
+        autocovariance = self.autocovariance.copy()
+        autocovariance[0, 0, 0] += variance
+        return NoiseSpectrum(autocovariance)
+
+    def amplitude(self, frequencies: Sequence[Any]) -> Floats:
+        """The response of the filter of unit gain that makes this noise of white noise."""
+        relative = self.power(frequencies).astype(np.float32) / np.float32(self.level)
+        return np.sqrt(np.maximum(relative, 1 / MAX_WHITENING))
 
     def whitening(self, shape: Shape) -> Floats | None:
-        """The filter of unit gain that whitens this noise, on a real-FFT grid; None if white."""
+        """The inverse of that filter, on a real-FFT grid; None if the noise is white."""
         if self.level <= UNIFORM_RATIO * self.at(HIGHEST):
             return None
-        frequencies = angular_frequencies(shape)
-        relative = sum(p / self.level * _term(w, frequencies) for w, p in self.terms.items())
-        return np.asarray(relative**-0.5, np.float32)
+        return 1 / self.amplitude(angular_frequencies(shape))
 
 
 @dataclass(frozen=True)
 class NoiseCurve:
-    """The noise's ``variances``, relative to its mean square, at some ``brightnesses``."""
+    """The noise's ``variances`` at some ``brightnesses``; beyond the last it rises by ``gain``.
+
+    A camera's curve has a single point, its `zero`, where the variance is 0. ``uncertainty`` is the
+    relative error of the gain. Solvers that learn the noise's level use only the curve's shape.
+    """
 
     brightnesses: Floats
     variances: Floats
+    gain: float = 0.0
+    uncertainty: float = 0.0
+
+    @classmethod
+    def of_camera(cls, gain: float, zero: float, uncertainty: float) -> "NoiseCurve":
+        return cls(np.array([zero], float), np.zeros(1), gain, uncertainty)
+
+    @property
+    def zero(self) -> float:
+        """The brightness from which a camera counts photons."""
+        return float(self.brightnesses[0])
 
     def precision(self, brightness: Floats) -> Floats:
-        return (1 / np.interp(brightness, self.brightnesses, self.variances)).astype(np.float32)
+        beyond = self.gain * np.maximum(brightness - self.brightnesses[-1], 0)
+        variance = np.interp(brightness, self.brightnesses, self.variances) + beyond
+        return (1 / variance).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -100,3 +144,10 @@ class NoiseModel:
     curve: NoiseCurve | None = None
     model_error_variance: float = 0.0
     grain: float = 0.0
+
+    def filtered(self, values: Floats, exponent: int) -> Floats:
+        """An image with mirrored borders, whitened (``exponent`` −1) or with that undone (1)."""
+        if self.spectrum is None:
+            return values
+        response = self.spectrum.amplitude(cosine_frequencies(values.shape)) ** exponent
+        return fft.idctn(fft.dctn(values) * response)

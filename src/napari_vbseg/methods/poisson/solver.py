@@ -9,11 +9,13 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Floats
+from ...core.notes import Note
 from ...core.steps import Step, StopReason
-from ...estimate.camera import Camera, calibrate
+from ...estimate.camera import calibrate, whitened_source
 from ...estimate.edge_model import EdgeCalibration, edge_model
 from ...inference.inla import Model, Preview, covariance_at, integration_points, settled
 from ...inference.laplace import FINAL, Laplace, rate_moments
+from ...models.noise import NoiseModel
 from ...models.observation import Observation
 from ...models.options import PoissonOptions
 from ...models.poisson import Counts, Field
@@ -30,12 +32,19 @@ SPIKE_SDS = 6.0
 # A tile's edge disturbs the result over this many correlation lengths. Where that is very far, the
 # image is so flat that it does not show.
 LENGTHS_REACHED, FARTHEST_REACH = 6.0, 32.0
+# Whitening, and undoing it, reach about this many pixels more.
+WHITENING_REACH = 8.0
+CORRELATED = Note(
+    "correlated-noise",
+    "The noise is correlated between neighbouring pixels, as after demosaicing or resampling. "
+    "This was allowed for, but a raw frame may give a better result.",
+)
 
 
 @dataclass(frozen=True)
 class _Run:
     observation: Observation
-    camera: Camera
+    noise: NoiseModel
     counts: Counts
     deficit: Floats
     options: PoissonOptions
@@ -43,10 +52,11 @@ class _Run:
 
     @classmethod
     def of(
-        cls, inputs: Inputs, options: PoissonOptions, camera: Camera, mean: float | None = None
+        cls, inputs: Inputs, options: PoissonOptions, noise: NoiseModel, mean: float | None = None
     ) -> "_Run":
-        observation = inputs.observation
-        photons = (observation.source - camera.zero) / camera.gain
+        observation, camera = inputs.observation, noise.curve
+        assert camera is not None
+        photons = (whitened_source(observation, noise) - camera.zero) / camera.gain
         around = (
             observation.values * observation.scale + observation.offset - camera.zero
         ) / camera.gain
@@ -66,7 +76,7 @@ class _Run:
             mean,
         )
         observation = replace(observation, observed=seen)
-        return cls(observation, camera, counts, deficit, options, inputs.setup)
+        return cls(observation, noise, counts, deficit, options, inputs.setup)
 
     def result(
         self,
@@ -75,9 +85,11 @@ class _Run:
         hyperparameters: Hyperparameters | None = None,
         stop_reason: StopReason = StopReason.INTERRUPTED,
     ) -> PoissonDenoising:
-        observation, shape = self.observation, self.counts.shape
-        gain, zero = self.camera.gain, self.camera.zero
-        image = gain * (rate.reshape(shape) - self.deficit) + zero
+        observation, shape, camera = self.observation, self.counts.shape, self.noise.curve
+        assert camera is not None
+        gain, zero = camera.gain, camera.zero
+        image = gain * self.noise.filtered(rate.reshape(shape) - self.deficit, 1) + zero
+        correlated = (CORRELATED,) * (self.noise.spectrum is not None)
         return PoissonDenoising(
             image=observation.restored((image - observation.offset) / observation.scale),
             variance=observation.variance(
@@ -89,7 +101,7 @@ class _Run:
             stop_reason=stop_reason,
             options=self.options,
             setup=self.setup,
-            notes=ignored_pixels(ignored_count(observation)),
+            notes=ignored_pixels(ignored_count(observation)) + correlated,
         )
 
     def preview(self, fit: Laplace) -> Results:
@@ -118,11 +130,11 @@ class EvenCalibration:
 
 @dataclass(frozen=True)
 class PoissonCalibration:
-    """The camera and the model of a sample, whose ``mean`` count and ``precision`` these are."""
+    """The noise and the model of a sample, whose ``mean`` count and ``precision`` these are."""
 
     reading: Reading
     options: PoissonOptions
-    camera: Camera
+    noise: NoiseModel
     mean: float
     precision: float
     moments: EvenCalibration | EdgeCalibration
@@ -135,10 +147,11 @@ class PoissonCalibration:
     def halo(self) -> Floats:
         # One count's curvature is 4.
         length = np.sqrt(self.precision / 4)
-        return np.full(3, min(LENGTHS_REACHED * (length + 1), FARTHEST_REACH))
+        whitening = WHITENING_REACH * (self.noise.spectrum is not None) * np.array([0, 1, 1])
+        return min(LENGTHS_REACHED * (length + 1), FARTHEST_REACH) + whitening
 
     def solve(self, inputs: Inputs) -> PoissonDenoising:
-        run = _Run.of(inputs, self.options, self.camera, self.mean)
+        run = _Run.of(inputs, self.options, self.noise, self.mean)
         return run.result(*self.moments(run.counts), stop_reason=StopReason.CONVERGED)
 
 
@@ -182,7 +195,7 @@ def _poisson_steps(
     )
     reason = StopReason.of(model.converged)
     yield Step("Done", 1.0, partial(run.result, mean, variance, found, reason)).then(alone)
-    learnt = run.camera, run.counts.mean, field.precision, model.held()
+    learnt = run.noise, run.counts.mean, field.precision, model.held()
     return PoissonCalibration(Reading.of(inputs), options, *learnt)
 
 
