@@ -48,11 +48,12 @@ class Cells:
         ends = np.subtract(values.shape, np.mod(values.shape, self.sides))
         return [values[tuple(map(slice, at, ends, self.sides))] for at in np.ndindex(*self.sides)]
 
-    def edges(self, seen: NDArray[Any]) -> Floats:
-        """How many edges a crop round each cell holds."""
+    def edges(self, seen: NDArray[Any], size: Shape | None = None) -> Floats:
+        """How many edges a crop round each cell holds, if it has this or the usual ``size``."""
+        crop = self._crop if size is None else np.maximum(np.floor_divide(size, self.sides), 1)
         slopes = (np.abs(np.gradient(self.smooth, axis=a)) for a in range(3) if self._crop[a] > 1)
         edges = (sum(slopes) + np.float32(1e-6)) * seen
-        return ndimage.uniform_filter(edges, self._crop.tolist(), mode="constant")
+        return ndimage.uniform_filter(edges, crop.tolist(), mode="constant")
 
     def highest(self, score: Floats, among: Booleans, reported: Floats) -> Find:
         index = np.unravel_index(np.argmax(np.where(among, score, -np.inf)), among.shape)
@@ -99,6 +100,19 @@ def _regions(observation: Observation, count: int, size: Shape) -> list[Region]:
     )
     crops = crops_at((place for _, place in finds), size, observation.values.shape)
     return [_least_masked(observation.inside, crop) for crop in crops]
+
+
+def graded_regions(values: Floats, seen: Booleans, count: int, size: Shape) -> list[Region]:
+    """Crops at even ranks from the quietest to the busiest, which together are like the image."""
+    cells = Cells(values, deep=size[0] > 1)
+    across = np.floor_divide(values.shape, size)
+    places = np.argwhere(np.ones(across)) * size + np.floor_divide(size, 2)
+    regions = [crops_at([place], size, values.shape)[0] for place in places]
+    shares = np.array([seen[region].mean() for region in regions])
+    edges = cells.edges(np.min(cells.members(seen), axis=0), size)[tuple((places // cells.sides).T)]
+    order = [i for i in np.argsort(edges, kind="stable") if shares[i] >= shares.max() / 2]
+    ranks = np.unique(np.linspace(0, len(order) - 1, count).round().astype(int))
+    return [regions[order[rank]] for rank in ranks]
 
 
 def fitted_crop(size: Shape, shape: Shape) -> Shape:

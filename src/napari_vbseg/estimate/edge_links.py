@@ -9,6 +9,7 @@ from scipy import ndimage
 from ..core.arrays import Floats, Integers
 from ..inference.laplace import Laplace
 from ..models.poisson import Counts, Field
+from .crops import graded_regions
 
 # The estimate is smoothed by this many pixels, times its correlation length to this power,
 # before edges are read from it. Unsmoothed, the weights lock on to noise.
@@ -40,26 +41,16 @@ class Tiles:
         if counts.values.size <= 1.5 * number * math.prod(largest):
             return cls(slice(None), counts, counts.even_links())
         size = tuple(map(min, largest, counts.shape))
-        across = [full // side for full, side in zip(counts.shape, size, strict=True)]
-        index = np.arange(counts.values.size).reshape(counts.shape)
-        index = index[tuple(slice(n * side) for n, side in zip(across, size, strict=True))]
-        index = index.reshape([n for pair in zip(across, size, strict=True) for n in pair])
-        index = index.transpose(0, 2, 4, 1, 3, 5).reshape(-1, math.prod(size))
-        seen = counts.seen[index].mean(axis=1)
-        index = index[seen >= seen.max() / 2]
-        order = np.argsort(np.var(np.sqrt(counts.values[index]), axis=1), kind="stable")
-        index = index[np.unique(order[np.linspace(0, len(order) - 1, number).round().astype(int)])]
-        shape = (len(index) * size[0], *size[1:])
-        tiled = replace(
-            counts,
-            values=counts.values[index.ravel()],
-            seen=counts.seen[index.ravel()],
-            shape=shape,
-        )
+        pixels = np.arange(counts.values.size).reshape(counts.shape)
+        # The noise of a count's square root is the same at any brightness.
+        regions = graded_regions(np.sqrt(counts.values[pixels]), counts.seen[pixels], number, size)
+        stack = np.concatenate([pixels[region] for region in regions])
+        index, shape = stack.ravel(), stack.shape
+        tiled = replace(counts, values=counts.values[index], seen=counts.seen[index], shape=shape)
         links = tiled.even_links()
         if 0 in tiled.axes:
             links[0].reshape(shape)[size[0] - 1 :: size[0]] = 0
-        return cls(index.ravel(), tiled, links)
+        return cls(index, tiled, links)
 
     def part_of(self, field: Field) -> Field:
         """``field`` on the tiles."""
