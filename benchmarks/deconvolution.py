@@ -104,12 +104,12 @@ def myopic(options):
     for name in sorted(groups, key=lambda name: name.startswith("*")):
         error, lost, gain, told, decibels = np.array(groups[name]).T
         noisy = lost[decibels <= 30]
-        told = f"{told.sum():.0f} of {len(told)}"
+        told = f"{told.sum():.0f} of {len(told)}", f"{error[told > 0].max(initial=0):.3f}"
         rows.append(
-            (name, np.median(error), error.max(), noisy.mean(), noisy.max(), gain.min(), told)
+            (name, np.median(error), error.max(), noisy.mean(), noisy.max(), gain.min(), *told)
         )
     header = ["Picture", "PSF error, median", "worst", "dB lost at 20-30 dB, mean", "worst"]
-    print_table([*header, "Least gain, dB", "Identified"], rows)
+    print_table([*header, "Least gain, dB", "Identified", "Their worst error"], rows)
 
 
 def volumes(options):

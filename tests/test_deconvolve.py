@@ -1,5 +1,6 @@
 """Deconvolution, against dense algebra and known pictures."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -10,9 +11,12 @@ from skimage import data, restoration
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
+from napari_vbseg.estimate.image_prior import suited_prior
 from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.estimate.psf_search import _evidence
 from napari_vbseg.inference.admm import ADMM
 from napari_vbseg.inference.restoration import Restoration
+from napari_vbseg.models.free_form_psf import FreeFormPsf
 from napari_vbseg.models.gradient_prior import PRIORS
 from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution
@@ -153,6 +157,65 @@ def test_admm_finds_the_dense_minimum_and_stays_there_under_another_penalty(shap
             np.testing.assert_allclose(image.ravel(), exact.x, atol=1e-4)
 
 
+def dense_psf_cost(method):
+    """A restoration, its PSF, and the exact curvature and slope of equation 19 there."""
+    psf = np.outer([1, 3, 6, 4, 1], [1, 2, 6, 3, 2])[None] / 210
+    image, _, _ = degraded(coins(72)[::3, ::3], psf[0], 25)
+    image[5, 6] = np.nan
+    state = Restoration(Problem.of(observe(image, psf), psf), PRIORS["first-differences"], method)
+    for _ in range(20):
+        state.advance()
+    problem, shape = state.problem, state.problem.grid.shape
+    shifts = np.array([convolution_matrix(tap.reshape(psf.shape), shape) for tap in np.eye(25)])
+    blur, moved = convolution_matrix(psf, shape), shifts @ state.solver.image.ravel()
+    roughness = roughness_matrix(difference_matrices(shape, (0, 1, 1), 1, 0), state.typical)
+    covariance = state.noise_variance * np.linalg.inv(blur.T @ blur + roughness)
+    traces = shifts.reshape(25, -1) @ (shifts @ covariance).reshape(25, -1).T
+    spread = (method != "jmap") * traces * problem.count / len(blur)
+    # A is that of a periodic image. The slope at the present PSF counts only what was observed.
+    curvature = moved @ moved.T + spread
+    residual = problem.weight.ravel() * (problem.data.ravel() - psf.ravel() @ moved)
+    slope = moved @ residual - spread @ psf.ravel()
+    return state, psf, curvature, slope
+
+
+@pytest.mark.parametrize(("method", "step_size"), [("vb", 1), ("jmap", 3)])
+def test_the_psfs_likelihood_is_the_dense_one(method, step_size):
+    state, psf, curvature, slope = dense_psf_cost(method)
+    evidence = _evidence(state, 1.0, step_size)
+    found = evidence.times(np.eye(25).reshape(25, *psf.shape)).reshape(25, 25)
+    np.testing.assert_allclose(found, curvature, atol=1e-5 * curvature.max())
+    found = (evidence.target - evidence.times(psf)).ravel()
+    np.testing.assert_allclose(found, step_size * slope, atol=0.01 * np.abs(slope).max())
+
+
+@pytest.mark.parametrize("signed", [True, False])
+def test_the_free_form_update_is_the_dense_one(signed):
+    state, psf, curvature, slope = dense_psf_cost("vb")
+    rng, noise = np.random.default_rng(0), state.noise_variance
+    model = replace(FreeFormPsf.near(psf, signed), relevance=10 ** rng.uniform(0, 5, 25))
+    found, basis = model.improved(_evidence(state, 1.0), noise), model.basis.reshape(25, 25)
+
+    # Equation 20, with the penalties that hold the sum at 1 and the centroid at the centre.
+    precision = basis @ curvature @ basis.T / noise
+    strongest, centroids = precision.max(), basis @ (np.argwhere(psf[0]) - 2)
+    precision += strongest * (10 + 0.1 * centroids @ centroids.T + 1e-6 * np.eye(25))
+    precision += np.diag(model.relevance)
+    side = basis @ (slope + curvature @ psf.ravel()) / noise + 10 * strongest
+    covariance, root = np.linalg.inv(precision), np.linalg.cholesky(precision)
+    bounds = (-np.inf if signed else 0, np.inf)
+    weights = optimize.lsq_linear(root.T, np.linalg.solve(root, side), bounds, "bvls").x
+    assert weights.min() < 1e-9
+    np.testing.assert_allclose(found.weights, weights / weights.sum(), atol=2e-4)
+    np.testing.assert_allclose(found.covariance, covariance, atol=1e-3 * covariance.max())
+    np.testing.assert_allclose(found.relevance, 1 / (weights**2 + covariance.diagonal()), 0.02)
+
+    lags = np.argwhere(psf[0])[:, None] - np.argwhere(psf[0]) + 4
+    summed = np.zeros((9, 9))
+    np.add.at(summed, (lags[..., 0], lags[..., 1]), basis.T @ covariance @ basis)
+    np.testing.assert_allclose(found.autocovariance[0], summed, atol=1e-3 * summed.max())
+
+
 @pytest.mark.parametrize(("psf", "snr"), [(vb.gaussian_psf(1.5), 25), (vb.disc_psf(7), 40)])
 def test_beats_richardson_lucy_at_its_best_and_finds_the_noise(psf, snr):
     image, truth, sd = degraded(coins(), psf, snr)
@@ -206,6 +269,30 @@ def test_fluorescence_keeps_its_flux_and_has_no_halo():
     assert restored.min() > -1
 
 
+def test_a_hazy_background_gets_no_moat_from_a_psf_that_is_too_wide():
+    radius = np.hypot(*(np.indices((96, 96)) - 48))
+    cell = ndimage.gaussian_filter(10_000.0 * (radius < 20), 2)
+    image = 2000 + cell + 3000 * np.exp(-radius / 25)
+    image += np.random.default_rng(0).normal(0, 10, image.shape)
+    assert vb.deconvolve(image, vb.gaussian_psf(3)).image.min() > 1900
+
+
+@pytest.mark.parametrize("solve", [vb.deconvolve, vb.deconvolve_myopic])
+def test_noise_on_a_steep_slope_is_not_amplified(solve):
+    y, x = np.indices((96, 96)) / 96
+    truth = 5 + 20 * x + 3 * y**2
+    image = truth + np.random.default_rng(0).normal(0, 0.05, truth.shape)
+    error = solve(image, vb.gaussian_psf(1.5)).image - truth
+    assert error.std() < 0.025
+    assert np.abs(error).max() < 0.25
+
+
+def test_noisy_objects_in_a_volume_are_not_taken_for_slopes():
+    psf = vb.gaussian_psf((2, 1.3, 1.3))
+    image, _, _ = degraded(phantoms.blobs((30, 48, 48), seed=0) - 1.0, psf, 5)
+    assert suited_prior(observe(image, psf), psf) == PRIORS["edges"]
+
+
 def test_dark_objects_are_not_cut_off_by_the_floor():
     scene = phantoms.simulate(
         phantoms.pores((200, 200), 0.001, radii=(3, 4)), vb.gaussian_psf(1.5), 0.03
@@ -245,7 +332,9 @@ def test_myopic_finds_the_blur_from_nothing(psf):
 def test_myopic_in_a_volume():
     psf = vb.gaussian_psf((2, 1.2, 1.2))
     image, _, _ = degraded(phantoms.blobs((40, 44, 44), seed=3) - 1.0, psf, 30)
-    assert psf_error(vb.deconvolve_myopic(image).psf, psf) < 0.12
+    result = vb.deconvolve_myopic(image)
+    assert psf_error(result.psf, psf) < 0.12
+    assert result.identified_axes == (True, True, True)
 
 
 @pytest.mark.parametrize("zoom", [1, 1.5])
@@ -280,6 +369,15 @@ def test_on_spots_it_beats_richardson_lucy_and_needs_no_psf():
 def test_defocused_points_are_not_taken_for_sharp_discs():
     image, _, _ = degraded(spots(0.01), vb.disc_psf(7), 40)
     assert psf_error(vb.deconvolve_myopic(image).psf, vb.disc_psf(7)) < 0.05
+
+
+def test_stripes_determine_the_blur_only_across_them():
+    levels = np.repeat(np.random.default_rng(0).random(20), np.tile([5, 9, 4, 7, 6], 4))
+    image, truth, _ = degraded(np.tile(levels, (90, 1)), vb.gaussian_psf(1.5), 30)
+    result = vb.deconvolve_myopic(image)
+    assert (result.identified_axes, result.psf_identified) == ((False, True), False)
+    assert "along y." in result.notes[-1]
+    assert decibels(result.image, truth) > decibels(image, truth) + 2
 
 
 def test_a_weave_does_not_tell_its_blur():

@@ -221,7 +221,7 @@ def deconvolve(
     adaptive_noise
         Let the noise be correlated, grow with the signal, and hold outliers.
     floor
-        Keep the result from falling below a flat background, or below 0 if the image does not.
+        Keep the result from falling below the background, or below 0 if the image does not.
     max_iterations, tolerance
         Stop when an iteration changes the image by less than ``tolerance`` of its deviation.
 
@@ -260,7 +260,8 @@ def deconvolve_myopic(
     """Estimate the blur from the image, and undo it.
 
     The result's ``psf`` is non-negative and sums to 1, centred as the guess is. If the image cannot
-    tell its blur, it is the guess or a mild blur, and ``psf_identified`` is false.
+    tell its blur, it is the guess or a mild blur, and ``psf_identified`` is false. That is also
+    false if the estimate is used but is uncertain along an axis, which ``identified_axes`` shows.
 
     Parameters
     ----------

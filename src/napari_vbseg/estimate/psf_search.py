@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..core.arrays import Floats, Shape
+from ..core.arrays import Booleans, Floats, Shape
 from ..core.statistics import detail_squares
 from ..core.steps import Step
 from ..inference.restoration import Restoration
@@ -77,6 +77,10 @@ LEAD_OVER_TEXTURE, HARMLESS_GAIN = 0.045, 0.1
 # leaves no step of this share of the range.
 STRONG_EDGES, STRONG_EDGE_ITERATIONS = 1.5, 22
 SOFT_SPREAD, SOFT_STEP = 1.15, 0.33
+# The image determines a width if the score falls by these nats a pixel when the PSF is narrowed or
+# widened by this factor, which is a relative error of about 0.2. A volume's score peaks at 1.15
+# times the true width, so it falls only as far again beyond that.
+CLEAR_FALL, OTHER_WIDTH, DEEP_BIAS = 0.002, 4 / 3, 1.15
 
 
 @dataclass(frozen=True)
@@ -126,9 +130,8 @@ class Search:
         self.crops, self.support, self.guess = crops, search_support(crops), guess
         widest = self.support if guess is None else np.maximum(self.support, guess.shape)
         # Scores can be compared only on one grid.
-        self._grid = Grid.around(
-            crops.values.shape, tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
-        )
+        self._widest = tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
+        self._grid = Grid.around(crops.values.shape, self._widest)
         self._scored = 0
         self.spectrum = PowerSpectrum(crops, self.support)
         # Shot noise in bright parts would otherwise pass for sharp detail.
@@ -329,6 +332,22 @@ class Search:
         change = refitted.parameters - first.parameters
         spread = change[[HEIGHT, WIDTH]].mean() + max(-change[STEEPNESS], 0) / 2
         return bool(spread < np.log(SOFT_SPREAD))
+
+    def determined_axes(self, psf: Floats) -> Generator[Step[Any], None, Booleans]:
+        """Whether the score has a clear peak at the width of ``psf``, along z, y and x."""
+        wider = OTHER_WIDTH * (DEEP_BIAS**2 if self.support[0] > 1 else 1)
+        limit, determined = self._score(psf) - CLEAR_FALL, np.ones(3, bool)
+        for axis in np.flatnonzero(np.array(self.support) > 1):
+            along = np.arange(3) == axis
+            if effective_sigmas(psf)[axis] < SHARP:
+                # A single pixel cannot be narrowed, and hardly changes when it is stretched.
+                rivals = [ndimage.gaussian_filter(_padded(psf, self._widest), SHARP * along)]
+            else:
+                zooms = (own**along for own in (1 / OTHER_WIDTH, wider))
+                rivals = [resampled(psf, zoom, np.zeros(3)) for zoom in zooms]
+            others = (_padded(rival, self._widest) for rival in rivals)
+            determined[axis] = _best(*(yield from self._try(*others))).score < limit
+        return determined
 
     def as_in_the_paper(self, first: Floats, method: DeconvolutionMethod) -> Iterator[FreeFormPsf]:
         """A Gaussian image prior, a learnt noise, and signed weights with ARD. Yields each PSF."""

@@ -67,7 +67,8 @@ class Restoration:
         self.prior, self.method = prior, method
         differences = Differences(observation.coupling, prior.first, prior.second)
         # The slope of a spot that the border cuts does not go on.
-        start = (problem.grid.extend if prior.peaks else problem.grid.continued)(observation.values)
+        extended = problem.grid.extend if prior.peaks else problem.grid.continued
+        start = (problem.grid.extrapolated if prior.is_smooth else extended)(observation.values)
         self.solver = ADMM(problem.operator, differences, start, floor)
         self.solver.floor_penalty = SPOT_FLOOR_PENALTY if prior.peaks else 1.0
         self.seen = problem.grid.pad(observation.observed)
@@ -161,7 +162,10 @@ class Restoration:
             tuple(map(np.float32, scalars)),
             *(shape, sums),
         )
-        return shape, sums.sum(axis=0, dtype=float)
+        totals = sums.sum(axis=0, dtype=float)
+        if prior.is_smooth:
+            totals[traces.SHAPED_ENERGY] = np.sum(shape * self.solver.energy * self.seen)
+        return shape, totals
 
     def _hyperparameters(self, misfit: float, sums: Floats) -> tuple[float, float]:
         """σ², and the factor on the prior's weights (equation 16)."""

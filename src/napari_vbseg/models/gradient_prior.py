@@ -1,6 +1,6 @@
 """The priors of deconvolution, on an image's first and second differences (equation 15)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class ImagePrior:
         to and fro with the image.
     peaks
         The weight in t of a pixel's squared height above the background round it.
+    is_smooth
+        Whether the image has no edges. Its slopes then go on through the margin, and the one jump,
+        where opposite margins meet, is left out when the prior's scale is learnt.
     """
 
     first: float
@@ -29,6 +32,7 @@ class ImagePrior:
     prior_factor: float = 1.0
     pace: float = 1.0
     peaks: float = 0.0
+    is_smooth: bool = False
 
 
 # The edge prior was chosen on the tuning pictures of benchmarks/deconvolution.py. Second
@@ -46,3 +50,5 @@ PRIORS = {
 SPOTS = ImagePrior(
     first=1, second=3, exponent=0.35, variance_weight=0.45, prior_factor=12, peaks=27
 )
+# And for an image of smooth slopes, which second differences alone leave free.
+SLOPES = replace(PRIORS["edges"], first=0, pace=0.7, is_smooth=True)

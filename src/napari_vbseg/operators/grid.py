@@ -89,6 +89,13 @@ class Grid:
         field[self.interior] = image
         return field
 
+    def extrapolated(self, image: Floats) -> Floats:
+        """An image on the grid, with its slopes carried through the whole margin."""
+        field = np.pad(image, self._padding, "reflect", reflect_type="odd")
+        field = ndimage.uniform_filter(field, 3, mode="nearest")
+        field[self.interior] = image
+        return field
+
     @cached_property
     def spectral_shares(self) -> Floats:
         """The share of all frequencies that each entry on the real FFT's last axis stands for."""

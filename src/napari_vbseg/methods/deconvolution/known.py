@@ -15,10 +15,10 @@ from ...core.validation import InputError
 from ...estimate.crops import informative_crops
 from ...estimate.floor import darkest_level
 from ...estimate.flux import with_local_flux
+from ...estimate.image_prior import suited_prior
 from ...estimate.noise import refitted_noise
-from ...estimate.spots import is_spotted
 from ...inference.restoration import Restoration
-from ...models.gradient_prior import PRIORS, SPOTS, ImagePrior
+from ...models.gradient_prior import PRIORS, ImagePrior
 from ...models.noise import NoiseModel
 from ...models.options import DeconvolveOptions
 from ...models.problem import Problem
@@ -39,6 +39,7 @@ FREEDOM, ORDINARY_SDS = 4.0, 3.5
 FEW_STEPS = 4
 # A tile's edge disturbs the result over this many deviations of the PSF, and this many pixels more.
 PSF_REACH, PRIOR_REACH = 6.0, 6.0
+ALL_AXES = (True, True, True)
 
 Steps = Generator[Step[Results], None, "DeconvolutionCalibration"]
 
@@ -68,7 +69,7 @@ def _result(
     options: DeconvolveOptions,
     free_energy: Sequence[float],
     stop_reason: StopReason,
-    psf_identified: bool,
+    identified: Sequence[bool] = ALL_AXES,
 ) -> Deconvolution:
     observation, problem = inputs.observation, state.problem
     interior, scale = problem.grid.interior, observation.scale
@@ -80,7 +81,7 @@ def _result(
         variance=observation.variance(state.variance()[interior]),
         residual=problem.residual_in_units(image),
         psf=inputs.shaped_psf,
-        psf_identified=psf_identified,
+        identified_axes=tuple(identified[-len(observation.shape) :]),
         noise_sd=scale * problem.noise_sd(1 / state.noise_variance),
         # The solver's values are densities of the normalised image.
         free_energy=np.array(free_energy) - problem.count * np.log(scale),
@@ -131,17 +132,18 @@ class DeconvolutionCalibration:
             state.advance(1, *held)
             if options.adaptive_noise and iteration < len(self.course):
                 _attend_to_noise(state, iteration, refit)
-        return _result(
-            state, state.solver.feasible, inputs, options, (), StopReason.CONVERGED, True
-        )
+        return _result(state, state.solver.feasible, inputs, options, (), StopReason.CONVERGED)
 
 
-def restore(inputs: Inputs, options: DeconvolveOptions, psf_identified: bool = True) -> Steps:
+def restore(
+    inputs: Inputs, options: DeconvolveOptions, identified: Sequence[bool] = ALL_AXES
+) -> Steps:
     observation = inputs.observation
     problem = Problem.of(observation, inputs.psf)
     floor = darkest_level(observation) if options.floor else None
-    has_spots = options.prior == "edges" and is_spotted(informative_crops(observation), inputs.psf)
-    prior = SPOTS if has_spots else PRIORS[options.prior]
+    prior = PRIORS[options.prior]
+    if options.prior == "edges":
+        prior = suited_prior(informative_crops(observation), inputs.psf)
     state = Restoration(problem, prior, options.method, floor)
     energies: list[float] = []
     course = []
@@ -156,9 +158,7 @@ def restore(inputs: Inputs, options: DeconvolveOptions, psf_identified: bool = T
         converged = bool(iteration >= MIN_ITERATIONS and change <= enough + 1e-7)
         reason = StopReason.of(converged, iteration == options.max_iterations)
         snapshot = copy.copy(state), state.solver.feasible
-        estimate = partial(
-            _result, *snapshot, inputs, options, tuple(energies), reason, psf_identified
-        )
+        estimate = partial(_result, *snapshot, inputs, options, tuple(energies), reason, identified)
         yield Step("Restoring", iteration / options.max_iterations, estimate).then(alone)
         if converged:
             break

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Floats
+from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
 from ...core.steps import Step
 from ...estimate.crops import informative_crops
+from ...estimate.image_prior import suited_prior
 from ...estimate.measured_psf import centroid_offset, resampled
 from ...estimate.psf_search import PAPER_ITERATIONS, SHARP, STAGE, Search
-from ...estimate.spots import is_spotted
+from ...models.gradient_prior import SLOPES, SPOTS
 from ...models.options import DeconvolveOptions, MyopicOptions
 from ...models.parametric_psf import ParametricPsf
 from ...operators.psf import compact, effective_sigmas
@@ -33,10 +34,19 @@ SPOTS_NOTE = Note(
 UNIDENTIFIED = "psf-unidentified"
 
 
+def _uncertain(determined: Booleans) -> tuple[Note, ...]:
+    axes = " and ".join(name for name, known in zip("zyx", determined, strict=True) if not known)
+    text = (
+        f"The image does not determine the width of the blur along {axes}. "
+        "The best estimate was used, but a measured PSF would be more reliable."
+    )
+    return (Note("psf-uncertain", text),) * bool(axes)
+
+
 def _myopic_steps(inputs: Inputs, options: MyopicOptions) -> Steps:
     guess = None if inputs.setup.psf is None else inputs.psf
     search = Search(informative_crops(inputs.observation), guess)
-    identified, notes = True, inputs.notes
+    is_estimated, determined, notes = True, np.ones(3, bool), inputs.notes
 
     def guess_or_gaussian(sigma: float) -> Floats:
         return (
@@ -52,36 +62,39 @@ def _myopic_steps(inputs: Inputs, options: MyopicOptions) -> Steps:
             yield Step(STAGE, done / PAPER_ITERATIONS)
     else:
         best = yield from search.best()
-        found, spotted = best.psf, is_spotted(search.crops, best.psf)
-        if spotted and best.model is not None and search.spectrum.is_ample:
+        found, prior = best.psf, suited_prior(search.crops, best.psf)
+        if prior == SPOTS and best.model is not None and search.spectrum.is_ample:
             # The prior for edges would keep part of the blur, as the spots' own rims.
             found = search.spectrum.of_spots(effective_sigmas(found))
         if guess is not None and max(effective_sigmas(h).max() for h in (found, guess)) < SHARP:
-            found, identified = guess, False
+            found, is_estimated = guess, False
             notes += (
                 Note(
                     UNIDENTIFIED, "The blur is too slight to measure, so the first guess was used."
                 ),
             )
         elif effective_sigmas(found).max() < SHARP:
-            found, identified = NO_BLUR, False
+            found, is_estimated = NO_BLUR, False
             notes += (
                 Note(UNIDENTIFIED, "No blur could be measured, so the image was only denoised."),
             )
-        elif spotted:
+        elif prior == SPOTS:
             notes += (SPOTS_NOTE,)
-        elif not (best.has_zeros or (yield from search.can_tell(found))):
-            found, identified = guess_or_gaussian(MILD_SIGMA), False
+        elif prior == SLOPES or not (best.has_zeros or (yield from search.can_tell(found))):
+            found, is_estimated = guess_or_gaussian(MILD_SIGMA), False
             instead = "a mild one" if guess is None else "the first guess"
             text = f"The image has too few edges to estimate its blur, so {instead} was used."
             notes += (Note(UNIDENTIFIED, text),)
-    if identified and guess is not None:
+        elif not best.has_zeros:
+            determined = yield from search.determined_axes(found)
+            notes += _uncertain(determined)
+    if is_estimated and guess is not None:
         # No image shows where its PSF is centred, so the guess decides.
         offset = np.round(centroid_offset(found) - centroid_offset(guess), 1)
         found = resampled(found, np.ones(3), offset)
-    return (
-        yield from restore(replace(inputs, psf=compact(found), notes=notes), options, identified)
-    )
+    identified = (determined & is_estimated).tolist()
+    inputs = replace(inputs, psf=compact(found), notes=notes)
+    return (yield from restore(inputs, options, identified))
 
 
 class MyopicSolver(DeconvolutionSolver):

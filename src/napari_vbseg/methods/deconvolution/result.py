@@ -10,11 +10,17 @@ from ..result import DeblurredResult
 class Deconvolution(DeblurredResult):
     """A restored image, with the fields of `Result` and `DeblurredResult`.
 
-    ``psf_identified`` is false if the PSF had to be estimated and the image does not determine it.
+    ``identified_axes`` has an entry for each axis of the image. It is false if the PSF had to be
+    estimated, and the image does not determine its width along that axis.
     """
 
     options: DeconvolveOptions
-    psf_identified: bool
+    identified_axes: tuple[bool, ...]
+
+    @property
+    def psf_identified(self) -> bool:
+        """Whether the PSF was given, or the image determines it along every axis."""
+        return all(self.identified_axes)
 
     @property
     def psf_is_given(self) -> bool:
