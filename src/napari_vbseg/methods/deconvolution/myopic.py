@@ -35,7 +35,8 @@ UNIDENTIFIED = "psf-unidentified"
 
 
 def _uncertain(determined: Booleans) -> tuple[Note, ...]:
-    axes = " and ".join(name for name, known in zip("zyx", determined, strict=True) if not known)
+    names = [name for name, known in zip("zyx", determined, strict=True) if not known]
+    axes = "any axis" if len(names) == 3 else " and ".join(names)
     text = (
         f"The image does not determine the width of the blur along {axes}. "
         "The best estimate was used, but a measured PSF would be more reliable."
