@@ -12,6 +12,7 @@ from .api import (
     denoise_poisson,
     myopic_steps,
     poisson_steps,
+    revise,
     segment,
     segment_channels,
     segment_steps,
@@ -31,8 +32,8 @@ from .measure.porosity.result import Porosity
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
+from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
-from .methods.segmentation.revision import revise
 from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
@@ -45,6 +46,7 @@ __version__ = version("napari-vbseg")
 
 __all__ = [
     "Channel",
+    "ColourSegmentation",
     "Deconvolution",
     "DeconvolveOptions",
     "InputError",

@@ -1,21 +1,26 @@
 """The four solvers as one call each, on an image of any size, and as generators of steps."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .core.saving import PathLike
 from .core.steps import Step, finish
-from .core.validation import InputError, check_image_shape
+from .core.validation import InputError, check_image_shape, split_channels
 from .estimate.known_classes import Levels
+from .files.lazy import sliceable
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
 from .methods.result import Channel
+from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
+from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
 from .models.options import (
     DeconvolutionMethod,
@@ -62,10 +67,11 @@ def segment(
     n_classes: int | None = SegmentOptions.n_classes,
     model: Model = SegmentOptions.model,
     method: SegmentationMethod = SegmentOptions.method,
+    channel_axis: int | None = None,
     spacing: Widths | None = None,
     mask: ArrayLike | None = None,
     scribbles: ArrayLike | None = None,
-    levels: Levels | None = None,
+    levels: Levels | Sequence[Levels] | None = None,
     names: Sequence[str] = SegmentOptions.names,
     merge: Sequence[Sequence[int]] = SegmentOptions.merge,
     psf_spacing: Widths | None = None,
@@ -95,6 +101,9 @@ def segment(
         counterparts with independent labels, "msg" and "msgm". "auto" compares the four.
     method
         "vb", variational Bayes, or "gibbs", a much slower sampler of the same model.
+    channel_axis
+        The axis of the colours or channels, such as -1 for RGB. They then share their labels, and
+        the result is a `ColourSegmentation`. Every other argument is without that axis.
     spacing, psf_spacing
         The voxel size of the image and, if it differs, of the PSF.
     mask
@@ -152,8 +161,43 @@ def segment(
         names,
         merge,
     )
-    data = Data([image], [Channel(psf, psf_spacing, levels)], spacing, mask, scribbles, by_plane)
-    return _solved(options, data, tile_shape, store)[0]
+    images = [image] if channel_axis is None else split_channels(sliceable(image), channel_axis)
+    each: Any = [levels] * len(images) if channel_axis is None or levels is None else levels
+    if not isinstance(each, list | tuple | np.ndarray) or len(each) != len(images):
+        raise InputError(f"levels needs an entry for each of the {len(images)} channels.")
+    channels = [Channel(psf, psf_spacing, own) for own in each]
+    data = Data(images, channels, spacing, mask, scribbles, by_plane)
+    results = _solved(options, data, tile_shape, store)
+    return results[0] if channel_axis is None else ColourSegmentation.of(results, channel_axis)
+
+
+def revise(
+    segmentation: Segmentation,
+    scribbles: ArrayLike | None = None,
+    *,
+    names: Sequence[str] | None = None,
+    merge: Sequence[Sequence[int]] | None = None,
+) -> Segmentation:
+    """What `segment` would give with these arguments, in a fraction of its time.
+
+    ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
+    and ``merge`` stay as they were unless given.
+    """
+    options = segmentation.options
+    if segmentation.checkpoint is None:
+        raise InputError(
+            "This result cannot be revised, as it was made in tiles or from independent channels. "
+            "Pass the scribbles to `segment` instead."
+        )
+    options = replace(
+        options,
+        names=options.names if names is None else names,
+        merge=options.merge if merge is None else merge,
+    )
+    results = finish(rerun_steps(segmentation.checkpoint, options, scribbles))
+    if isinstance(segmentation, ColourSegmentation):
+        return ColourSegmentation.of(results, segmentation.channel_axis)
+    return results[0]
 
 
 def segment_channels(

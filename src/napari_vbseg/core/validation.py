@@ -17,6 +17,8 @@ SMALLEST_COLOUR_SIDE = 31
 # Results are float32, and a variance is the square of an image's units.
 LARGEST_VALUE = 1e18
 MAX_ITERATIONS = 100_000
+# Each channel takes as long as a grey image, and a longer axis is more likely a mistake.
+MAX_CHANNELS = 64
 # Bright parts that are strewn evenly over a field have a deviation of 0.29 of its width. A PSF's
 # are taken for a specimen's from half of that, and from this many pixels, which no camera shake
 # or double image reaches.
@@ -63,8 +65,22 @@ def check_image_shape(shape: Shape) -> None:
     if len(shape) == 3 and shape[-1] in (3, 4) and min(shape[:2]) >= SMALLEST_COLOUR_SIDE:
         raise InputError(
             f"An image of shape {shape} looks like RGB or RGBA colour. Choose one channel, "
-            "or put the planes of a stack on the first axis."
+            "give segment channel_axis=-1, or put the planes of a stack on the first axis."
         )
+
+
+def split_channels(image: Any, axis: int) -> list[Any]:
+    """A view of each channel. Those of a lazy image are lazy."""
+    shape = tuple(image.shape)
+    if len(shape) not in (3, 4):
+        raise InputError(f"An image with channels has 3 or 4 axes, but its shape is {shape}.")
+    check_whole("channel_axis", axis, -len(shape), len(shape) - 1)
+    if not 0 < shape[axis] <= MAX_CHANNELS:
+        raise InputError(
+            f"Axis {axis} of shape {shape} has {shape[axis]} channels, and 1 to {MAX_CHANNELS} "
+            "can be segmented together. Check channel_axis."
+        )
+    return [image[(slice(None),) * (axis % len(shape)) + (own,)] for own in range(shape[axis])]
 
 
 def _real_array(values: ArrayLike, name: str) -> NDArray[Any]:

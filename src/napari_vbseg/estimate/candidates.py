@@ -89,10 +89,19 @@ class CandidateFit:
         return float(within_class_sd(self.fit, borders_too=True).max())
 
     @property
+    def _noise_sd(self) -> float:
+        return self.fit.mixture.problem.noise_sd(float(self.fit.posterior.hyper.noise.mean))
+
+    @property
+    def distinct_levels(self) -> int:
+        """How many classes are left if those that differ by little more than noise are joined."""
+        gaps = np.diff(np.sort(self.fit.class_moments[0]))
+        return 1 + int(np.count_nonzero(gaps > PLAINLY_APART * self._noise_sd))
+
+    @property
     def is_plain(self) -> bool:
         """Whether every border is a step that noise could not have made."""
-        fit = self.fit
-        noise_sd = fit.mixture.problem.noise_sd(float(fit.posterior.hyper.noise.mean))
+        fit, noise_sd = self.fit, self._noise_sd
         if fit.mixture.problem.noise.grain and fit.counts.max() < GRAINY_BULK * fit.counts.sum():
             return False
         order, observed = np.argsort(fit.class_moments[0]), fit.mixture.problem.support

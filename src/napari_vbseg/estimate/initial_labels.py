@@ -41,6 +41,9 @@ CUTS_A_PEAK = -0.03
 # What a class with a peak of its own does. A halo or a few bright objects add up to 0.14 on real
 # nuclei, and a material 0.3 or more on the tuning scenes.
 CLEAR_VALLEY = 0.2
+# The same before deconvolution, where cupping adds up to 0.25 and a material 0.9 or more. Borders
+# are wide there, so only the flattest pixels count.
+PLATEAU_VALLEY, PLATEAU_POWER = 0.5, 4
 MAX_PEAKS = 8
 # Levels that span less than this share of a rare phase's contrast may only divide haze. Or else
 # that phase is a speck of dust: whichever start explains more of the image is taken.
@@ -194,9 +197,19 @@ class Starts:
         level = without_background(image, observed, coupling)
         return [_Histogram(version, observed, weights) for version in (image, level)]
 
+    @cached_property
+    def _unsharpened(self) -> _Histogram:
+        observation, observed = self._problem.observation, self._problem.support
+        image = ndimage.gaussian_filter(observation.values, observation.coupling)
+        image = self._problem.grid.extend(image)
+        return _Histogram(image, observed, flatness(image, observed)[observed] ** PLATEAU_POWER)
+
     def valley(self, classes: int) -> float:
         """How clearly the histogram asks for this many classes rather than one fewer."""
         plain, flattened = self._histograms
+        # Too wide a PSF makes the restored image ring, which hides plateaus that the data show.
+        if (seen := self._unsharpened.gain(classes)) > PLATEAU_VALLEY:
+            return max(seen, plain.gain(classes))
         # Taking a background off large objects leaves halos that have peaks of their own.
         if any(plain.gain(count) > CLEAR_VALLEY for count in range(2, MAX_PEAKS + 1)):
             return plain.gain(classes)

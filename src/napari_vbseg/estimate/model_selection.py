@@ -83,6 +83,12 @@ def _count_up(fitter: CandidateFitter) -> Search:
             best = trial
         elif classes >= peaks:
             break
+    # A peak that holds most pixels can be cut into several before a rare phase gets a class.
+    if 1 < (distinct := best.distinct_levels) < best.classes and distinct not in scores:
+        fewer = yield from fitter.trial(distinct)
+        scores[distinct] = scores[best.classes] - advantage(best.fit, fewer.fit)
+        if fewer.is_plain and scores[distinct] > scores[best.classes] - CLEAR_GAIN:
+            best = fewer
     return ModelChoice(best, scores, fitter.problem.blur.psf)
 
 

@@ -63,7 +63,7 @@ def _are_separate(inside: Booleans, known: Booleans, coupling: Floats) -> bool:
     return share > 0 and (share < CONNECTED or share * inside.sum() < LARGE * known.sum())
 
 
-def _separation(values: Floats) -> float:
+def separation(values: Floats) -> float:
     """How far apart Otsu's two classes lie, in deviations of the darker."""
     values = sample(values)
     bright = values > threshold_otsu(values)
@@ -107,11 +107,13 @@ class ObjectLevels:
     debris: float = 0.0
 
     @classmethod
-    def of(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
-        """None if the image's bright part is not made of separate objects."""
+    def of(
+        cls, image: Floats, known: Booleans, coupling: Floats, packed: bool = False
+    ) -> "ObjectLevels | None":
+        """None if the image's bright part is not made of separate objects, or ``packed`` ones."""
         model = cls._fitted(image, known, coupling)
-        if model is None:
-            return None
+        if model is None or packed:
+            return model
         # A threshold that one piece has set says nothing of the others, so they are sought again.
         found = known & (model.heights(image, known, coupling) > model.threshold)
         if _largest_share(found, coupling) > CONNECTED:
@@ -119,23 +121,24 @@ class ObjectLevels:
                 found, face_links(coupling), round(3 * FIRST_SIGMA)
             )
             dimmer = cls._fitted(filled(image, rest), rest, coupling) if rest.any() else None
-            if dimmer and dimmer._are_bodies(image, rest, coupling):
+            if dimmer and dimmer.are_bodies(image, rest, coupling):
                 model = dimmer
         # The bright parts of a phase can look separate, until its dim parts are added.
         found = known & (model.logits(image, known, coupling)[1] > 0)
         return model if _are_separate(found, known, coupling) else None
 
-    def _are_bodies(self, image: Floats, known: Booleans, coupling: Floats) -> bool:
+    def are_bodies(self, image: Floats, known: Booleans, coupling: Floats) -> bool:
         """Whether the objects are several, and neither noise nor the glow of a brighter one."""
-        found = known & (self.heights(image, known, coupling) > self.threshold)
-        is_plain = self.height > BODY_SDS * self.spread and self.radius > 3 * FIRST_SIGMA
-        return is_plain and _largest_share(found, coupling) < CONNECTED
+        if self.height <= BODY_SDS * self.spread or self.radius <= 3 * FIRST_SIGMA:
+            return False
+        found = known & (self.logits(image, known, coupling)[1] > 0)
+        return _largest_share(found, coupling) < CONNECTED
 
     @classmethod
     def _fitted(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
         heights = ndimage.gaussian_filter(image, FIRST_SIGMA * coupling)
         flattened = without_background(heights, known, coupling)
-        is_shaded = bool(_separation(flattened[known]) > _separation(heights[known]))
+        is_shaded = bool(separation(flattened[known]) > separation(heights[known]))
         heights = flattened if is_shaded else heights
         threshold = float(threshold_otsu(sample(heights[known])))
         inside = known & (heights > threshold)
@@ -153,7 +156,7 @@ class ObjectLevels:
             threshold = float(threshold_otsu(roots)) ** 2 - 2 * spread
             model = replace(model, spread=spread, threshold=threshold)
             inside = known & (heights > threshold)
-        if threshold <= 0 or not _are_separate(inside, known, coupling):
+        if threshold <= 0 or not inside.any():
             return None
         cores = ndimage.binary_erosion(inside, face_links(coupling), 2)
         height = _median(heights[inside])

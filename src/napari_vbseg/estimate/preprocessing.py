@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage
+from skimage.morphology import convex_hull_image
 
 from ..core.arrays import Booleans, Floats, Shape
 from ..core.statistics import sample, white_noise_sd
@@ -16,8 +17,9 @@ from . import defects
 # iterations to fill the margin, and borders ring meanwhile.
 NOISELESS = 3e-3
 # Flat areas at an extreme value are padding or saturation, unless they are most of the image:
-# then they are its background. A frame round a rectangle is padding, however wide it is.
-MAX_BLANK, FILLS_ITS_BOX = 0.5, 0.95
+# then they are its background. A frame round a rectangle, or round the circle of a CT slice, is
+# padding however wide it is.
+MAX_BLANK, FILLS_ITS_FRAME = 0.5, 0.95
 # Nor are they if this many more pixels of that value lie scattered, as in a dark photon count.
 SCATTERED = 0.25
 # With more flat pixels than this, an image is a drawing.
@@ -38,6 +40,11 @@ def _grey_step(values: Floats) -> float:
     return float(steps.min()) if steps.size else 0.0
 
 
+def _is_convex(region: Booleans) -> bool:
+    outline = region.max(axis=0)
+    return bool(outline[convex_hull_image(outline)].mean() >= FILLS_ITS_FRAME)
+
+
 def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -> Booleans:
     blank = np.zeros_like(flat)
     if not flat.any() or noise_sd == 0:
@@ -50,16 +57,17 @@ def _blank(source: Floats, present: Booleans, flat: Booleans, noise_sd: float) -
     rest = present & ~blank
     if not (rest.any() and blank.any()) or flat[rest].mean() > ALL_FLAT:
         return np.zeros_like(blank)
-    is_frame = rest[ndimage.find_objects(rest, 1)[0]].mean() >= FILLS_ITS_BOX
+    is_box = rest[ndimage.find_objects(rest, 1)[0]].mean() >= FILLS_ITS_FRAME
     # Quantisation makes a real background flat in places too, but leaves no gap in the values.
     gap = np.abs(source[rest] - source[blank][0]).min() / np.ptp(source[present])
     is_noisy = flat[rest].mean() < MAX_BLANK
-    if is_frame and (is_noisy or gap > defects.SPIKE_SDS * noise_sd):
+    is_cut_off = gap > defects.SPIKE_SDS * noise_sd
+    if (is_box and (is_noisy or is_cut_off)) or (is_noisy and is_cut_off and _is_convex(rest)):
         return blank
     return blank & (is_noisy and blank.sum() < MAX_BLANK * present.sum())
 
 
-def _coupling(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:
+def coupling_of(spacing: Floats, shape: Shape, by_plane: bool) -> Floats:
     sizes = np.concatenate([np.ones(3 - len(spacing)), spacing])
     linked = np.array(shape) > 1
     linked[0] &= not by_plane
@@ -103,7 +111,7 @@ def observe(
 ) -> Observation:
     """Check an image and prepare it. The ``psf``, if known, tells points from hot pixels."""
     source, shape = checked_image(image), np.shape(image)
-    coupling = _coupling(checked_spacing(spacing, len(shape)), source.shape, by_plane)
+    coupling = coupling_of(checked_spacing(spacing, len(shape)), source.shape, by_plane)
     inside = checked_mask(mask, shape)
     present = inside & np.isfinite(source)
     if not present.any():

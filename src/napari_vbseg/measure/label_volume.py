@@ -183,7 +183,7 @@ def outline_volume(
     by_plane: bool | None,
 ) -> tuple[LabelVolume, Arrays]:
     """A volume that holds no voxels yet, and its arrays. They are checked but not read."""
-    run = source if isinstance(source, Segmentation) else None
+    run = source.in_grey() if isinstance(source, Segmentation) else None
     if run and not run.complete:
         raise InputError(STOPPED)
     classes = _unread_classes(source.labels if isinstance(source, Segmentation) else source)

@@ -155,6 +155,9 @@ def porosity_work(
     **choices: Any,
 ) -> Work[Porosity]:
     """`measure_porosity`, with its progress."""
+    segmentation = (
+        segmentation.in_grey() if isinstance(segmentation, Segmentation) else segmentation
+    )
     if isinstance(segmentation, Segmentation) and len(segmentation.class_means) == 1:
         segmentation, labels = _as_two_classes(segmentation, labels)
     outline, arrays = outline_volume(segmentation, labels, spacing, unit, image, by_plane)

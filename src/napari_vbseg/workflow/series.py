@@ -12,6 +12,7 @@ from ..core.notes import Note
 from ..core.steps import StopReason
 from ..files.picture import Picture
 from ..methods.result import Result
+from ..methods.segmentation.channels import ColourSegmentation
 from .frames import Frame, frame_name, frames_of, stacked
 from .recipe import Recipe, estimates_of, recipe_of_result
 
@@ -155,6 +156,13 @@ def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
     With ``learnt``, it holds the PSF, classes and camera that were found, so that the next image
     is treated alike.
     """
+    if isinstance(result, ColourSegmentation):
+        axes = list("ZYX"[-result.labels.ndim :])
+        axes.insert(result.channel_axis % result.image.ndim, "C")
+        each = [recipe_of_result(own, learnt) for own in result.channels]
+        channels, estimates = [own.channels[0] for own in each], [own.estimates[0] for own in each]
+        recipe = replace(each[0], channels=channels, estimates=estimates)
+        return replace(recipe, axes="".join(axes), share_labels=True)
     if not isinstance(result, Series):
         return recipe_of_result(result, learnt)
     picture, references = result.picture, result.references

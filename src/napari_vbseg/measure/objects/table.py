@@ -102,7 +102,9 @@ class Selection:
         labelled = [k for k in present if k > 0]
         # A segmentation that found one material shows an empty field, whatever that one's label is.
         if volume.segmentation:
-            return replace(self, classes=[k for k in labelled if k > 1 and len(labelled) > 1])
+            run = volume.segmentation
+            others = [k for k in labelled if k in run.object_classes or k > len(run.class_means)]
+            return replace(self, classes=others * (len(labelled) > 1))
         return replace(self, classes=labelled if on_zero else labelled[1:] or labelled)
 
     def kinds(self, classes: Integers) -> Integers:

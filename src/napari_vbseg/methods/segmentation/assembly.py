@@ -11,10 +11,11 @@ from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
 from ...core.steps import StopReason
 from ...estimate.flux import flux_gain
+from ...estimate.thin_structures import ThinStructures
 from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
-from .result import Checkpoint, ObjectCheckpoint, Run, Segmentation
+from .result import AnyCheckpoint, Run, Segmentation
 
 # The root of the share of a pixel's light that is observed, below which nothing is known of it.
 UNREACHED = 0.02
@@ -43,6 +44,8 @@ def classes_of(means: Floats, run: Run) -> Integers:
     """
     if run.classes is not None:
         return run.classes
+    if run.outliers:
+        return np.argsort(np.argsort(means)) + int(run.outliers[0].sign < 0)
     observation = run.inputs.observation
     low = np.any(observation.source[observation.blank] < observation.offset)
     spare = (run.options.n_classes or 0) > len(means) and (low or len(means) == 1)
@@ -52,7 +55,8 @@ def classes_of(means: Floats, run: Run) -> Integers:
 def _class_count(classes: Integers, run: Run) -> int:
     painted = 0 if run.strokes is None else int(run.strokes.max())
     known = len(run.inputs.setup.levels or ())
-    return max(run.options.n_classes or 0, int(classes.max()) + 1, painted, known)
+    last = max([int(classes.max()), *(own.label for own in run.outliers)])
+    return max(run.options.n_classes or 0, last + 1, painted, known)
 
 
 def _pooled(
@@ -82,6 +86,8 @@ def _class_moments(summary: Summary, run: Run, classes: Integers) -> tuple[Float
         means[lacking] = np.interp(lacking, present, means[present], *ends)
         for k in lacking[lacking < len(known)]:
             means[k] = np.mean(known[k] or means[k])
+        for own in run.outliers:
+            means[own.label] = own.level * observation.scale + observation.offset
         variances[lacking] = spreads.min()
     return means, variances
 
@@ -124,6 +130,8 @@ def _probabilities(channels: Channels, classes: Integers, count: int) -> Floats:
     blank = _any(own.blank for own in observations) & ~observed
     if blank.any():
         _assign(probabilities, blank, _nearest_classes(channels, classes, blank))
+    for bodies in run.outliers:
+        _assign(probabilities, bodies.region(observations[0]), np.array([bodies.label]))
     if run.strokes is not None:
         _assign(probabilities, run.strokes > 0, run.strokes[run.strokes > 0] - 1)
     return probabilities
@@ -195,6 +203,7 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
         moments = tuple(np.where(kept, _pooled(*moments, sizes, targets, count), moments))
     found = summary.class_means * scale + observation.offset
     known = (*(run.inputs.setup.levels or ()), *((),) * count)
+    apart = {own.label: (float(moments[0][own.label]),) for own in run.outliers}
     drift = summary.drift[interior] * observation.inside
     # The solver's values are densities of the normalised image.
     log_scale = float(np.log(scale))
@@ -202,7 +211,7 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
         **_restoration(summary, run),
         "source": observation.shaped(observation.source.astype(np.float32)),
         "class_levels": tuple(
-            tuple(found[classes == k].tolist()) or known[k] for k in range(count)
+            tuple(found[classes == k].tolist()) or apart.get(k, known[k]) for k in range(count)
         ),
         "class_means": moments[0],
         "class_variances": moments[1],
@@ -216,9 +225,19 @@ def _own_fields(summary: Summary, run: Run, sizes: Floats, targets: Integers) ->
     }
 
 
+def _object_classes(channels: Channels, classes: Integers, targets: Integers) -> tuple[int, ...]:
+    run = channels[0][1]
+    background = int(any(own.sign < 0 for own in run.outliers))
+    if run.is_stained:
+        light = sum(own.class_means * x.inputs.observation.scale for own, x in channels)
+        background = classes[np.argmax(light)]
+    others = [own.label for own in run.outliers if own.sign < 0 or isinstance(own, ThinStructures)]
+    return tuple((1 + np.setdiff1d(targets, targets[[background, *others]])).tolist())
+
+
 def segmentations_of(
     channels: Channels,
-    checkpoint: Checkpoint | ObjectCheckpoint | None,
+    checkpoint: AnyCheckpoint | None,
     free_energy: Sequence[float],
     stop_reason: StopReason,
 ) -> tuple[Segmentation, ...]:
@@ -237,6 +256,7 @@ def segmentations_of(
     problems = (own.problem for own, _ in channels)
     units = sum(own.count * np.log(own.observation.scale) for own in problems)
     shared: dict[str, Any] = {
+        "object_classes": _object_classes(channels, classes, targets),
         "labels": observation.shaped(labels),
         "probabilities": probabilities.reshape(-1, *observation.shape),
         "contours": observation.shaped(contours_of(labels, observation.coupling)),

@@ -27,7 +27,7 @@ from ..inputs import Inputs, Reading
 from ..solver import Results
 from .assembly import classes_of, merged_classes
 from .refine import refined, sampled
-from .result import Restored, Run
+from .result import Outliers, Restored, Run
 from .uneven import Classifier, class_probabilities, classified_results
 
 # With nothing to refit, borders are where they will stay after this many iterations.
@@ -114,41 +114,38 @@ class ChannelCalibration:
         shading = posterior.shading.limited(self.within_class_sd, reopen=True)
         return Fit(mixture, replace(posterior, hyper=hyper, shading=shading))
 
-    def run(self, inputs: Inputs, strokes: Integers | None, restored: Restored | None) -> Run:
-        return Run(inputs, self.options, self.model, {}, {}, self.classes, strokes, restored)
-
 
 @dataclass(frozen=True)
 class SegmentationCalibration:
     """The model of each channel, and the ``class_means`` that each had in the sample.
 
-    Uneven materials have a ``restoration`` too. A ``classifier`` takes the place of the channels.
+    Uneven materials have ``restorations`` too. A ``classifier`` takes the place of the channels.
     """
 
     readings: Sequence[Reading]
     options: SegmentOptions
     channels: Sequence[ChannelCalibration] = ()
-    restoration: DeconvolutionCalibration | None = None
+    restorations: Sequence[DeconvolutionCalibration] = ()
     classifier: Classifier | None = None
+    outliers: Sequence[Outliers] = ()
     class_means: Sequence[Floats] = ()
 
     @classmethod
     def of(
         cls,
-        run: Run,
+        runs: Sequence[Run],
         channels: Sequence[ChannelCalibration] = (),
         classifier: Classifier | None = None,
     ) -> "SegmentationCalibration":
-        readings = [own.reading for own in channels] or [Reading.of(run.inputs)]
-        restoration = run.restored.calibration if run.restored else None
-        return cls(readings, run.options, channels, restoration, classifier)
+        readings = [own.reading for own in channels] or [Reading.of(run.inputs) for run in runs]
+        restorations = [run.restored.calibration for run in runs if run.restored]
+        return cls(readings, runs[0].options, channels, restorations, classifier, runs[0].outliers)
 
     @property
     def halo(self) -> Floats:
         widest = np.max([effective_sigmas(own.psf) for own in self.readings], axis=0)
         halo = PSF_REACH * widest + POTTS_REACH
-        if self.restoration:
-            halo = np.maximum(halo, self.restoration.halo)
+        halo = np.max([halo, *(own.halo for own in self.restorations)], axis=0)
         return halo + (min(self.classifier.reach, MAX_REACH) if self.classifier else 0)
 
     def _first_state(
@@ -166,25 +163,25 @@ class SegmentationCalibration:
         triples = zip(present, problems, starts, strict=True)
         return VariationalState([own.first_fit(p, start, strokes) for own, p, start in triples])
 
+    def runs(
+        self, inputs: Mapping[int, Inputs], classes: Integers, strokes: Integers | None
+    ) -> list[Run]:
+        """Those of a tile's channels, restored if the sample's were."""
+        model, runs = self.channels[0].model if self.channels else self.options.model, []
+        for own, given in inputs.items():
+            run = Run(given, self.options, model, {}, {}, classes, strokes, outliers=self.outliers)
+            if self.restorations:
+                held = self.restorations[own]
+                run = replace(run, restored=Restored(held.solve(given, DeconvolveOptions()), held))
+            runs.append(run)
+        return runs
+
     def solve(self, inputs: Mapping[int, Inputs], strokes: Integers | None) -> Results:
         """The channels of a tile that have ``inputs``."""
-        options, restored = self.options, None
-        if self.restoration:
-            result = self.restoration.solve(inputs[0], DeconvolveOptions())
-            restored = Restored(result, self.restoration)
+        options = self.options
+        runs = self.runs(inputs, (self.classifier or self.channels[0]).classes, strokes)
         if self.classifier:
-            run = Run(
-                inputs[0],
-                options,
-                options.model,
-                {},
-                {},
-                self.classifier.classes,
-                strokes,
-                restored,
-            )
-            return classified_results(run, class_probabilities(run, self.classifier))
-        runs = [self.channels[own].run(given, strokes, restored) for own, given in inputs.items()]
+            return classified_results(runs, class_probabilities(runs[0], self.classifier))
         state, _ = last(adapt(self._first_state(inputs, strokes), options, None, TILE_SCHEDULE))
         if options.method == "gibbs":
             return finish(sampled(state.fits[0], runs[0], None))

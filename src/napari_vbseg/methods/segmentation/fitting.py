@@ -23,6 +23,7 @@ from ..inputs import Inputs
 from ..solver import Results
 from .refine import refined, sampled, variational_results
 from .result import Checkpoint, Run
+from .uneven import is_uneven, with_restoration
 
 # From this size on, the model of the crops is only touched up on the whole image.
 MANY_PIXELS = 600_000
@@ -128,10 +129,14 @@ def _prepared(
 ) -> Generator[Step[Any], None, tuple[list[Run], list[CandidateFitter], int]]:
     """Each channel's PSF and restored start on one grid, and the most classes that one shows."""
     runs, counts, alone = [], [], replace(options, n_classes=None, merge=())
+    any_uneven = False
     for inputs in channels:
         run, found = yield from _selected_on_crops(inputs, alone)
         runs.append(replace(run, options=options, scores={}))
         counts.append(found.trial.classes)
+        any_uneven |= is_uneven(run, found.trial)
+    for number in range(len(runs) * any_uneven):
+        runs[number] = yield from with_restoration(runs[number])
     support, fitters = np.max([run.inputs.psf.shape for run in runs], axis=0), []
     for run in runs:
         psf = np.pad(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,9 @@ from ...core.notes import Note, without
 from ...core.steps import StopReason
 from ...estimate.initial_labels import Sharpening
 from ...estimate.object_levels import ObjectLevels
+from ...estimate.outlier_bodies import OutlierBodies
+from ...estimate.stains import ColourAxis
+from ...estimate.thin_structures import ThinStructures
 from ...inference.mean_field import Posterior
 from ...models.mixture import Mixture
 from ...models.options import Model, SegmentOptions
@@ -18,6 +22,9 @@ from ..deconvolution.known import DeconvolutionCalibration
 from ..deconvolution.result import Deconvolution
 from ..inputs import Inputs
 from ..result import DeblurredResult
+from .fractions import fractions_of
+
+Outliers = OutlierBodies | ThinStructures
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Run:
         The user's (Z, Y, X) scribbles, if there are any.
     restored
         The restoration of an image whose materials are uneven. It takes the place of the fit's.
+    outliers
+        The classes of rare bodies that lie beyond all of the fit's materials.
+    is_stained
+        Whether the objects absorb light, so that the background is the brightest class.
     """
 
     inputs: Inputs
@@ -50,6 +61,8 @@ class Run:
     classes: Integers | None = None
     strokes: Integers | None = None
     restored: Restored | None = None
+    outliers: Sequence[Outliers] = ()
+    is_stained: bool = False
 
     def noted(self, *notes: Note, replacing: Sequence[Note] = ()) -> Self:
         kept = without(self.inputs.notes, *(note.code for note in replacing))
@@ -86,6 +99,19 @@ class ObjectCheckpoint:
     is_final: bool = True
 
 
+@dataclass(frozen=True)
+class ColourCheckpoint:
+    """The same, of channels whose objects were found in their sum along one ``axis``."""
+
+    runs: Sequence[Run]
+    axis: ColourAxis
+    summed: ObjectCheckpoint
+    is_final: bool = True
+
+
+AnyCheckpoint = Checkpoint | ObjectCheckpoint | ColourCheckpoint
+
+
 @dataclass(frozen=True, kw_only=True)
 class Segmentation(DeblurredResult):
     """A restored and segmented image, with the fields of `Result` and `DeblurredResult`.
@@ -105,6 +131,9 @@ class Segmentation(DeblurredResult):
         of the labelled pixels.
     class_levels
         The levels of the materials in each class, before merging: ``levels`` for the next image.
+    object_classes
+        The labels that objects are made of: all but the background, which is the darkest class, or
+        the brightest in a stained image. Voids, and walls beside the objects, are left out too.
     background
         The bias field (shading, cupping and haze): how far the local level is from its class's.
     score
@@ -127,12 +156,23 @@ class Segmentation(DeblurredResult):
     class_means: Floats
     class_variances: Floats
     class_fractions: Floats
+    object_classes: tuple[int, ...]
     background: Floats
     score: float
     class_scores: dict[int, float]
     model: Model
     model_scores: dict[Model, float]
-    checkpoint: Checkpoint | ObjectCheckpoint | None = field(default=None, repr=False)
+    checkpoint: AnyCheckpoint | None = field(default=None, repr=False)
+
+    @cached_property
+    def fractions(self) -> Floats:
+        """(K, ...), each class's share of each voxel, for volumes finer than the labels give.
+
+        They are computed when first asked for, and sum to 1 inside the mask.
+        """
+        own = self.in_grey()
+        fields = own.source, own.image, own.labels, own.residual
+        return fractions_of(fields, own.probabilities, own.class_means, own.psf, own.setup)
 
     @property
     def materials(self) -> tuple[tuple[float, ...], ...]:
@@ -147,6 +187,10 @@ class Segmentation(DeblurredResult):
         found = "One material was" if count == 1 else f"{count} materials were"
         model = f" The best model is {self.model.upper()}." * bool(self.model_scores)
         return f"{found} found.{model} {super().findings()}"
+
+    def in_grey(self) -> "Segmentation":
+        """The result for the mean of the channels, if there are several."""
+        return self
 
     def without_state(self) -> Self:
         return replace(self, checkpoint=None)

@@ -1,6 +1,6 @@
 """A rerun with strokes, from the state that a run without strokes left."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats, Integers, Shape
 from ...core.notes import Note
-from ...core.steps import Step, finish, relayed
+from ...core.steps import Step, relayed
 from ...core.validation import InputError, as_volume, checked_labels
 from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
 from ...estimate.initial_labels import FLAT, Start, flatness
@@ -25,10 +25,12 @@ from .assembly import classes_of
 from .calibration import ChannelCalibration, SegmentationCalibration
 from .fitting import first_trial, mixture_steps
 from .refine import refined, sampled, variational_results
-from .result import Checkpoint, ObjectCheckpoint, Run, Segmentation
+from .result import Checkpoint, ObjectCheckpoint, Run
 from .uneven import (
+    OUTLIERS,
     OWN_LEVELS,
     POOR_FIT,
+    THIN,
     class_probabilities,
     classified_results,
     restored_values,
@@ -122,15 +124,15 @@ def _by_texture(
     if not is_new_class and not are_examples(features, strokes, labels, known.ravel()):
         return None
     logits = classifier.scores(features).reshape(-1, *known.shape)
-    run = run.noted(BY_TEXTURE, replacing=(OWN_LEVELS, POOR_FIT))
-    run = replace(run, classes=classifier.classes, strokes=strokes)
-    yield Step("Done", 1.0, partial(classified_results, run, with_potts(run, logits), checkpoint))
-    return SegmentationCalibration.of(run, classifier=classifier)
+    run = run.noted(BY_TEXTURE, replacing=(OWN_LEVELS, OUTLIERS, POOR_FIT, THIN))
+    run = replace(run, classes=classifier.classes, strokes=strokes, outliers=())
+    yield Step("Done", 1.0, partial(classified_results, [run], with_potts(run, logits), checkpoint))
+    return SegmentationCalibration.of([run], classifier=classifier)
 
 
 def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> Steps:
     """A further class of grey values needs the model that has a level for each."""
-    inputs = run.noted(replacing=[OWN_LEVELS]).inputs
+    inputs = run.noted(replacing=[OWN_LEVELS, THIN]).inputs
     fitted, trial = yield from first_trial(inputs, run.options)
     fitted = replace(
         fitted, inputs=replace(fitted.inputs, notes=inputs.notes), restored=run.restored
@@ -153,18 +155,19 @@ def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers |
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
             return calibration
-        if strokes.max() > 2:
+        if strokes.max() > 2 + len(run.outliers):
             return (yield from _by_mixture(checkpoint, run, strokes))
         heights = objects.heights(image, known, coupling)
-        objects = objects.taught(heights, labels, strokes)
+        objects = objects.taught(heights, labels, strokes * (strokes < 3))
         if objects != checkpoint.objects:
             probability = class_probabilities(run, objects)
         labels, levels = 1 + probability.argmax(axis=0), np.array([np.nan, 0, objects.height])
-        strokes = spread(strokes, labels, heights - levels[labels], levels, coupling)
+        grown = spread(strokes * (strokes < 3), labels, heights - levels[labels], levels, coupling)
+        strokes = np.where(strokes, strokes, grown)
         notes = [TAUGHT] * (objects != checkpoint.objects)
         run = replace(run.noted(*notes), strokes=strokes)
-    yield Step("Done", 1.0, partial(classified_results, run, probability, checkpoint))
-    return SegmentationCalibration.of(run, classifier=objects)
+    yield Step("Done", 1.0, partial(classified_results, [run], probability, checkpoint))
+    return SegmentationCalibration.of([run], classifier=objects)
 
 
 def revision_steps(
@@ -178,7 +181,9 @@ def revision_steps(
     if isinstance(checkpoint, ObjectCheckpoint):
         return (yield from _revised_objects(checkpoint, run, strokes))
     fit = Fit(checkpoint.mixture, checkpoint.posterior)
-    if strokes is not None:
+    # Outliers have no level in the mixture, so strokes of their classes have nothing to teach it.
+    painted, apart = strokes, [own.label + 1 for own in run.outliers]
+    if strokes is not None and (strokes := strokes * ~np.isin(strokes, apart)).any():
         interior, classes = fit.mixture.problem.grid.interior, classes_of(fit.class_moments[0], run)
         labels, image = 1 + classes[fit.labels[interior]], checkpoint.sharpened[interior]
         if needs_texture(strokes, labels, image) and (
@@ -186,6 +191,10 @@ def revision_steps(
         ):
             return calibration
         fit, run, changed = _restarted(fit, run, strokes, checkpoint.sharpened)
+    if painted is not None and apart:
+        run = replace(
+            run, strokes=painted if run.strokes is None else np.where(painted, painted, run.strokes)
+        )
     state = VariationalState([fit])
     del fit
     if changed:
@@ -201,27 +210,4 @@ def revision_steps(
         progress = checkpoint.free_energy, checkpoint.stop_reason
         yield Step("Done", 1.0, partial(variational_results, state, [run], checkpoint, *progress))
     channel = ChannelCalibration.of(state.fits[0], run, checkpoint.sharpening)
-    return SegmentationCalibration.of(run, [channel])
-
-
-def revise(
-    segmentation: Segmentation,
-    scribbles: ArrayLike | None = None,
-    *,
-    names: Sequence[str] | None = None,
-    merge: Sequence[Sequence[int]] | None = None,
-) -> Segmentation:
-    """What `segment` would give with these arguments, in a fraction of its time.
-
-    ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
-    and ``merge`` stay as they were unless given.
-    """
-    options = segmentation.options
-    if segmentation.checkpoint is None:
-        raise InputError("Only a finished run of `segment` can be revised.")
-    options = replace(
-        options,
-        names=options.names if names is None else names,
-        merge=options.merge if merge is None else merge,
-    )
-    return finish(revision_steps(segmentation.checkpoint, options, scribbles))[0]
+    return SegmentationCalibration.of([run], [channel])

@@ -8,30 +8,49 @@ import numpy as np
 
 from ...core.arrays import Integers, Shape, loaded
 from ...core.notes import without
-from ...core.steps import Step, Work
+from ...core.steps import Step, Work, relayed
 from ...core.validation import InputError, selected
+from ...estimate.candidates import CandidateFit
 from ...estimate.known_classes import checked_levels
+from ...estimate.object_levels import ObjectLevels
+from ...estimate.stains import colour_axis
 from ...models.options import SegmentOptions, with_loose_tolerance
 from ..inputs import Inputs
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
+from .colours import STAINED, colour_objects, colour_steps, may_be_two_classes
 from .fitting import first_trial, fitted_to_channels, mixture_steps
 from .refine import refined
-from .result import ObjectCheckpoint, Segmentation
+from .result import AnyCheckpoint, ColourCheckpoint, ObjectCheckpoint, Run, Segmentation
 from .revision import Steps, checked_strokes, revision_steps
-from .uneven import uneven_steps
+from .uneven import is_uneven, uneven_steps, with_outliers
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
 BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
 USUAL_CLASSES = 3
 
 
+def _chosen_model(
+    inputs: Inputs, options: SegmentOptions
+) -> Work[tuple[Run, CandidateFit, ObjectLevels | None]]:
+    run, trial = yield from first_trial(inputs, options)
+    asked = options.n_classes or len(inputs.setup.levels or ())
+    # One of the classes that were asked for may be outliers, which no material would describe.
+    if trial.classes > 2 and asked and is_uneven(run, trial):
+        unknown = replace(inputs, setup=replace(inputs.setup, levels=None))
+        free, fewer = yield from first_trial(unknown, replace(options, n_classes=None, merge=()))
+        free = replace(free, options=options)
+        if fewer.classes < asked == fewer.classes + len(with_outliers(free, fewer).outliers):
+            run, trial = free, fewer
+    run, objects = yield from uneven_steps(run, trial)
+    return run, trial, objects
+
+
 def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | None) -> Steps:
     """Strokes revise the result without them, so that `revise` gives the same."""
-    run, candidate = yield from first_trial(inputs, options)
-    run, objects = yield from uneven_steps(run, candidate)
+    run, candidate, objects = yield from _chosen_model(inputs, options)
     if objects:
         return (yield from revision_steps(ObjectCheckpoint(run, objects), options, strokes))
     steps = mixture_steps(run, candidate, samples=strokes is None)
@@ -40,13 +59,18 @@ def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | No
     if strokes is not None:
         return (yield from revision_steps(checkpoint, options, strokes))
     channel = ChannelCalibration.of(state.fits[0], checkpoint.run, checkpoint.sharpening)
-    return SegmentationCalibration.of(checkpoint.run, [channel])
+    return SegmentationCalibration.of([checkpoint.run], [channel])
 
 
 def _several_channels(
     channels: Sequence[Inputs], options: SegmentOptions, strokes: Integers | None
 ) -> Steps:
+    axis = colour_axis([own.observation for own in channels])
+    may_be_objects = axis and may_be_two_classes(options, channels, strokes)
+    if axis and may_be_objects and (found := (yield from colour_objects(channels, axis, options))):
+        return (yield from colour_steps(found, options, strokes))
     runs, state, sharpenings = yield from fitted_to_channels(channels, options, strokes)
+    runs = [replace(run, is_stained=bool(axis and axis.is_stain)) for run in runs]
     steps = refined(state, runs, None, options.tolerance)
     del state
     state, _ = yield from steps
@@ -56,8 +80,30 @@ def _several_channels(
         for fit, run in zip(state.fits, runs, strict=True)
     )
     return SegmentationCalibration.of(
-        runs[0], list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
+        runs, list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
     )
+
+
+def _runs_of(checkpoint: AnyCheckpoint) -> Sequence[Run]:
+    return checkpoint.runs if isinstance(checkpoint, ColourCheckpoint) else [checkpoint.run]
+
+
+def rerun_steps(checkpoint: AnyCheckpoint, options: SegmentOptions, scribbles: Any) -> Steps:
+    """`revise`, step by step."""
+    if not isinstance(checkpoint, ColourCheckpoint):
+        return revision_steps(checkpoint, options, scribbles)
+    channels = [
+        replace(run.inputs, notes=without(run.inputs.notes, STAINED.code))
+        for run in checkpoint.runs
+    ]
+    strokes = checked_strokes(scribbles, channels[0].observation.shape, options.n_classes)
+    if may_be_two_classes(options, channels, strokes):
+        return colour_steps(checkpoint, options, strokes)
+
+    def undoable(step: Step[Results]) -> Step[Results]:
+        return step.then(lambda own: tuple(replace(x, checkpoint=checkpoint) for x in own))
+
+    return relayed(_several_channels(channels, options, strokes), undoable)
 
 
 class SegmentationSolver(Solver[SegmentOptions, SegmentationCalibration]):
@@ -149,13 +195,14 @@ class SegmentationSolver(Solver[SegmentOptions, SegmentationCalibration]):
 
     def continued(self, result: Segmentation, data: Data) -> Iterator[Step[Results]] | None:
         assert result.checkpoint is not None
-        observation = result.checkpoint.run.inputs.observation
         inside = True if data.mask is None else selected(loaded(data.mask))
-        source = observation.shaped(observation.source)
-        is_same = np.array_equal(source, loaded(data.images[0]), equal_nan=True)
-        if is_same and np.all(observation.shaped(observation.inside) == inside):
-            return revision_steps(result.checkpoint, self.options, data.scribbles)
-        return None
+        runs = _runs_of(result.checkpoint)
+        is_same = len(runs) == len(data.images)
+        for run, image in zip(runs, data.images, strict=False):
+            seen = run.inputs.observation
+            is_same &= np.array_equal(seen.shaped(seen.source), loaded(image), equal_nan=True)
+            is_same = is_same and bool(np.all(seen.shaped(seen.inside) == inside))
+        return rerun_steps(result.checkpoint, self.options, data.scribbles) if is_same else None
 
     def decisive_options(self) -> SegmentOptions:
         return replace(self.options, names=(), merge=())

@@ -3,6 +3,7 @@
 The labels can then be read from that restoration, by local levels or by texture.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,23 +11,26 @@ from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
-from ...core.steps import Work, as_substep
+from ...core.steps import StopReason, Work, as_substep
 from ...estimate.candidates import CandidateFit
 from ...estimate.initial_labels import FAINT
 from ...estimate.known_classes import MAX_FADING
 from ...estimate.object_levels import ObjectLevels
+from ...estimate.outlier_bodies import outlier_bodies
 from ...estimate.potts import potts_field
 from ...estimate.preprocessing import filled
 from ...estimate.texture_classes import TextureClasses
+from ...estimate.thin_structures import ThinStructures
 from ...inference.summary import Summary
 from ...models.observation import Observation
-from ...models.options import DeconvolveOptions, SegmentOptions
+from ...models.options import MAX_CLASSES, DeconvolveOptions, SegmentOptions
 from ...models.problem import Problem
 from ..deconvolution.known import restore
+from ..deconvolution.result import Deconvolution
 from ..inputs import NO_BLUR
 from ..solver import Results
 from .assembly import segmentations_of
-from .result import Checkpoint, ObjectCheckpoint, Restored, Run
+from .result import AnyCheckpoint, Restored, Run, Segmentation
 
 Classifier = ObjectLevels | TextureClasses
 
@@ -44,6 +48,13 @@ MIN_BACKGROUND = 0.25
 OVERLAPPING = 0.3
 OWN_LEVELS = Note(
     "local-levels", "The objects differ in brightness, so each was outlined at its own level."
+)
+OUTLIERS = Note(
+    "outlier-bodies",
+    "A few bodies are far darker or brighter than the materials, and have a class of their own.",
+)
+THIN = Note(
+    "thin-structures", "A bright, thin structure lies beside the objects, and has the class 3."
 )
 POOR_FIT = Note(
     "poor-fit",
@@ -81,10 +92,13 @@ def restored_values(run: Run) -> tuple[Floats, Booleans, Floats]:
     image = run.restored.result.image.reshape(observation.values.shape)
     image = ((image - observation.offset) / observation.scale).astype(np.float32)
     known = observation.observed | _clipped(observation)
+    for own in run.outliers:
+        if isinstance(own, ThinStructures) and (rest := known & ~own.lit(observation)).any():
+            known = rest
     return filled(image, known), known, observation.coupling
 
 
-def _overlap(trial: CandidateFit) -> bool:
+def classes_overlap(trial: CandidateFit) -> bool:
     return bool(trial.misfit > OVERLAPPING * trial.gaps.min(initial=np.inf))
 
 
@@ -104,7 +118,7 @@ def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
     if objects is None or (trial.classes == 1 and objects.height < PLAIN_HEIGHT * objects.spread):
         return None
     # Distinct materials keep their classes, unless those leave a typical object in the background.
-    if trial.classes > 2 and not _overlap(trial) and objects.height > trial.gaps[0] / 2:
+    if trial.classes > 2 and not classes_overlap(trial) and objects.height > trial.gaps[0] / 2:
         return None
     levels = [level for group in run.inputs.setup.levels or () for level in group]
     if len(levels) == 2:
@@ -115,22 +129,49 @@ def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
     return objects if objects.variation > VARIED or is_overexposed else None
 
 
-def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels | None]]:
-    """Restore the image if the ``trial``'s materials are uneven, and find any objects in it.
+def is_usual(options: SegmentOptions) -> bool:
+    """Whoever asks for another model or method, or for no shading, gets the papers' model alone."""
+    return options.shading and (options.model, options.method) == (SegmentOptions.model, "vb")
 
-    Whoever asks for another model or method, or for no shading, gets the papers' model alone.
-    """
-    options, observation = run.options, run.inputs.observation
-    is_usual = options.shading and (options.model, options.method) == (SegmentOptions.model, "vb")
-    is_uneven = trial.misfit > min(
-        UNEVEN_OVER_NOISE * observation.noise_sd, UNEVEN_OVER_CONTRAST * (trial.contrast or np.inf)
-    )
-    if not is_usual or not (is_uneven or (trial.classes == 1 and _clipped(observation).any())):
-        return run, None
-    run = yield from with_restoration(run)
-    if _may_be_objects(run, trial) and (objects := _objects_in(run, trial)):
-        return run.noted(OWN_LEVELS), objects
-    return run.noted(POOR_FIT) if _overlap(trial) else run, None
+
+def is_uneven(run: Run, trial: CandidateFit) -> bool:
+    observation, contrast = run.inputs.observation, trial.contrast or np.inf
+    allowed = min(UNEVEN_OVER_NOISE * observation.noise_sd, UNEVEN_OVER_CONTRAST * contrast)
+    is_overexposed = trial.classes == 1 and bool(_clipped(observation).any())
+    return is_usual(run.options) and (trial.misfit > allowed or is_overexposed)
+
+
+def with_outliers(run: Run, trial: CandidateFit) -> Run:
+    """With a class for each kind of outlier, as far as the user has left room for it."""
+    if run.inputs.setup.levels or not is_usual(run.options):
+        return run
+    found = outlier_bodies(trial)[: max((run.options.n_classes or MAX_CLASSES) - trial.classes, 0)]
+    return replace(run.noted(OUTLIERS), outliers=found) if found else run
+
+
+def _beside_thin_structures(run: Run) -> tuple[Run, ObjectLevels] | None:
+    """Dim objects, and a class for the walls or filaments that outshine them."""
+    asked = run.options.n_classes or len(run.inputs.setup.levels or ())
+    if asked not in (0, 3) or not (thin := ThinStructures.of(run.inputs.observation)):
+        return None
+    run = replace(run.noted(OWN_LEVELS, THIN), outliers=[thin])
+    values = restored_values(run)
+    objects = ObjectLevels.of(*values)
+    is_hidden = objects and objects.height < thin.height / 2 and objects.are_bodies(*values)
+    return (run, objects) if objects and is_hidden else None
+
+
+def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels | None]]:
+    """Restore the image if the ``trial``'s materials do not describe it, and find any objects."""
+    if is_uneven(run, trial):
+        run = yield from with_restoration(run)
+        if beside := _beside_thin_structures(run):
+            return beside
+        if _may_be_objects(run, trial) and (objects := _objects_in(run, trial)):
+            return run.noted(OWN_LEVELS), objects
+        run = run.noted(POOR_FIT) if classes_overlap(trial) else run
+    run = with_outliers(run, trial)
+    return (yield from with_restoration(run)) if run.outliers else run, None
 
 
 def with_potts(run: Run, logits: Floats) -> Floats:
@@ -143,17 +184,13 @@ def class_probabilities(run: Run, classifier: Classifier) -> Floats:
     return with_potts(run, classifier.logits(*restored_values(run)))
 
 
-def classified_results(
-    run: Run, probability: Floats, checkpoint: Checkpoint | ObjectCheckpoint | None = None
-) -> Results:
-    """The result of a restored ``run``, whose `Run.classes` have this ``probability``."""
-    assert run.restored is not None
-    restoration, (image, known, _) = run.restored.result, restored_values(run)
-    problem = Problem.of(run.inputs.observation, NO_BLUR)
+def _summary(run: Run, probability: Floats) -> Summary:
+    """The classes' moments in a restored image, whose own fields are those of the restoration."""
+    (image, known, _), problem = restored_values(run), Problem.of(run.inputs.observation, NO_BLUR)
     weights = probability[:, known] + np.float32(1e-12)
     means = np.array([np.average(image[known], weights=own.astype(float)) for own in weights])
     squares = (image[known] - means[:, None]) ** 2
-    summary = Summary(
+    return Summary(
         problem,
         problem.grid.extend(image),
         np.zeros(problem.grid.shape, np.float32),
@@ -164,7 +201,20 @@ def classified_results(
         1.0,
         0.0,
     )
-    (result,) = segmentations_of([(summary, run)], checkpoint, (), restoration.stop_reason)
+
+
+def _scored(result: Segmentation, restoration: Deconvolution, count: int) -> Segmentation:
     energies = restoration.free_energy
-    score = float(energies[-1]) / problem.count if energies.size else 0.0
-    return (replace(result, free_energy=energies, score=score),)
+    score = float(energies[-1]) / count if energies.size else 0.0
+    return replace(result, free_energy=energies, score=score)
+
+
+def classified_results(
+    runs: Sequence[Run], probability: Floats, checkpoint: AnyCheckpoint | None = None
+) -> Results:
+    """The results of restored channels, whose `Run.classes` have this ``probability``."""
+    channels = [(_summary(run, probability), run) for run in runs]
+    restorations = [run.restored.result for run in runs if run.restored]
+    reason = StopReason.worst(own.stop_reason for own in restorations)
+    results = segmentations_of(channels, checkpoint, (), reason)
+    return tuple(map(_scored, results, restorations, (own.problem.count for own, _ in channels)))

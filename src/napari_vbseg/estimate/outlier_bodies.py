@@ -1,0 +1,78 @@
+"""The outlier component: rare bodies, such as voids and inclusions, beyond every class's level.
+
+The mixture cannot give them a class. They are too few to raise the evidence, and in a fine
+structure a further level would also be taken by the darkest gaps or the brightest grains.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.arrays import Booleans, Floats
+from ..core.statistics import MAD_PER_SD
+from ..models.observation import Observation
+from ..operators.stencil import face_links
+from .candidates import CandidateFit
+
+# In pixels. Fringes and grain are averaged out at this scale, and a body is not.
+SMOOTHING = 1.5
+# A body stands this many deviations beyond the nearest class, and this share of the step between
+# classes beyond its level. Blur keeps a small body from reaching the half.
+BODY_SDS, BODY_STEP = 4.0, 1 / 3
+# Phase contrast lines a void with a bright fringe of up to this many pixels.
+FRINGE = 6
+# The pixels that do so are at least this many, and at most this share of the image.
+MIN_PIXELS, MAX_SHARE = 12, 0.05
+
+
+def _smoothed(observation: Observation) -> Floats:
+    return ndimage.gaussian_filter(observation.values, SMOOTHING * observation.coupling)
+
+
+@dataclass(frozen=True)
+class OutlierBodies:
+    """The class ``label``, from 0, of the dark bodies (``sign`` -1) or the bright ones (1).
+
+    A body passes the grey value ``core`` somewhere, and ends at the ``outline``.
+    """
+
+    label: int
+    sign: int
+    level: float
+    core: float
+    outline: float
+
+    def region(self, observation: Observation) -> Booleans:
+        smooth, links = self.sign * _smoothed(observation), face_links(observation.coupling)
+        cores = observation.observed & (smooth > self.sign * self.core)
+        bodies = ndimage.binary_propagation(cores, links, smooth > self.sign * self.outline)
+        # Phase contrast makes a void's rim darker than its middle.
+        return ndimage.binary_fill_holes(bodies, links) & observation.inside
+
+
+def outlier_bodies(trial: CandidateFit) -> tuple[OutlierBodies, ...]:
+    """The bodies that a level one step beyond the ``trial``'s classes would describe better."""
+    if trial.classes < 2:
+        return ()
+    problem, means = trial.fit.mixture.problem, trial.fit.class_moments[0]
+    observation, labels = problem.observation, trial.fit.labels[problem.grid.interior]
+    smooth, step = _smoothed(observation), np.ptp(means) / (trial.classes - 1)
+    usable, found = observation.observed, list[OutlierBodies]()
+    for sign, label in ((-1, 0), (1, trial.classes)):
+        nearest = np.argmax(sign * means)
+        values = sign * smooth[usable & (labels == nearest)]
+        if not values.size:
+            continue
+        typical = float(np.median(values))
+        # Borders widen the other side of the class, so its spread is read on this side alone.
+        spread = float(np.quantile(values, 0.75) - typical) / MAD_PER_SD
+        core = float(max(sign * means[nearest] + BODY_STEP * step, typical + BODY_SDS * spread))
+        beyond = values[values > core]
+        if MIN_PIXELS <= beyond.size <= MAX_SHARE * usable.sum():
+            level = float(np.median(beyond))
+            greys = (sign * own for own in (level, core, min((level + typical) / 2, core)))
+            found.append(OutlierBodies(label + len(found), sign, *greys))
+            window = np.where(observation.coupling > 0, 2 * FRINGE + 1, 1)
+            usable = usable & ~ndimage.maximum_filter(found[0].region(observation), window)
+    return tuple(found)
