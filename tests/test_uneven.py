@@ -228,3 +228,53 @@ def test_two_grey_values_are_two_classes():
     truth = np.pad(np.ones((24, 24), int), 12)
     labels = vb.segment(100 + 200 * truth, np.ones((1, 1)), n_classes=3).labels
     np.testing.assert_array_equal(labels, 1 + truth)
+
+
+@pytest.mark.parametrize("tile_shape", [None, (64, 128)])
+def test_a_bright_wall_gets_a_class_of_its_own_and_hides_no_object(tile_shape):
+    _, numbers, truth = nuclei(dimmest=0.5)
+    wall = np.abs(np.indices(truth.shape)[0] - 32) < 2
+    result = vb.segment(imaged(truth + 5000 * wall), PSF, tile_shape=tile_shape)
+    assert dice(2 * (result.labels == 2), numbers) > 0.9 and np.mean(result.labels[wall] == 3) > 0.9
+    assert len(vb.measure_objects(result).table) == 16
+
+
+@cache
+def composite(sign):
+    """Fine fibres in resin, with two bodies far beyond both."""
+    fibres = phantoms.blobs((170, 170), 2, 1.6, seed=3) == 2
+    y, x = np.indices(fibres.shape)
+    bodies = (np.hypot(y - 40, (x - 60) / 2) < 5) | (np.hypot(y - 130, x - 120) < 8)
+    truth = np.where(bodies, 0.5 + sign * (1.3 + 0.002 * y), fibres)
+    noise = 0.08 * phantoms.smooth_noise(truth.shape, 0.7, np.random.default_rng(0))
+    return ndimage.convolve(truth, PSF) + noise, bodies
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("given", [{}, {"n_classes": 3}, {"tile_shape": (85, 170)}])
+def test_voids_and_inclusions_get_a_class_of_their_own(sign, given):
+    image, bodies = composite(sign)
+    result = vb.segment(image, **given)
+    assert len(result.class_means) == 3 and dice(2 * (result.labels == 2 + sign), bodies) > 0.85
+    assert np.all(np.diff(result.class_means) > 0)
+
+
+def test_the_black_round_a_circular_scan_takes_no_class():
+    scene = phantoms.simulate(phantoms.blobs((170, 170), seed=2), PSF, 0.1)
+    inside = np.hypot(*np.indices(scene.image.shape) - 80) < 55
+    result = vb.segment((scene.image + 3) * inside)
+    assert len(result.class_means) == 2 and np.mean((result.labels == scene.labels)[inside]) > 0.95
+    assert not result.image[~inside].any()
+
+
+@pytest.mark.parametrize(("classes", "size", "blur", "seed"), [(3, 6, 1.0, 19), (4, 6, 1.2, 18)])
+def test_clean_nested_layers_are_not_taken_for_a_wide_blur(classes, size, blur, seed):
+    labels = phantoms.blobs((130, 130), classes, size, seed)
+    scene = phantoms.simulate(labels, vb.gaussian_psf(blur), 0.02, seed=seed)
+    assert len(vb.segment(scene.image).class_means) == classes
+
+
+def test_one_material_is_not_counted_three_times():
+    labels = phantoms.pores((160, 160), 0.04, 0.015, seed=16)
+    scene = phantoms.simulate(labels, vb.gaussian_psf(0.75), 0.053, seed=16)
+    assert len(vb.segment(scene.image).class_means) == 3

@@ -30,10 +30,12 @@ def _local_levels(image: Floats, pure: Booleans, means: Floats, coupling: Floats
     )
 
 
-def _thin_features(residual: Floats, known: Booleans, coupling: Floats) -> Floats:
-    """-1 or 1 round the places where the residual is clearly not noise, and otherwise 0."""
-    smooth = ndimage.gaussian_filter(residual, coupling)
-    limit, window = THIN_SDS * clipped_sd(smooth[known]), np.where(coupling > 0, 3, 1)
+def _thin_features(residual: Floats, classes: Booleans, coupling: Floats) -> Floats:
+    """-1 or 1 round the places where the residual is neither noise nor texture, and otherwise 0."""
+    smooth, window = ndimage.gaussian_filter(residual, coupling), np.where(coupling > 0, 3, 1)
+    limit = np.select(
+        list(classes), [THIN_SDS * clipped_sd(smooth[own]) for own in classes], np.inf
+    )
     darker, brighter = (ndimage.maximum_filter(sign * smooth > limit, window) for sign in (-1, 1))
     return brighter.astype(np.float32) - darker
 
@@ -63,7 +65,7 @@ def class_fractions(
     near = ndimage.maximum_filter(first > 0, (1, *window))
     pure = (first > 0) & (near.sum(axis=0) == 1)
     levels = _local_levels(image, pure, means, coupling)
-    texture = np.where(inside, np.sum(pure * (image - levels), axis=0), source)
+    outside, members = source * ~inside, (first > 0) & known
     first = (
         ndimage.gaussian_filter(probabilities[present], (0, *BORDER_SIGMA * coupling), radius=1)
         * near
@@ -73,11 +75,11 @@ def class_fractions(
     grid = blur.domain
 
     def residual(shares: Floats) -> Floats:
-        expected = blur.forward(grid.extend(np.einsum("kzyx,kzyx->zyx", shares, levels) + texture))
+        expected = blur.forward(grid.extend(np.einsum("kzyx,kzyx->zyx", shares, levels) + outside))
         return known * (source - expected[grid.interior])
 
     misfit, ranks = residual(first), np.argsort(np.argsort(means))
-    other = ranks[np.argmax(first, axis=0)] + _thin_features(misfit, known, coupling)
+    other = ranks[np.argmax(first, axis=0)] + _thin_features(misfit, members, coupling)
     mixed = (near | (other == ranks.reshape(-1, 1, 1, 1))) & known
     slopes = mixed * (
         levels - np.sum(mixed * levels, axis=0) / np.maximum(mixed.sum(axis=0, dtype=np.float32), 1)

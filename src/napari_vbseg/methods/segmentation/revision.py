@@ -181,20 +181,21 @@ def revision_steps(
     if isinstance(checkpoint, ObjectCheckpoint):
         return (yield from _revised_objects(checkpoint, run, strokes))
     fit = Fit(checkpoint.mixture, checkpoint.posterior)
-    # Outliers have no level in the mixture, so strokes of their classes have nothing to teach it.
-    painted, apart = strokes, [own.label + 1 for own in run.outliers]
-    if strokes is not None and (strokes := strokes * ~np.isin(strokes, apart)).any():
+    if strokes is not None:
         interior, classes = fit.mixture.problem.grid.interior, classes_of(fit.class_moments[0], run)
         labels, image = 1 + classes[fit.labels[interior]], checkpoint.sharpened[interior]
+        for own in run.outliers:
+            labels[own.region(observation)] = own.label + 1
         if needs_texture(strokes, labels, image) and (
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
             return calibration
-        fit, run, changed = _restarted(fit, run, strokes, checkpoint.sharpened)
-    if painted is not None and apart:
-        run = replace(
-            run, strokes=painted if run.strokes is None else np.where(painted, painted, run.strokes)
-        )
+        # Outliers have no level in the mixture, so their strokes have nothing to teach it.
+        taught = strokes * ~np.isin(strokes, [own.label + 1 for own in run.outliers])
+        if taught.any():
+            fit, run, changed = _restarted(fit, run, taught, checkpoint.sharpened)
+        grown = 0 if run.strokes is None else run.strokes
+        run = replace(run, strokes=np.where(strokes, strokes, grown))
     state = VariationalState([fit])
     del fit
     if changed:

@@ -143,7 +143,7 @@ def is_uneven(run: Run, trial: CandidateFit) -> bool:
 
 def with_outliers(run: Run, trial: CandidateFit) -> Run:
     """With a class for each kind of outlier, as far as the user has left room for it."""
-    if run.inputs.setup.levels or not is_usual(run.options):
+    if run.inputs.setup.levels or not is_usual(run.options) or classes_overlap(trial):
         return run
     found = outlier_bodies(trial)[: max((run.options.n_classes or MAX_CLASSES) - trial.classes, 0)]
     return replace(run.noted(OUTLIERS), outliers=found) if found else run
