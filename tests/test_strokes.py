@@ -186,7 +186,7 @@ def test_the_evidence_of_channels_adds_up():
 
 
 def test_only_a_single_channels_finished_run_can_be_revised():
-    with pytest.raises(vb.InputError, match="finished run"):
+    with pytest.raises(vb.InputError, match="cannot be revised"):
         vb.revise(replace(two_classes()[1], checkpoint=None))
 
 

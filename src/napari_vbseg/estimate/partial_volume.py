@@ -79,7 +79,10 @@ def class_fractions(
         return known * (source - expected[grid.interior])
 
     misfit, ranks = residual(first), np.argsort(np.argsort(means))
-    other = ranks[np.argmax(first, axis=0)] + _thin_features(misfit, members, coupling)
+    thin = _thin_features(misfit, members, coupling)
+    if thin.any():
+        levels = _local_levels(image, pure & (thin == 0), means, coupling)
+    other = ranks[np.argmax(first, axis=0)] + thin
     mixed = (near | (other == ranks.reshape(-1, 1, 1, 1))) & known
     slopes = mixed * (
         levels - np.sum(mixed * levels, axis=0) / np.maximum(mixed.sum(axis=0, dtype=np.float32), 1)

@@ -63,6 +63,8 @@ class Result:
         Of a tiled run: the result for the crops that its model was learnt on.
     complete
         False if a tiled run was stopped, so that part of the image has no result.
+    channel_axis, channels
+        If the image has channels: their axis, and the result of each.
     """
 
     image: Floats
@@ -73,6 +75,8 @@ class Result:
     notes: tuple[Note, ...]
     sample: Self | None = field(default=None, repr=False)
     complete: bool = True
+    channel_axis: int | None = None
+    channels: tuple[Any, ...] = field(default=(), repr=False)
 
     @property
     def converged(self) -> bool:

@@ -12,7 +12,6 @@ from ..core.notes import Note
 from ..core.steps import StopReason
 from ..files.picture import Picture
 from ..methods.result import Result
-from ..methods.segmentation.channels import ColourSegmentation
 from .frames import Frame, frame_name, frames_of, stacked
 from .recipe import Recipe, estimates_of, recipe_of_result
 
@@ -156,8 +155,8 @@ def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
     With ``learnt``, it holds the PSF, classes and camera that were found, so that the next image
     is treated alike.
     """
-    if isinstance(result, ColourSegmentation):
-        axes = list("ZYX"[-result.labels.ndim :])
+    if isinstance(result, Result) and result.channel_axis is not None:
+        axes = list("ZYX"[1 - result.image.ndim :])
         axes.insert(result.channel_axis % result.image.ndim, "C")
         each = [recipe_of_result(own, learnt) for own in result.channels]
         channels, estimates = [own.channels[0] for own in each], [own.estimates[0] for own in each]

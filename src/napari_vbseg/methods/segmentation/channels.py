@@ -1,7 +1,7 @@
 """One result for an image with a channel axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -41,18 +41,9 @@ class ColourSegmentation(Segmentation):
 
     ``source``, ``image``, ``variance``, ``residual`` and ``background`` have the input's shape.
     The labels and all that follows from them have no channel axis. ``class_means`` and
-    ``noise_sd`` are those of the channels' mean.
-
-    Attributes
-    ----------
-    channels
-        The result of each channel, with its own PSF, noise and levels.
-    class_levels
-        Those of each channel, as `segment` takes them for the next image.
+    ``noise_sd`` are those of the channels' mean, and ``class_levels`` has an entry for each
+    channel. Each of the ``channels`` has its own PSF, noise and levels.
     """
-
-    channel_axis: int
-    channels: tuple[Segmentation, ...] = field(repr=False)
 
     @classmethod
     def of(cls, channels: Sequence[Segmentation], axis: int) -> Self:
@@ -62,7 +53,7 @@ class ColourSegmentation(Segmentation):
             name: np.stack([getattr(own, name) for own in channels], axis) for name in IMAGES
         }
         values["class_levels"] = tuple(own.class_levels for own in channels)
-        return cls(**values, channel_axis=axis, channels=tuple(channels))
+        return cls(**values | {"channel_axis": axis, "channels": tuple(channels)})
 
     @property
     def class_colours(self) -> Floats:

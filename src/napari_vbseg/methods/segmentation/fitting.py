@@ -129,14 +129,10 @@ def _prepared(
 ) -> Generator[Step[Any], None, tuple[list[Run], list[CandidateFitter], int]]:
     """Each channel's PSF and restored start on one grid, and the most classes that one shows."""
     runs, counts, alone = [], [], replace(options, n_classes=None, merge=())
-    any_uneven = False
     for inputs in channels:
         run, found = yield from _selected_on_crops(inputs, alone)
         runs.append(replace(run, options=options, scores={}))
         counts.append(found.trial.classes)
-        any_uneven |= is_uneven(run, found.trial)
-    for number in range(len(runs) * any_uneven):
-        runs[number] = yield from with_restoration(runs[number])
     support, fitters = np.max([run.inputs.psf.shape for run in runs], axis=0), []
     for run in runs:
         psf = np.pad(
@@ -164,4 +160,9 @@ def fitted_to_channels(
     for done, (state, _) in enumerate(adapt(VariationalState(list(fits)), options), start=1):
         estimate = partial(variational_results, state, runs)
         yield Step("Learning the materials", done / FULL_SCHEDULE.iterations, estimate)
-    return runs, state, [own.sharpening() for own in fitters]
+    sharpenings = [own.sharpening() for own in fitters]
+    trials = map(CandidateFit, starts, sharpenings, state.fits, [None] * len(runs))
+    if any(map(is_uneven, runs, trials)):
+        for number, run in enumerate(runs):
+            runs[number] = yield from with_restoration(run)
+    return runs, state, sharpenings
