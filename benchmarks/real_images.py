@@ -7,10 +7,11 @@ import imageio.v3 as imageio
 import numpy as np
 import tifffile
 from common import in_parallel, main, print_table, psnr, timed
-from scipy import ndimage
+from scipy import ndimage, sparse
 from skimage import data
-from skimage.feature import multiscale_basic_features
+from skimage.feature import multiscale_basic_features, peak_local_max
 from skimage.filters import threshold_otsu
+from skimage.segmentation import watershed
 
 import napari_vbseg as vb
 
@@ -29,6 +30,11 @@ def nuclei_paths(options):
     return [path for path in paths if (path in unseen) != options.tuning]
 
 
+def stained_paths(options):
+    paths = sorted((options.data / "nuclei-dsb2018-stained").glob("*_img.png"))
+    return [path for path in paths if (path in paths[2::3]) != options.tuning]
+
+
 def tiff_paths(options, folder):
     paths = sorted((options.data / folder).glob("*[0-9].tif"))
     return [path for path in paths if (path.stem in UNSEEN.split()) != options.tuning]
@@ -44,23 +50,66 @@ def dice(found, truth):
     return 2 * np.sum(found & truth) / (found.sum() + truth.sum())
 
 
-def foreground_case(path):
+def object_f1(found, truth):
+    """Objects match if their intersection over union exceeds a half."""
+    found, truth = (np.unique(own, return_inverse=True)[1].ravel() for own in (found, truth))
+    shared = sparse.coo_array((np.ones(found.size), (found, truth))).toarray()
+    unions = shared.sum(axis=0) + shared.sum(axis=1)[:, None] - shared
+    return 2 * np.sum((shared > unions / 2)[1:, 1:]) / (found.max() + truth.max())
+
+
+def is_colour(image):
+    return image.ndim == 3 and image.shape[-1] <= 4
+
+
+def segmented(image):
+    if is_colour(image):
+        return vb.segment(image, channel_axis=-1)
+    return vb.segment(image, spacing=(0.284, 0.127, 0.127) if image.ndim == 3 else None)
+
+
+def otsu_and_watershed(image):
+    """Untuned: a Gaussian of 1 pixel, Otsu, holes filled, and peaks of the depth 5 pixels apart."""
+    grey = -image[..., :3].mean(axis=-1) if is_colour(image) else image.astype(float)
+    smooth = ndimage.gaussian_filter(grey, 1)
+    inside = smooth > threshold_otsu(smooth)
+    filled, seeds = ndimage.binary_fill_holes(inside), np.zeros(inside.shape, int)
+    depth = ndimage.distance_transform_edt(filled)
+    peaks = peak_local_max(depth, 5, labels=ndimage.label(filled)[0], exclude_border=False)
+    seeds[tuple(peaks.T)] = np.arange(len(peaks)) + 1
+    return inside, watershed(-depth, seeds, mask=filled)
+
+
+def nuclei_case(path, wall):
     image, truth = with_truth(path)
-    smooth = ndimage.gaussian_filter(image.astype(float), 1)
-    ours = vb.segment(image, spacing=(0.284, 0.127, 0.127) if image.ndim == 3 else None).labels
-    return dice(smooth > threshold_otsu(smooth), truth > 0), dice(ours > 1, truth > 0)
+    if wall:
+        _, y, x = np.indices(image.shape)
+        sheet = ndimage.gaussian_filter(1.0 * (np.abs(x - 8 - 0.1 * y) < 1.5), 1)
+        image = image + wall * sheet * (np.median(image[truth > 0]) - np.median(image[truth == 0]))
+    (inside, theirs), result = otsu_and_watershed(image), segmented(image)
+    dices = (
+        dice(own, truth > 0) for own in (inside, np.isin(result.labels, result.object_classes))
+    )
+    return *dices, object_f1(theirs, truth), object_f1(vb.measure_objects(result).labels, truth)
 
 
-def foreground(options):
+def nuclei(options):
+    rows = []
+    for name, paths in {
+        "fluorescence": nuclei_paths(options),
+        "stained": stained_paths(options),
+    }.items():
+        figures = in_parallel(nuclei_case, [(path, 0) for path in paths])
+        rows += [
+            (f"{len(paths)} {name} images, {f.__name__}", *f(figures, 0)) for f in (np.mean, np.min)
+        ]
+        print(f"Least lead over the watershed, {name}: {min(x[3] - x[2] for x in figures):.3f}")
     # There is one volume, which serves for both.
-    others = [*tiff_paths(options, "nuclei2d-ctc"), options.data / "nuclei3d-gonuclear/1135.tif"]
-    figures = in_parallel(foreground_case, [(path,) for path in others + nuclei_paths(options)])
-    nuclei = figures[len(others) :]
-    rows = [
-        (f"{len(nuclei)} nuclei images, {f.__name__}", *f(nuclei, 0)) for f in (np.mean, np.min)
-    ]
-    rows += [(path.stem, *own) for path, own in zip(others, figures, strict=False)]
-    print_table(["Foreground Dice", "Smoothed Otsu", "VBSeg"], rows)
+    volume = options.data / "nuclei3d-gonuclear/1135.tif"
+    cases = [(path, 0) for path in (*tiff_paths(options, "nuclei2d-ctc"), volume)] + [(volume, 8)]
+    for (path, wall), own in zip(cases, in_parallel(nuclei_case, cases), strict=True):
+        rows.append((path.stem + " beside a bright wall" * bool(wall), *own))
+    print_table(["Nuclei", "Dice: Otsu", "VBSeg", "Object F1: watershed", "VBSeg"], rows)
 
 
 def restoration_case(name, sharp):
@@ -150,5 +199,5 @@ def strokes(options):
 
 
 if __name__ == "__main__":
-    parts = foreground, restoration, artefacts, strokes
+    parts = nuclei, restoration, artefacts, strokes
     main(__doc__, *parts, need_data=parts)

@@ -27,8 +27,11 @@ from .files.reading import list_series, read_metadata, read_picture
 from .files.writing import write_picture
 from .measure.contours import contour_paths
 from .measure.measurements import measure_objects, measure_porosity
+from .measure.objects.edits import Edit
 from .measure.objects.table import Objects
 from .measure.porosity.result import Porosity
+from .measure.spots.api import find_spots
+from .measure.spots.finding import Spots
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
@@ -49,6 +52,7 @@ __all__ = [
     "ColourSegmentation",
     "Deconvolution",
     "DeconvolveOptions",
+    "Edit",
     "InputError",
     "MyopicOptions",
     "Objects",
@@ -61,6 +65,7 @@ __all__ = [
     "SegmentOptions",
     "Segmentation",
     "Series",
+    "Spots",
     "Step",
     "StopReason",
     "box_psf",
@@ -70,6 +75,7 @@ __all__ = [
     "deconvolve_steps",
     "denoise_poisson",
     "disc_psf",
+    "find_spots",
     "gaussian_psf",
     "list_series",
     "load_recipe",

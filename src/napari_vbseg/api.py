@@ -195,7 +195,7 @@ def revise(
         merge=options.merge if merge is None else merge,
     )
     results = finish(rerun_steps(segmentation.checkpoint, options, scribbles))
-    if isinstance(segmentation, ColourSegmentation):
+    if segmentation.channel_axis is not None:
         return ColourSegmentation.of(results, segmentation.channel_axis)
     return results[0]
 

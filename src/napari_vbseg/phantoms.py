@@ -3,11 +3,12 @@
 Label maps here count from 1, as a segmentation's do.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage, signal, stats
 
 from .core.arrays import Booleans, Floats, Integers, Shape
 from .operators.psf import Widths, box_psf, gaussian_psf
@@ -206,3 +207,22 @@ def unequal_bodies(seed: int = 0) -> tuple[Floats, Integers, Booleans]:
             numbers[body], truth[body] = numbers.max() + 1, 0.2 if cell % 3 == 2 else 1
     image = ndimage.gaussian_filter(truth, 1.2) + rng.normal(0, 0.05, shape)
     return (100 + 500 * image).astype(np.float32), numbers, (truth > 0) & (truth < 1)
+
+
+def with_spots(
+    background: Floats, count: int, flux: float, sigmas: Widths, seed: int = 0
+) -> tuple[Floats, Floats, Floats]:
+    """Expected photons with Gaussian spots added; the spots' positions; and their fluxes.
+
+    The spots fall where the background is brighter than its mean, or anywhere if it is even.
+    """
+    rng, widths = np.random.default_rng([seed, 4]), np.broadcast_to(sigmas, background.ndim)
+    sites = np.argwhere(background >= background.mean() - 1e-9)
+    positions = rng.choice(sites, count, replace=False) + rng.uniform(
+        -0.5, 0.5, (count, len(widths))
+    )
+    fluxes, rates = flux * rng.lognormal(0, 0.2, count), background.astype(float)
+    for position, own in zip(positions, fluxes, strict=True):
+        axes = zip(np.ogrid[tuple(map(slice, rates.shape))], position, widths, strict=True)
+        rates += own * math.prod(stats.norm.pdf(x, centre, sigma) for x, centre, sigma in axes)
+    return rates, positions, fluxes

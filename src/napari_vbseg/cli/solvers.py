@@ -15,7 +15,7 @@ from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.reading import read_mask, read_strokes
 from ..files.writing import OME_ZARR_ENDING
-from ..measure.objects.table import Selection
+from ..measure.objects.selection import Selection
 from ..workflow.ledger import Row, write_summary
 from ..workflow.products import Requests
 from ..workflow.recipe import Recipe

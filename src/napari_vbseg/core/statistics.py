@@ -1,6 +1,9 @@
 """The noise level, read from an image's finest detail."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .arrays import Booleans, Floats
 
@@ -56,3 +59,9 @@ def clipped_sd(samples: Floats) -> float:
 def white_noise_sd(values: Floats, usable: Booleans) -> float:
     """The standard deviation of white noise among the ``usable`` pixels."""
     return clipped_sd(finest_detail(np.where(usable, values, np.float32(np.nan))))
+
+
+def weighted_quantile(values: ArrayLike, shares: Sequence[float]) -> Floats:
+    """Quantiles of positive values, each of which weighs as much as it is large."""
+    values = np.asarray(values, float)
+    return np.quantile(values, shares, weights=values, method="inverted_cdf")

@@ -14,7 +14,7 @@ from skimage.filters import threshold_otsu
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import MAD_PER_SD, sample
 from ..operators.pyramid import smoothed
-from ..operators.stencil import face_links
+from ..operators.stencil import ball_volume, face_links
 from .initial_labels import FLAT, flatness, without_background
 from .preprocessing import filled
 from .scribble_classes import scribble_materials
@@ -30,6 +30,9 @@ OUTLINE = 0.4
 # Objects are sought down to this share of the threshold that parts typical ones from the
 # background, but not below this many deviations of the background.
 DIMMEST, DETECTION_SDS = 0.45, 3.0
+# Haze and debris seldom have the size of an object. A piece within these multiples of a typical
+# one's size may therefore be fainter still.
+TYPICAL_SIZES, FAINTEST, FAINT_SDS = (0.5, 2.5), 0.2, 4.0
 # No background is taken to be more even than this share of the image's range.
 MIN_SPREAD = 1e-3
 # A speck has less light than a typical object has within this many pixels, or half its radius.
@@ -213,8 +216,25 @@ class ObjectLevels:
 
     def logits(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """(2, Z, Y, X), each pixel's log likelihood of being background and of being an object."""
-        heights, pitch = self.heights(image, known, coupling), max(LEVEL_PITCH * self.radius, 2)
+        heights = self.heights(image, known, coupling)
         heights += self._detail(image, heights, known, coupling)
+        odds = self._odds(heights, known, coupling)
+        faintest = max(FAINTEST * self.threshold, FAINT_SDS * self.spread)
+        if faintest < self.floor:
+            faint = replace(self, floor=faintest)._odds(heights, known, coupling)
+            odds = np.where(self._are_missed(faint > 0, odds > 0, coupling), faint, odds)
+        return np.array([-odds / 2, odds / 2], np.float32)
+
+    def _are_missed(self, faint: Booleans, found: Booleans, coupling: Floats) -> Booleans:
+        """The ``faint`` pieces that were not ``found``, and have the size of a typical object."""
+        pieces = ndimage.label(faint, face_links(coupling))[0]
+        sizes, known = (np.bincount(pieces.ravel(), own.ravel()) for own in (faint, faint & found))
+        typical = ball_volume(self.radius, 1 / coupling[coupling > 0])
+        is_typical = (sizes > TYPICAL_SIZES[0] * typical) & (sizes < TYPICAL_SIZES[1] * typical)
+        return (is_typical & (2 * known < sizes))[pieces]
+
+    def _odds(self, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
+        pitch = max(LEVEL_PITCH * self.radius, 2)
         inside = heights > self.floor
         for _ in range(LEVEL_ROUNDS):
             low = smoothed(heights, known & ~inside, coupling, pitch, 0.0)
@@ -225,7 +245,7 @@ class ObjectLevels:
         noise = _median(np.abs(heights / np.maximum(high, self.floor) - 1)[inside]) / MAD_PER_SD
         odds = (heights - outline) * step / (self.spread**2 + (noise * step) ** 2 / 2)
         odds[self._rejected(heights, inside, coupling)] *= -1
-        return np.array([-odds / 2, odds / 2], np.float32)
+        return odds
 
     def taught(self, heights: Floats, labels: Integers, strokes: Integers) -> "ObjectLevels":
         """With the floor under objects that the ``labels`` missed, and without dim debris."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..core.arrays import Booleans, Integers, Region
+from ..core.arrays import Booleans, Floats, Integers, Region
 from ..tiling.grid import Tile
 from .packed import Mosaic, Packed
 from .passes import Tiling
@@ -27,20 +27,24 @@ class Pieces:
     """The parts of objects that lie in one core, numbered from 1.
 
     ``firsts`` has the indices in the image of each one's first voxel. ``faces`` has those that
-    meet another tile, by their axis and their direction, -1 or 1.
+    meet another tile, by their axis and their direction, -1 or 1. ``certainty`` is the probability
+    that a piece was rightly split.
     """
 
     labels: Packed
     sizes: Integers
     firsts: tuple[Integers, ...]
     faces: dict[tuple[int, int], Face]
+    certainty: Floats
 
 
 def _layer(inner: Region, axis: int, index: int) -> tuple[Any, ...]:
     return (*inner[:axis], index, *inner[axis + 1 :])
 
 
-def pieces_of(tile: Tile, found: Integers, clumps: Integers) -> Pieces:
+def pieces_of(
+    tile: Tile, found: Integers, clumps: Integers, certainty: Floats | None = None
+) -> Pieces:
     """``found`` numbers the objects of the padded tile, and ``clumps`` those before splitting."""
     core = found[tile.inner]
     voxels = np.flatnonzero(core)
@@ -56,7 +60,8 @@ def pieces_of(tile: Tile, found: Integers, clumps: Integers) -> Pieces:
                 own, beyond = (_layer(tile.inner, axis, at) for at in (last, last + direction))
                 going_on = renumbered[found[own]] * (found[own] == found[beyond])
                 faces[axis, direction] = Face(going_on, clumps[own].astype(np.int32))
-    return Pieces(Packed(renumbered[core]), sizes, place, faces)
+    certainty = np.ones(len(numbers)) if certainty is None else certainty[numbers]
+    return Pieces(Packed(renumbered[core]), sizes, place, faces, certainty)
 
 
 def _alike(first: Integers, second: Integers) -> Integers:
@@ -85,6 +90,7 @@ class Numbered:
 
     labels: Mosaic
     last_tiles: Integers
+    certainty: Floats | float = 1.0
 
 
 class Joiner:
@@ -95,6 +101,7 @@ class Joiner:
         self._labels = list[Packed]()
         self._pairs: list[Integers] = [np.zeros((2, 0), np.int64)]
         self._sizes, self._firsts = list[Integers](), list[Integers]()
+        self._certainty = list[Floats]()
         self._waiting: dict[tuple[int, ...], tuple[int, Face]] = {}
 
     def add(self, number: int, pieces: Pieces) -> None:
@@ -110,6 +117,7 @@ class Joiner:
         self._starts.append(start + len(pieces.sizes))
         self._labels.append(pieces.labels)
         self._sizes.append(pieces.sizes)
+        self._certainty.append(pieces.certainty)
         self._firsts.append(np.ravel_multi_index(pieces.firsts, self._tiling.shape))
 
     def numbered(self, keeps: Callable[[Any], Booleans] = lambda sizes: sizes > 0) -> Numbered:
@@ -121,10 +129,12 @@ class Joiner:
         np.minimum.at(firsts, owners, np.concatenate(self._firsts))
         tiles = np.repeat(np.arange(len(self._labels)), np.diff(self._starts))
         np.maximum.at(last_tiles, owners, tiles)
+        certainty = np.ones(count)
+        np.minimum.at(certainty, owners, np.concatenate(self._certainty))
         order = np.argsort(firsts)
         order = order[keeps(np.bincount(owners, np.concatenate(self._sizes), count))[order]]
         numbers = np.zeros(count, np.int32)
         numbers[order] = np.arange(1, len(order) + 1)
         by_tile = zip(self._labels, np.split(numbers[owners], self._starts[1:-1]), strict=True)
         labels = [packed.looked_up(np.insert(own, 0, 0)) for packed, own in by_tile]
-        return Numbered(self._tiling.mosaic(labels, np.int32), last_tiles[order])
+        return Numbered(self._tiling.mosaic(labels, np.int32), last_tiles[order], certainty[order])

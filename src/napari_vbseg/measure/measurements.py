@@ -1,14 +1,14 @@
 """Objects and porosity of an image of any size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import is_lazy, loaded
+from ..core.arrays import Shape, is_lazy, loaded
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
 from ..core.notes import Note
 from ..core.steps import Work, outcome
@@ -18,11 +18,14 @@ from ..methods.segmentation.result import Segmentation
 from ..tiling.executor import workers
 from ..tiling.grid import checked_tile_shape, chosen_tile_shape
 from .label_volume import Arrays, Classes, LabelVolume, outline_volume, unread_reals
+from .objects.edits import Edit
 from .objects.finding import objects_of
-from .objects.instances import instances_of
+from .objects.instances import instances_of, with_edits
+from .objects.intensities import intensity_columns
 from .objects.label_kinds import LabelKind, fullest, kind_of
 from .objects.properties import with_properties
-from .objects.table import Objects, Selection
+from .objects.selection import Selection, Splitting
+from .objects.table import Objects
 from .passes import Tiling
 from .porosity.pipeline import porosity_of
 from .porosity.result import Porosity, PorosityOptions, as_sound_solid
@@ -51,7 +54,7 @@ KIND_NOTES = {
 }
 
 
-def _tiling(
+def tiling_for(
     outline: LabelVolume, arrays: Arrays, tile_shape: Sequence[int] | None, cost: float
 ) -> Tiling:
     """One tile for each image, if they can be measured whole at ``cost`` bytes a voxel."""
@@ -91,6 +94,16 @@ def _kind(
     return kind, tuple(notes)
 
 
+def _checked_intensities(segmentation: Any, given: Any, shape: Shape) -> dict[str, Any]:
+    """By default, those of a segmentation's own channels."""
+    if given is None:
+        channels = segmentation.channels if isinstance(segmentation, Segmentation) else ()
+        return {f"channel_{number}": own.source for number, own in enumerate(channels)}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name for name in given):
+        raise InputError("intensities must give each image a name, as in {'gfp': image}.")
+    return {name: unread_reals(own, f"image '{name}'", shape) for name, own in given.items()}
+
+
 def object_work(
     segmentation: Segmentation | ArrayLike,
     *,
@@ -102,6 +115,8 @@ def object_work(
     by_plane: bool | None = None,
     numbered: ArrayLike | None = None,
     kind: LabelKind | None = None,
+    intensities: Mapping[str, ArrayLike] | None = None,
+    edits: Sequence[Edit] = (),
     **choices: Any,
 ) -> Work[Objects]:
     """`measure_objects`, with its progress.
@@ -111,9 +126,17 @@ def object_work(
     """
     outline, arrays = outline_volume(segmentation, labels, spacing, unit, image, by_plane)
     selection = Selection(**choices)
+    shape = tuple(arrays["classes"].shape)
     if numbered is not None:
-        arrays["numbered"] = unread_reals(numbered, "objects", tuple(arrays["classes"].shape))
-    tiling = _tiling(outline, arrays, tile_shape, LABEL_BYTES)
+        arrays["numbered"] = unread_reals(numbered, "objects", shape)
+    images = _checked_intensities(segmentation, intensities, shape)
+    if not isinstance(edits, list | tuple) or not all(isinstance(own, Edit) for own in edits):
+        raise InputError("edits must be a list such as [vb.Edit('remove', (y, x))].")
+    if not images and (selection.ring or selection.subtract_background):
+        if "raw" not in arrays:
+            raise InputError("A ring or a background needs an image to measure. Give intensities.")
+        images = {"intensity": arrays["raw"]}
+    tiling = tiling_for(outline, arrays, tile_shape, LABEL_BYTES)
     if selection.properties and math.prod(tiling.shape) > affordable_pixels(PROPERTY_BYTES):
         raise InputError(
             "The image is too large for properties, which scikit-image measures in memory. "
@@ -125,7 +148,15 @@ def object_work(
         objects = yield from instances_of(tiling.having(numbered=given), selection)
     else:
         objects = yield from objects_of(tiling, selection, kind == LabelKind.CLASSES_ON_ZERO)
-    objects = replace(objects, notes=notes)
+    objects = replace(objects, notes=notes + objects.notes)
+    if edits:
+        objects = yield from with_edits(tiling, objects, edits)
+    if images:
+        numbers = objects.table["label"]
+        columns = yield from intensity_columns(tiling, objects.labels, numbers, images, selection)
+        objects = replace(objects, table=objects.table.assign(**columns))
+    if selection.exclude_border:
+        objects = objects.only(~objects.table["touches_border"].to_numpy())
     if not selection.properties:
         return objects
     volume = replace(outline, raw=loaded(tiling.arrays["raw"]) if "raw" in arrays else None)
@@ -165,7 +196,7 @@ def porosity_work(
     if mask is not None:
         arrays["mask"] = unread_reals(mask, "mask", tuple(arrays["classes"].shape))
     cost = REFINING_BYTES if outline.segmentation else LABEL_BYTES
-    return (yield from porosity_of(_tiling(outline, arrays, tile_shape, cost), options))
+    return (yield from porosity_of(tiling_for(outline, arrays, tile_shape, cost), options))
 
 
 def measure_objects(
@@ -173,32 +204,59 @@ def measure_objects(
     classes: Classes | None = Selection.classes,
     *,
     labels: ArrayLike | None = None,
-    split: bool = Selection.split,
+    intensities: Mapping[str, ArrayLike] | None = None,
+    split: Splitting = Selection.split,
+    diameter: float | None = Selection.diameter,
+    fill_holes: bool | None = Selection.fill_holes,
+    exclude_border: bool = Selection.exclude_border,
+    ring: float | None = Selection.ring,
+    subtract_background: bool = Selection.subtract_background,
+    edits: Sequence[Edit] = (),
     min_size: float | None = Selection.min_size,
     max_size: float | None = Selection.max_size,
     spacing: ArrayLike | None = None,
     unit: str | None = None,
     image: ArrayLike | None = None,
-    join_classes: bool = Selection.join_classes,
+    join_classes: bool | None = Selection.join_classes,
     by_plane: bool | None = None,
     properties: Sequence[str] = Selection.properties,
     instances: bool | None = Selection.instances,
     tile_shape: Sequence[int] | None = None,
 ) -> Objects:
-    """Find the connected objects of some classes, and measure them in physical units.
+    """Find the objects of some classes, and measure them in physical units.
+
+    If a segmentation's objects are like cells, touching ones are split, their holes are filled and
+    specks are left out. Pores, filaments and a connected phase stay as they were labelled, and so
+    does any array. The result's ``notes`` say what was done.
 
     Parameters
     ----------
     segmentation
         A result of `segment`, or a 2-D or 3-D integer array of classes or of numbered objects.
     classes
-        The classes to measure; by default all but the darkest, or the only one of an array.
+        The classes to measure; by default all but the background, or the only one of an array.
     labels
         An edited class map that replaces the segmentation's. An edited pixel has confidence 1.
+    intensities
+        Images by name, such as ``{"gfp": image}``. Each gives the columns ``gfp_mean``,
+        ``gfp_sum``, ``gfp_max`` and ``gfp_sd``, and none changes the outlines.
     split
-        Cut touching objects apart, at necks and along dark seams.
+        Whether to cut touching objects apart; or "more" or "less" than usual.
+    diameter
+        That of a typical object, in physical units. Giving it says that the objects are cells.
+    fill_holes
+        Whether a hole, up to the size of a typical object, is part of the object round it.
+    exclude_border
+        Leave out the objects that reach the edge of the image or of the mask.
+    ring
+        The width of a ring round each object, such as its cytoplasm, for ``gfp_ring_mean``.
+    subtract_background
+        Subtract the median round each object, and report it as ``gfp_background``.
+    edits
+        Corrections by pointing, in the order in which they were made: see `Edit`.
     min_size, max_size
-        The range of areas or volumes to keep, in physical units.
+        The range of areas or volumes to keep, in physical units. A ``min_size`` replaces the rule
+        for specks, so 0 keeps them all.
     spacing, unit
         The voxel size, by default the segmentation's, and the name of its unit.
     image
@@ -229,7 +287,14 @@ def measure_objects(
             segmentation,
             classes=classes,
             labels=labels,
+            intensities=intensities,
             split=split,
+            diameter=diameter,
+            fill_holes=fill_holes,
+            exclude_border=exclude_border,
+            ring=ring,
+            subtract_background=subtract_background,
+            edits=edits,
             min_size=min_size,
             max_size=max_size,
             spacing=spacing,

@@ -20,7 +20,7 @@ class Packed:
     def __init__(self, values: NDArray[Any]) -> None:
         narrow = np.ascontiguousarray(values, np.min_scalar_type(int(values.max())))
         self.shape, self._type = narrow.shape, narrow.dtype
-        self._bytes = zlib.compress(narrow.data)
+        self._bytes = zlib.compress(narrow.data, level=1)
         self._lookup: NDArray[Any] | None = None
 
     def looked_up(self, table: NDArray[Any]) -> "Packed":

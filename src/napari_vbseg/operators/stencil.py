@@ -1,5 +1,6 @@
 """Small filters on the periodic grid."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -57,3 +58,9 @@ def face_links(coupling: Floats) -> Booleans:
     links = ndimage.generate_binary_structure(3, 1)
     links[[0, 2]] &= coupling[0] > 0
     return links
+
+
+def ball_volume(radius: float, steps: Floats) -> float:
+    """The number of voxels in a disc or a ball, if they have these sides."""
+    half = len(steps) / 2
+    return float(math.pi**half / math.gamma(half + 1) * np.prod(radius / steps))

@@ -1,108 +1,182 @@
-"""Objects, found and measured tile by tile."""
+"""Objects in a map of classes. What the user left open is decided by whether they are like cells.
 
+Cells and nuclei are compact, and of about one size. Touching ones are split, their holes filled,
+and specks dropped. Pores, filaments and a connected phase are measured as they were labelled.
+"""
+
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
-from skimage.measure import label
 
-from ...core.arrays import Floats, Integers
+from ...core.arrays import Floats
+from ...core.notes import Note
+from ...core.statistics import weighted_quantile
 from ...core.steps import Work
-from ..joining import Joiner, Numbered, Pieces, pieces_of
-from ..passes import Patch, Tiling
-from .shapes import slope_reach
-from .splitting import (
-    clump_radii,
-    relief_sign,
-    relief_sums,
-    split_touching,
-    typical_radius,
-)
-from .sums import Sums, Totals, sum_objects
-from .table import Objects, Selection, objects_from
+from ...methods.segmentation.uneven import OWN_LEVELS
+from ..joining import Joiner
+from ..passes import Tiling
+from .outlining import Outlined, Scale, outlined, sizes_in
+from .selection import Selection
+from .table import Objects
+from .tabulating import tabulated
 
 # Whether an object is cut from its neighbour depends on the neighbour's middle, three radii from
 # its far side, and on the depth there.
-SPLIT_HALO_RADII = 4.0
+HALO_RADII = 4.0
 # By the number of axes: the widest halo, in voxels, that leaves a tile within about a gigabyte.
-MAX_SPLIT_HALO = {2: 256, 3: 48}
+MAX_HALO = {2: 256, 3: 48}
 # Small objects are smoothed by more than their share, and need this halo at least.
-MIN_SPLIT_HALO = 12
+MIN_HALO = 12
+# Once split, half of the cells' volume is in bodies this compact, and at most this elongated.
+# Uneven objects have ragged outlines, and the segmentation has found them separate already.
+COMPACT, COMPACT_IF_UNEVEN, ELONGATED = -0.05, -0.12, 3.5
+# If the quartiles of the radii are further apart than this factor, small objects are no specks.
+ONE_SIZE = 2.0
+AS_LABELLED = Note(
+    "objects-as-labelled",
+    "The objects are not like cells or grains, so they were not split, filled or left out.",
+)
 
 
-def _clumps(patch: Patch, selection: Selection) -> Integers:
-    return label(selection.kinds(patch.volume.classes), connectivity=1)
+@dataclass
+class _Found:
+    """What the tiles have given so far, under one ``selection``."""
+
+    joiner: Joiner
+    selection: Selection
+    drops_specks: bool
+    shapes: list[Floats] = field(default_factory=lambda: [np.zeros((0, 3))])
+    has_filled: bool = False
+    specks: int = 0
+
+    def add(self, number: int, tile: Outlined) -> None:
+        self.joiner.add(number, tile.pieces)
+        self.shapes.append(tile.shapes)
+        self.has_filled |= tile.has_filled
+        self.specks += tile.specks
 
 
-def _find_pieces(patch: Patch, selection: Selection) -> Pieces:
-    clumps = _clumps(patch, selection)
-    return pieces_of(patch.tile, clumps, clumps)
+@dataclass(frozen=True)
+class _Survey:
+    """The scale of each unrelated image, and what the clumps of all of them are like."""
+
+    scales: list[Scale]
+    are_one_size: bool = False
+    is_connected: bool = False
 
 
-def _sizes(patch: Patch, selection: Selection) -> tuple[Floats, Floats]:
-    """The radii of the clumps that are deepest in this core, and the sums for the relief."""
-    clumps, grey = _clumps(patch, selection), patch.volume.grey
-    radii = clump_radii(patch.image(clumps), patch.outline.aspect, patch.image(patch.in_core))
-    return radii, relief_sums(None if grey is None else patch.core(grey), patch.core(clumps) > 0)
+def _is_uneven(tiling: Tiling) -> bool:
+    """Whether the segmentation itself found separate objects of differing brightness."""
+    run = tiling.outline.segmentation
+    return bool(run and any(note.code == OWN_LEVELS.code for note in run.notes))
 
 
-def _split_pieces(patch: Patch, selection: Selection, radius: float, sign: int) -> Pieces:
-    found = clumps = _clumps(patch, selection)
-    if patch.core(clumps).any():
-        grey = patch.volume.grey
-        relief = patch.image(grey) * np.float32(sign) if sign and grey is not None else None
-        found = split_touching(patch.image(clumps), patch.outline.aspect, relief, radius)
-    return pieces_of(patch.tile, found.reshape(clumps.shape), clumps)
-
-
-def _split(tiling: Tiling, selection: Selection, joiner: Joiner) -> Work[None]:
-    """All tiles of an image split by one typical radius, so that they cut in the same places."""
-    outline, widest = tiling.outline, MAX_SPLIT_HALO[tiling.outline.ndim]
+def _surveyed(tiling: Tiling, selection: Selection) -> Work[_Survey]:
+    outline, widest = tiling.outline, MAX_HALO[tiling.outline.ndim]
     arrays = tiling.only("image" if outline.segmentation else "raw")
-    sizes = partial(_sizes, selection=selection)
-    sized = yield from tiling.run("Sizing the objects", sizes, arrays, widest / 2)
-    sign = relief_sign(np.sum([sums for _, sums in sized], axis=0))
+    task = partial(sizes_in, selection=selection)
+    sized = yield from tiling.run("Sizing the objects", task, arrays, widest / 2)
+    sums, voxels = np.sum([own.greys for own in sized], axis=0)
+    inner, outer = (sums / np.maximum(voxels, 1)).tolist()
+    greys = (inner, outer) if voxels.all() and abs(inner - outer) > 0 else None
+    scales, ratios = [], []
     for image in tiling.images:
-        radii = np.concatenate([sized[number][0] for number in image])
-        radius = typical_radius(radii) if radii.size else widest
-        halo = np.clip(SPLIT_HALO_RADII * radius / outline.aspect, MIN_SPLIT_HALO, widest)
-        split = partial(_split_pieces, selection=selection, radius=radius, sign=sign)
-        yield from tiling.run("Splitting objects", split, arrays, halo, image, joiner.add)
+        radii = np.concatenate([sized[number].radii for number in image])
+        # Each clump weighs as much as its radius, so that specks hardly count.
+        low, radius, high = weighted_quantile(radii if radii.size else [widest], (0.25, 0.5, 0.75))
+        if selection.diameter:
+            radius = selection.diameter / 2 / outline.steps.min()
+        scales.append(Scale(float(radius), greys))
+        ratios.append(high / low)
+    is_connected = 2 * sum(own.spanning for own in sized) > voxels[0]
+    return _Survey(scales, bool(selection.diameter or np.median(ratios) < ONE_SIZE), is_connected)
 
 
-def own_objects(patch: Patch) -> tuple[Integers, Integers]:
-    """The rows of the objects that meet the core, and the padded tile with those as 1..N."""
-    numbered = patch.arrays["objects"]
-    present = np.zeros(numbered.max() + 1, bool)
-    present[patch.core(numbered)] = True
-    present[0] = False
-    return np.flatnonzero(present) - 1, (np.cumsum(present, dtype=np.int32) * present)[numbered]
+def _found(tiling: Tiling, selection: Selection, survey: _Survey, drops: bool) -> Work[_Found]:
+    outline, found = tiling.outline, _Found(Joiner(tiling), selection, drops)
+    is_plain = not (selection.split or selection.fill_holes or drops)
+    read = () if is_plain else ("labels", "image" if outline.segmentation else "raw")
+    arrays = tiling.only(*read)
+    for image, scale in zip(tiling.images, survey.scales, strict=True):
+        halo = np.clip(HALO_RADII * scale.radius / outline.aspect, MIN_HALO, MAX_HALO[outline.ndim])
+        task = partial(outlined, selection=selection, scale=scale, drops_specks=drops)
+        yield from tiling.run(
+            "Finding objects", task, arrays, 1 if is_plain else halo, image, found.add
+        )
+    return found
 
 
-def _sum_tile(patch: Patch) -> tuple[Integers, Sums]:
-    rows, found = own_objects(patch)
-    return rows, sum_objects(patch.volume, found, patch.in_core, patch.tile.origin)
+def _decided(selection: Selection, split: bool, are_cells: bool) -> Selection:
+    return replace(
+        selection,
+        split=split if selection.split is None else selection.split,
+        fill_holes=are_cells if selection.fill_holes is None else selection.fill_holes,
+        join_classes=are_cells if selection.join_classes is None else selection.join_classes,
+    )
 
 
-def tabulated(tiling: Tiling, numbered: Numbered) -> Work[Objects]:
-    outline, totals = tiling.outline, Totals(tiling.outline, len(numbered.last_tiles))
+def _as_a_person_would(tiling: Tiling, selection: Selection) -> Work[tuple[_Found, _Survey]]:
+    """Try the objects as cells, and keep that if they then look like cells."""
+    trial = replace(_decided(selection, True, True), split=selection.split or True)
+    survey = yield from _surveyed(tiling, trial)
+    is_uneven = _is_uneven(tiling)
+    may_drop = (survey.are_one_size or is_uneven) and selection.min_size is None
+    found, are_compact, are_cells = None, False, False
+    if is_uneven or selection.diameter or not survey.is_connected:
+        found = yield from _found(tiling, trial, survey, may_drop)
+        voxels, compactness, elongation = np.vstack(found.shapes).T
+        is_compact = (compactness > (COMPACT_IF_UNEVEN if is_uneven else COMPACT)) & (
+            elongation < ELONGATED
+        )
+        are_compact = bool(selection.diameter or 2 * voxels[is_compact].sum() > voxels.sum())
+        # One large body is a part, whose holes are pores and whose bright spots are inclusions.
+        is_part = not is_uneven and 2 * voxels.max(initial=0) > voxels.sum()
+        are_cells = are_compact and (bool(selection.diameter) or not is_part)
+        are_compact = are_cells or (are_compact and len(voxels) < 3)
+    decided = _decided(selection, are_compact, are_cells)
+    if found is None or (decided, may_drop and are_cells) != (trial, may_drop):
+        if decided.split and (decided.fill_holes, decided.join_classes) != (True, True):
+            survey = yield from _surveyed(tiling, decided)
+        found = yield from _found(tiling, decided, survey, may_drop and are_cells)
+    return found, survey
 
-    def take(number: int, result: tuple[Integers, Sums]) -> None:
-        totals.add(*result, complete=numbered.last_tiles <= number)
 
-    arrays = tiling.only("raw", "labels", "image", "probabilities", "refined")
-    arrays["objects"] = numbered.labels
-    yield from tiling.run("Measuring", _sum_tile, arrays, slope_reach(outline.steps), take=take)
-    return objects_from(outline, tiling.array(numbered.labels), totals)
+def _notes(tiling: Tiling, found: _Found, survey: _Survey) -> tuple[Note, ...]:
+    selection, outline = found.selection, tiling.outline
+    width = 2 * np.median([own.radius for own in survey.scales]) * outline.steps.min()
+    specks = f"{found.specks:,} {'speck was' if found.specks == 1 else 'specks were'} left out."
+    sentences = {
+        Note(
+            "objects-split",
+            f"Touching objects were split. A typical one is {width:.3g} {outline.unit} wide.",
+        ): selection.split,
+        Note("holes-filled", "Holes in the objects were filled."): found.has_filled,
+        Note("classes-joined", "Brighter parts count as part of their object."): (
+            selection.join_classes and np.size(selection.classes or ()) > 1
+        ),
+        Note("specks-dropped", specks): found.specks,
+    }
+    return tuple(note for note, holds in sentences.items() if holds)
 
 
-def objects_of(tiling: Tiling, selection: Selection, on_zero: bool) -> Work[Objects]:
-    outline, joiner = tiling.outline, Joiner(tiling)
+def objects_of(tiling: Tiling, asked: Selection, on_zero: bool) -> Work[Objects]:
+    outline, run = tiling.outline, tiling.outline.segmentation
     present, _ = yield from tiling.census()
-    selection = selection.among(outline, present, on_zero)
-    if selection.split:
-        yield from _split(tiling, selection, joiner)
+    selection = asked.among(outline, present, on_zero)
+    chosen = np.atleast_1d(selection.classes or [])
+    # The background's class holds pores, and an array does not say what its classes are.
+    is_open = run and all(k in run.object_classes or k > len(run.class_means) for k in chosen)
+    if is_open and chosen.size:
+        found, survey = yield from _as_a_person_would(tiling, selection)
     else:
-        find = partial(_find_pieces, selection=selection)
-        yield from tiling.run("Finding objects", find, tiling.only(), 1, take=joiner.add)
-    numbered = joiner.numbered(partial(selection.keeps, voxel_size=outline.voxel_size))
-    return (yield from tabulated(tiling, numbered))
+        selection = _decided(selection, bool(selection.diameter), False)
+        survey = _Survey([Scale(1.0, None)] * len(tiling.images))
+        if selection.split or selection.fill_holes:
+            survey = yield from _surveyed(tiling, selection)
+        found = yield from _found(tiling, selection, survey, drops=False)
+    numbered = found.joiner.numbered(partial(selection.keeps, voxel_size=outline.voxel_size))
+    notes = _notes(tiling, found, survey)
+    if is_open and chosen.size and asked.split is None and not notes:
+        notes = (AS_LABELLED,)
+    return replace((yield from tabulated(tiling, numbered)), notes=notes)

@@ -1,17 +1,24 @@
 """Objects that come with their numbers, from another tool or from the user's brush."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ...core.arrays import Integers
+from ...core.notes import Note
 from ...core.steps import Work
 from ..joining import Numbered
 from ..label_volume import class_map
 from ..packed import Packed
 from ..passes import Patch, Tiling
-from .finding import tabulated
-from .table import Objects, Selection
+from .edits import Edit, apply_edit
+from .selection import Selection
+from .table import Objects
+from .tabulating import tabulated
+
+# In voxels: the size of an object that is added where none was found.
+UNKNOWN_RADIUS = 8
 
 
 def _ranked(patch: Patch) -> tuple[Packed, Integers, Integers]:
@@ -53,3 +60,29 @@ def instances_of(tiling: Tiling, selection: Selection) -> Work[Objects]:
         labels=tiling.array(ranks.looked_up(np.insert(given, 0, 0))),
         table=table if has_classes else table.drop(columns=["class", "class_name"]),
     )
+
+
+def with_edits(tiling: Tiling, objects: Objects, edits: Sequence[Edit]) -> Work[Objects]:
+    """The other objects keep their numbers. An edited one counts as certain."""
+    outline, table, labels = tiling.outline, objects.table, objects.labels.copy()
+    widths = table["equivalent_diameter"]
+    radius = widths.median() / 2 if len(table) else UNKNOWN_RADIUS * outline.steps.min()
+    grey, changed = tiling.arrays.get("image", tiling.arrays.get("raw")), list[int]()
+    for number, edit in enumerate(edits, start=1 + int(table["label"].to_numpy().max(initial=0))):
+        changed += apply_edit(labels, edit, number, grey, outline.spacing, radius, outline.ndim)
+    if not outline.segmentation and "class" not in table:
+        tiling = tiling.having(classes=labels)
+    edited = yield from instances_of(tiling.having(numbered=labels), Selection())
+    after = edited.table
+    if outline.segmentation:
+        before = after["label"].map(table.set_index("label")["confidence"])
+        after["confidence"] = before.where(~after["label"].isin(changed), 1.0)
+    if "class" in table and len(table):
+        # An added object lies on the background, but is one of the objects.
+        usual = table.loc[table["class"] == table["class"].mode()[0]].iloc[0]
+        for name in ("class", "class_name"):
+            after[name] = after[name].where(
+                after["class_name"].isin(table["class_name"]), usual[name]
+            )
+    note = Note("objects-edited", f"Corrections by pointing: {len(edits)}.")
+    return replace(objects, labels=edited.labels, table=after, notes=(*objects.notes, note))

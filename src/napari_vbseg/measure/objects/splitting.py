@@ -1,121 +1,116 @@
-"""Touching objects, cut apart at their necks and along dark seams.
+"""Touching objects, cut apart at their necks and along dark seams (equation 31).
 
-Each voxel gets a height: its depth in the object, lowered where the grey values sag. A watershed
-gives a piece to each peak, and pieces are joined again unless the pass between them is well below
-the lower peak. Only ratios are compared, so neither the size of objects nor their units matter.
+Clumps are first cut into too many basins. Neighbours are then joined for as long as they are more
+likely one object than two. Only ratios are compared, so neither sizes nor units matter.
 """
 
-from itertools import combinations_with_replacement
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage
-from skimage.measure import label
-from skimage.morphology import local_maxima
-from skimage.segmentation import watershed
+from scipy.special import expit
 
 from ...backend import kernel
-from ...core.arrays import Booleans, Floats, Integers
-from ..distances import distance_to
+from ...core.arrays import Floats, Integers
+from ...operators.stencil import ball_volume
+from .basins import MIN_BRIGHTNESS, basins_of, heights_of, passes
 
-# Two pieces stay apart if the pass between them is below this share of the lower peak.
-HIGHEST_PASS = 0.85
-# Heights and grey values are smoothed over these shares of a typical object's radius, which hides
-# ragged outlines and texture.
-HEIGHT_SMOOTHING, GREY_SMOOTHING = 0.15, 0.3
-# A sag of one part in this many of the brightness lowers the height by a factor of e.
-SAG_WEIGHT = 3.0
-# Below this many voxels, smoothing would leave the ripple that the grid puts into depths.
-MIN_SMOOTHING = 0.7
-# Brightness is taken as at least this share of the objects' median, to keep its ratios finite.
-MIN_BRIGHTNESS = 0.1
+# A pass above this share of the lower peak is no neck, and is never cut.
+NO_NECK = 0.95
+# The log odds that two pieces are one object are the sum of `evidence` with these weights. They
+# are fitted to outlined nuclei by benchmarks/fit_splitting.py.
+WEIGHTS = np.array([3.1, 11.8, -16.5, -2.1, -1.9, -1.0])
+# Beyond these limits the evidence grows no further, as the nuclei have few such cases.
+MIN_COMPACTNESS, SIZES, MAX_CONTRAST = -0.25, (-2.0, 1.5), 1.0
 
 
-def _depth(clumps: Integers, spacing: Floats) -> Floats:
-    """The distance from the background, or from a clump of another class."""
-    outside = clumps == 0
-    for axis in range(clumps.ndim):
-        along, marked = np.moveaxis(clumps, axis, 0), np.moveaxis(outside, axis, 0)
-        marked[1:] |= (along[1:] != along[:-1]) & (along[:-1] > 0)
-    return np.maximum(distance_to(outside, spacing), (clumps > 0) * np.float32(spacing.min() / 2))
+@dataclass(frozen=True)
+class Bodies:
+    """Pieces of clumps, from 0 for the background.
 
-
-def clump_radii(clumps: Integers, spacing: Floats, core: Booleans) -> Floats:
-    """The depths of the clumps of a padded tile that are deepest in its ``core``."""
-    depth = _depth(clumps, spacing)
-    radii = np.zeros(clumps.max() + 1)
-    np.maximum.at(radii, clumps[clumps > 0], depth[clumps > 0])
-    own = np.unique(clumps[core & (clumps > 0) & (depth == radii[clumps])])
-    return radii[own][np.isfinite(radii[own])]
-
-
-def typical_radius(radii: Floats) -> float:
-    """The median of the clumps' depths, weighted by themselves so that specks hardly count."""
-    return float(np.quantile(radii, 0.5, weights=radii, method="inverted_cdf"))
-
-
-def relief_sums(grey: NDArray[Any] | None, chosen: Booleans) -> Floats:
-    """The sums of the grey values in and round the objects, above their numbers. NaN if unknown."""
-    if grey is None or not np.isfinite(grey).all():
-        return np.full((2, 2), np.nan)
-    return np.transpose([(grey[at].sum(dtype=float), at.sum()) for at in (chosen, ~chosen)])
-
-
-def relief_sign(sums: Floats) -> int:
-    """The sign that makes the objects the bright ones; 0 if the grey values cannot tell."""
-    if not np.all(sums[1] > 0):
-        return 0
-    inside, outside = sums[0] / sums[1]
-    return 1 if inside > outside else -1
-
-
-def _sag(grey: NDArray[Any], inside: Booleans, sigmas: Floats) -> Floats:
-    """The sharpest upward curvature of the grey values, as a share of their brightness.
-
-    It marks the seam between two objects, and the foot of a bright one that lies against a dim one.
+    ``moments`` are the sums of the products of (1, z, y, x), ``light`` is the sum of the
+    brightness, and ``peaks`` the greatest height.
     """
-    above = (grey - np.median(grey[~inside])).astype(np.float32)
-    brightness = ndimage.gaussian_filter(above, sigmas)
-    typical, ndim = np.median(brightness[inside]), grey.ndim
-    trace, squares = np.zeros_like(above), np.zeros_like(above)
-    if typical <= 0:
-        return trace
-    scale = np.maximum(brightness, MIN_BRIGHTNESS * typical)
-    for first, second in combinations_with_replacement(range(ndim), 2):
-        if first == second:
-            bend = ndimage.correlate1d(brightness, [1, -2, 1], first)
-        else:
-            slope = ndimage.correlate1d(brightness, [-0.5, 0, 0.5], first)
-            bend = ndimage.correlate1d(slope, [-0.5, 0, 0.5], second)
-        bend *= sigmas[first] * sigmas[second] / scale
-        trace += bend * (first == second)
-        squares += bend**2 * (1 + (first != second))
-    # The Hessian's largest eigenvalue: exact in 2-D, and in 3-D across a flat seam.
-    largest = trace / ndim + np.sqrt(np.maximum(squares - trace**2 / ndim, 0) * (1 - 1 / ndim))
-    return np.maximum(largest, 0)
+
+    moments: Floats
+    light: Floats
+    peaks: Floats
+    spacing: Floats
+
+    @classmethod
+    def of(
+        cls, pieces: Integers, heights: Floats, relief: Floats | None, spacing: Floats
+    ) -> "Bodies":
+        where = np.nonzero(pieces)
+        owners, places = pieces[where], [np.ones(len(where[0])), *(where * spacing[:, None])]
+        moments = np.zeros((pieces.max() + 1, len(places), len(places)))
+        for i, j in zip(*np.triu_indices(len(places)), strict=True):
+            moments[:, i, j] = moments[:, j, i] = np.bincount(owners, places[i] * places[j])
+        moments[0, 0, 0], peaks = 1, np.zeros(len(moments), heights.dtype)
+        np.maximum.at(peaks, owners, heights[where])
+        light = np.bincount(owners, places[0] if relief is None else relief[where])
+        return cls(moments, np.asarray(light, float), peaks, spacing)
+
+    def joined(self, owners: Integers) -> "Bodies":
+        """With each piece added to its owner, and emptied unless it is its own."""
+        moments, peaks = np.zeros_like(self.moments), np.zeros_like(self.peaks)
+        np.add.at(moments, owners, self.moments)
+        np.maximum.at(peaks, owners, self.peaks)
+        light = np.bincount(owners, self.light, len(owners))
+        return Bodies(moments, np.asarray(light, float), peaks, self.spacing)
+
+    def __getitem__(self, which: Integers) -> "Bodies":
+        return Bodies(self.moments[which], self.light[which], self.peaks[which], self.spacing)
+
+    def __add__(self, other: "Bodies") -> "Bodies":
+        peaks = np.maximum(self.peaks, other.peaks)
+        return Bodies(self.moments + other.moments, self.light + other.light, peaks, self.spacing)
+
+    @property
+    def voxels(self) -> Floats:
+        return self.moments[:, 0, 0]
+
+    @property
+    def centres(self) -> Floats:
+        return self.moments[:, 0, 1:] / self.voxels[:, None]
+
+    @property
+    def covariances(self) -> Floats:
+        squares, centres = self.moments[:, 1:, 1:] / self.voxels[:, None, None], self.centres
+        return squares - centres[:, None] * centres[..., None] + np.diag(self.spacing**2 / 12)
+
+    def log_area_ratio(self, voxels: float | Floats) -> Floats:
+        """Of the bodies to others of so many ``voxels``, on one scale for 2-D and 3-D."""
+        return np.log(self.voxels / voxels) * 2 / len(self.spacing)
+
+    @property
+    def compactness(self) -> Floats:
+        """The log of the share that a body fills of the ellipse with its moments: 0 at most."""
+        unit = ball_volume(np.sqrt(len(self.spacing) + 2), self.spacing)
+        return self.log_area_ratio(unit * np.sqrt(np.linalg.det(self.covariances)))
+
+    @property
+    def elongation(self) -> Floats:
+        """The ratio of that ellipse's longest axis to the next."""
+        variances = np.linalg.eigvalsh(self.covariances)
+        return np.sqrt(variances[:, -1] / variances[:, -2])
 
 
-def _heights(clumps: Integers, spacing: Floats, grey: NDArray[Any] | None, radius: float) -> Floats:
-    """In radii of a typical object."""
-    inside, heights = clumps > 0, _depth(clumps, spacing)
-    if grey is not None and not inside.all():
-        sigmas = np.maximum(GREY_SMOOTHING * radius / spacing, MIN_SMOOTHING)
-        heights *= np.exp(-SAG_WEIGHT * _sag(grey, inside, sigmas))
-    sigmas = np.maximum(HEIGHT_SMOOTHING * radius / spacing, MIN_SMOOTHING)
-    return ndimage.gaussian_filter(heights / radius, sigmas) * inside
-
-
-def _passes(pieces: Integers, clumps: Integers, heights: Floats) -> tuple[Integers, Floats]:
-    """The pairs of pieces that meet at a face within a clump, and its height, highest first."""
-    pairs, levels = [], []
-    for axis in range(pieces.ndim):
-        piece, clump, height = (np.moveaxis(x, axis, 0) for x in (pieces, clumps, heights))
-        meet = (piece[1:] != piece[:-1]) & (clump[1:] == clump[:-1])
-        pairs.append(np.stack([piece[1:][meet], piece[:-1][meet]], axis=1))
-        levels.append(np.minimum(height[1:][meet], height[:-1][meet]))
-    order = np.argsort(-np.concatenate(levels), kind="stable")
-    return np.concatenate(pairs)[order], np.concatenate(levels)[order]
+def evidence(one: Bodies, other: Bodies, levels: Floats, radius: float) -> Floats:
+    """(N, 6): the height of the pass, the compactness together and apart, the size together, the
+    contrast in brightness, and 1."""
+    both = one + other
+    apart = (one.voxels * one.compactness + other.voxels * other.compactness) / both.voxels
+    first, second = (np.maximum(own.light / own.voxels, MIN_BRIGHTNESS) for own in (one, other))
+    columns = (
+        levels / np.minimum(one.peaks, other.peaks),
+        np.maximum(both.compactness, MIN_COMPACTNESS),
+        np.maximum(apart, MIN_COMPACTNESS),
+        np.clip(both.log_area_ratio(ball_volume(radius, one.spacing)), *SIZES),
+        np.minimum(np.abs(np.log(first / second)), MAX_CONTRAST),
+        np.ones(len(levels)),
+    )
+    return np.column_stack(columns)
 
 
 @kernel
@@ -127,34 +122,91 @@ def _root(parents: Integers, piece: int) -> int:
 
 
 @kernel
-def _joined(pairs: Integers, levels: Floats, peaks: Floats, highest_pass: float) -> Integers:
-    """The piece that each one ends up in."""
+def _without_necks(pairs: Integers, levels: Floats, peaks: Floats, no_neck: float) -> Integers:
+    """The basin that each one is joined to, where ``levels`` descend."""
     parents = np.arange(len(peaks))
     for index in range(len(levels)):
-        low, high = _root(parents, pairs[index, 0]), _root(parents, pairs[index, 1])
+        low, high = _root(parents, pairs[0, index]), _root(parents, pairs[1, index])
         if peaks[low] > peaks[high]:
             low, high = high, low
-        if levels[index] >= highest_pass * peaks[low]:
+        if levels[index] >= no_neck * peaks[low]:
             parents[low] = high
     return np.array([_root(parents, piece) for piece in range(len(peaks))])
 
 
-def split_touching(
-    clumps: Integers, spacing: Floats, grey: NDArray[Any] | None, radius: float
-) -> Integers:
-    """Number the objects in ``clumps``. In ``grey``, if it is known, objects are bright.
+@dataclass(frozen=True)
+class Graph:
+    """``bodies``, the ``pairs`` that touch with the ``levels`` of their passes, and the body that
+    ``owns`` each basin."""
 
-    ``radius`` is the `typical_radius` of the whole image.
-    """
-    inside = clumps > 0
-    if clumps.min() == clumps.max():
-        return clumps
-    heights = _heights(clumps, spacing, grey, radius)
-    seeds = label(local_maxima(heights, connectivity=1), connectivity=1)
-    pieces = watershed(-heights, seeds, mask=inside).astype(np.int64)
-    # A flood may cross into a clump of another class.
-    pieces = label(pieces * (clumps.max() + 1) + clumps, connectivity=1)
-    peaks = np.zeros(pieces.max() + 1, heights.dtype)
-    np.maximum.at(peaks, pieces[inside], heights[inside])
-    joined = _joined(*_passes(pieces, clumps, heights), peaks, HIGHEST_PASS)
-    return label(joined[pieces], connectivity=1)
+    bodies: Bodies
+    pairs: Integers
+    levels: Floats
+    owners: Integers
+
+    @classmethod
+    def of(
+        cls, clumps: Integers, spacing: Floats, relief: Floats | None, radius: float
+    ) -> tuple[Integers, "Graph"]:
+        """The basins, and their graph."""
+        heights, relief = heights_of(clumps, spacing, relief, radius)
+        basins = basins_of(heights, clumps, spacing)
+        bodies, (pairs, levels) = (
+            Bodies.of(basins, heights, relief, spacing),
+            passes(basins, clumps, heights),
+        )
+        order = np.argsort(-levels, kind="stable")
+        graph = cls(bodies, pairs[:, order], levels[order], np.arange(len(bodies.peaks)))
+        return basins, graph._under(
+            _without_necks(graph.pairs, graph.levels, bodies.peaks, NO_NECK)
+        )
+
+    def _under(self, owners: Integers) -> "Graph":
+        low, high = np.sort(owners[self.pairs], axis=0)
+        # The first pass between two bodies is their highest.
+        kept = np.sort(np.unique(low * len(owners) + high, return_index=True)[1])
+        kept = kept[low[kept] != high[kept]]
+        pairs = np.array([low[kept], high[kept]])
+        return Graph(self.bodies.joined(owners), pairs, self.levels[kept], owners[self.owners])
+
+    def evidence(self, radius: float) -> Floats:
+        return evidence(self.bodies[self.pairs[0]], self.bodies[self.pairs[1]], self.levels, radius)
+
+    def best_pairs(self, odds: Floats) -> Integers:
+        """The pairs in which each body is the other's likeliest partner."""
+        ranks, best = np.argsort(np.argsort(odds, kind="stable")), np.zeros(len(self.owners), int)
+        np.maximum.at(best, self.pairs.ravel(), np.tile(ranks, 2))
+        return np.flatnonzero(np.all(best[self.pairs] == ranks, axis=0))
+
+    def joined(self, chosen: Integers) -> "Graph":
+        """With the ``chosen`` pairs joined, which have no body in common."""
+        owners = np.arange(len(self.owners))
+        owners[self.pairs[1, chosen]] = self.pairs[0, chosen]
+        return self._under(owners)
+
+
+class Split(NamedTuple):
+    """Objects 1..N, and for each the probability that its closest call was right."""
+
+    labels: Integers
+    bodies: Bodies
+    certainty: Floats
+
+
+def split_touching(
+    clumps: Integers, spacing: Floats, relief: Floats | None, radius: float, bias: float
+) -> Split:
+    """``radius`` is that of a typical object, and a positive ``bias`` favours cuts."""
+    basins, graph = Graph.of(clumps, spacing, relief, radius)
+    margins = np.full(len(graph.owners), np.inf)
+    while True:
+        odds = graph.evidence(radius) @ WEIGHTS - bias
+        chosen = graph.best_pairs(odds)
+        if not (chosen := chosen[odds[chosen] > 0]).size:
+            break
+        pairs = graph.pairs[:, chosen]
+        margins[pairs[0]] = np.minimum(margins[pairs].min(axis=0), odds[chosen])
+        graph = graph.joined(chosen)
+    np.minimum.at(margins, graph.pairs.ravel(), np.tile(-odds, 2))
+    kept, numbers = np.unique(graph.owners, return_inverse=True)
+    return Split(numbers.astype(np.int32)[basins], graph.bodies[kept[1:]], expit(margins[kept[1:]]))

@@ -13,9 +13,9 @@ from ...core.steps import Work
 from ..cells import Cells
 from ..distances import distance_to
 from ..joining import Joiner, Numbered, Pieces, pieces_of
-from ..objects.finding import own_objects, tabulated
 from ..objects.shapes import corner_voxels
 from ..objects.table import Objects
+from ..objects.tabulating import own_objects, tabulated
 from ..passes import Patch, Tiling
 
 # Walls thinner than this many voxels are measured exactly, within a tile's halo. Thicker ones are

@@ -53,7 +53,8 @@ class ColourSegmentation(Segmentation):
             name: np.stack([getattr(own, name) for own in channels], axis) for name in IMAGES
         }
         values["class_levels"] = tuple(own.class_levels for own in channels)
-        return cls(**values | {"channel_axis": axis, "channels": tuple(channels)})
+        values |= {"channel_axis": axis, "channels": tuple(channels)}
+        return cls(**values)
 
     @property
     def class_colours(self) -> Floats:

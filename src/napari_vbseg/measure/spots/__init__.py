@@ -1,0 +1,1 @@
+"""Spots: points of light on any background."""

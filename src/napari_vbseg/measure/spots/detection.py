@@ -1,0 +1,140 @@
+"""Candidate spots: the peaks of a matched filter, in deviations of the noise (equation 32)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Booleans, Floats, Integers
+from ...core.statistics import clipped_sd, detail_squares, finest_detail, pixels_averaged, sample
+from ...estimate.noise import TYPICAL_SDS, fit_curve
+from ...models.observation import Observation
+from .background import background_of
+
+# Lower peaks are no candidates: most of them are noise, however many spots there are.
+LOWEST = 2.8
+# Bodies with a radius of more than this many of the spots' widths are background.
+BACKGROUND_REACH = 4.5
+# Where the response is under this many deviations, the background has followed the image.
+FOLLOWED = 0.02
+# The background is smoothed over this many widths, by at most this many deviations.
+SOFTENING, GIVEN_BACK = 1.2, 2.0
+# The noise of the response is no less than this share of what the finest detail foretells.
+LEAST_NOISE = 0.9
+# A spot stands above all of a ring at this many of its widths by this share of its height. The
+# side of an edge or of a filament does not.
+RING, PROMINENCE = 3.0, 0.2
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Peaks at (N, 3) ``places``, with their ``scores`` and the ``noise`` of the smoothed image.
+
+    ``resels`` is one voxel's volume, in units of the distance over which the noise changes.
+    """
+
+    places: Integers
+    scores: Floats
+    noise: Floats
+    resels: float
+    background: Floats
+
+    def highest(self, count: int) -> "Candidates":
+        kept = np.argsort(-self.scores)[:count]
+        return replace(
+            self, places=self.places[kept], scores=self.scores[kept], noise=self.noise[kept]
+        )
+
+
+def _noise(response: Floats, brightness: Floats, usable: Booleans, first: Floats) -> Floats:
+    """The deviation of the ``response`` below 0, which spots do not change, by brightness.
+
+    It is read off the response itself, so it includes correlated noise and fine texture.
+    """
+    darker, noise = usable & (response < 0), first
+    for _ in range(2 * bool(darker.any())):
+        squares = np.minimum(response**2, (TYPICAL_SDS * noise) ** 2)
+        curve = fit_curve(squares, brightness, darker)
+        shape = 1 if curve is None else curve.precision(brightness)
+        noise = np.maximum(np.sqrt(squares[darker].mean() / shape), first * LEAST_NOISE)
+    return noise
+
+
+def _skewness(observation: Observation, sigmas: Floats) -> float:
+    """That of the smoothed noise. With few photons, high peaks are far commoner than if normal."""
+    values = np.where(observation.observed, observation.values, np.nan)
+    detail = sample(finest_detail(values).ravel()).astype(float)
+    detail = detail[np.isfinite(detail)]
+    if not detail.any():
+        return 0.0
+    # Second differences along two axes keep a sixth of a pixel's skewness.
+    own = np.clip(6 * np.mean(detail**3) / np.mean(detail**2) ** 1.5, 0, 10)
+    return float(
+        own * (2 / np.sqrt(3)) ** np.count_nonzero(sigmas) / np.sqrt(pixels_averaged(sigmas))
+    )
+
+
+def _as_normal(scores: Floats, skewness: float) -> Floats:
+    """Wilson and Hilferty's transformation."""
+    if skewness < 1e-3:
+        return scores
+    return 6 / skewness * (np.cbrt(1 + skewness * scores / 2) - 1)
+
+
+def _are_prominent(smooth: Floats, places: Integers, heights: Floats, sigmas: Floats) -> Booleans:
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    ring = RING * sigmas[:, None] * [0 * angles, np.sin(angles), np.cos(angles)]
+    points = places.T[..., None] + ring[:, None]
+    around = ndimage.map_coordinates(smooth, points, order=1, mode="constant", cval=np.nan)
+    falls = np.where(np.isnan(around), heights[:, None], smooth[tuple(places.T)][:, None] - around)
+    is_low = falls > PROMINENCE * heights[:, None]
+    # A neighbouring spot raises a short arc of the ring. An edge raises half, and a filament two.
+    arcs = np.count_nonzero(is_low & ~np.roll(is_low, 1, axis=1), axis=1)
+    return (is_low.mean(axis=1) >= 11 / 16) & (arcs <= 1) & (falls.mean(axis=1) > 0)
+
+
+def smoothed_with_background(
+    observation: Observation, values: Floats, sigmas: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """``values`` under the matched filter, their background, and the filter's observed share."""
+    weight = observation.observed.astype(np.float32)
+    support = np.maximum(ndimage.gaussian_filter(weight, sigmas, mode="constant"), 1e-6)
+    smooth = ndimage.gaussian_filter(values * weight, sigmas, mode="constant") / support
+    smooth = np.where(support > 0.1, smooth, values)
+    white = observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
+    return smooth, background_of(smooth, BACKGROUND_REACH * sigmas[1:].max(), white), support
+
+
+def candidates(observation: Observation, sigmas: Floats) -> Candidates:
+    """``sigmas`` are the spots' widths along z, y and x, and 0 along an axis without extent."""
+    smooth, background, support = smoothed_with_background(observation, observation.values, sigmas)
+    usable, white = observation.observed, observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
+    # Next to a border or a gap fewer pixels are averaged.
+    squares = ndimage.gaussian_filter(
+        usable.astype(np.float32), sigmas / np.sqrt(2), mode="constant"
+    )
+    response = usable * (smooth - background) * support / np.sqrt(np.maximum(squares, 1e-12))
+    curve = fit_curve(detail_squares(observation.values), background, usable)
+    shape = np.ones_like(smooth) if curve is None else curve.precision(background) ** -0.5
+    first = shape * np.float32(white / np.median(sample(shape[usable])))
+    # On a slope the background follows the noise, and leaves none to be measured.
+    is_level = usable & (np.abs(response) > FOLLOWED * first)
+    first *= max(clipped_sd((response / first)[is_level]), 1.0)
+    # There it also takes up part of each spot, which smoothing it gives back. Twice over, the
+    # smoothing hardly moves an edge, and what it would move is cut off.
+    once = ndimage.gaussian_filter(background, SOFTENING * sigmas)
+    taken = background - 2 * once + ndimage.gaussian_filter(once, SOFTENING * sigmas)
+    response += usable * np.clip(taken, -GIVEN_BACK * first, GIVEN_BACK * first)
+    noise = _noise(response, background, is_level, first)
+    scores = _as_normal(response / noise, _skewness(observation, sigmas))
+    excess = max(clipped_sd(scores[is_level]), 1.0)
+    scores = scores / excess
+    steps = (np.diff(scores, axis=a)[np.delete(is_level, 0, a)] for a in np.flatnonzero(sigmas))
+    slopes = list(map(clipped_sd, steps))
+    window = np.where(sigmas > 0, 2 * np.maximum(np.round(sigmas), 1).astype(int) + 1, 1)
+    places = np.argwhere((scores > LOWEST) & (scores == ndimage.maximum_filter(scores, window)))
+    heights = (smooth - background)[tuple(places.T)]
+    at = tuple(places[_are_prominent(smooth, places, heights, sigmas)].T)
+    return Candidates(
+        np.transpose(at), scores[at], noise[at] * excess, float(np.prod(slopes)), background
+    )
