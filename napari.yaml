@@ -43,6 +43,9 @@ contributions:
     - id: napari-vbseg.cell
       title: Cell, real micrograph
       python_name: napari_vbseg.plugin.samples:cell
+    - id: napari-vbseg.two_channels
+      title: Nuclei and cytoplasm, real micrograph
+      python_name: napari_vbseg.plugin.samples:two_channels
     - id: napari-vbseg.bright_and_dim
       title: Bright and dim cells
       python_name: napari_vbseg.plugin.samples:bright_and_dim
@@ -96,6 +99,9 @@ contributions:
     - key: few_photons
       command: napari-vbseg.few_photons
       display_name: Few photons (simulated counts)
+    - key: two_channels
+      command: napari-vbseg.two_channels
+      display_name: Nuclei and cytoplasm (real, BBBC022)
     - key: bright_and_dim
       command: napari-vbseg.bright_and_dim
       display_name: Bright and dim cells (simulated)

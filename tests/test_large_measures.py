@@ -19,7 +19,7 @@ from napari_vbseg.cli import app
 from napari_vbseg.measure import cells, measurements
 from napari_vbseg.tiling import driver
 from napari_vbseg.workflow.frames import Frame
-from napari_vbseg.workflow.products import Findings, Requests
+from napari_vbseg.workflow.products import Findings
 
 PSF = vb.gaussian_psf(1.2)
 FIELDS = ("labels", "image", "source", "residual", "probabilities")
@@ -125,7 +125,8 @@ def test_channels_that_share_lazy_labels_each_get_their_means():
     frames = {Frame(0, 0): first, Frame(0, 1): replace(first, source=3 * first.source + 1)}
     recipe = vb.Recipe(vb.SegmentOptions(2), share_labels=True)
     series = vb.Series(vb.Picture(np.zeros((2, 160, 160)), "CYX"), recipe, frames, {0: 0, 1: 0})
-    findings = Findings("", series, Requests(objects={"classes": 1, "tile_shape": (80, 80)}))
+    series = replace(series, recipe=replace(series.recipe, objects=vb.ObjectOptions(classes=1)))
+    findings = Findings("", series)
     table = findings.joined(findings.objects).table
     expected = 3 * table["intensity_raw"] + 1
     np.testing.assert_allclose(table["intensity_raw_channel_1"], expected, rtol=1e-5)

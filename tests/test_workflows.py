@@ -54,7 +54,6 @@ def test_counting_objects_after_correcting_them(
     settle(widget, lambda: widget.classes.table.item(1, 0).setText("=cell"))
 
     measure = dock("Measure")
-    measure.split.value, measure.min_size.value = True, "5"
     assert f"{truth.max()} objects" in run(measure)
     objects = viewer.layers["cells labels objects"]
     assert objects.features["area"].sum() == pytest.approx(np.sum(truth > 0) * 0.25, rel=0.08)

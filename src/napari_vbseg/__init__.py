@@ -40,6 +40,8 @@ from .methods.segmentation.result import Segmentation
 from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
+from .workflow.counting import ObjectOptions
+from .workflow.measurements import measure_series
 from .workflow.recipe import Recipe
 from .workflow.recipe_file import load_recipe, save_recipe
 from .workflow.replay import run_recipe
@@ -55,6 +57,7 @@ __all__ = [
     "Edit",
     "InputError",
     "MyopicOptions",
+    "ObjectOptions",
     "Objects",
     "Picture",
     "PoissonDenoising",
@@ -81,6 +84,7 @@ __all__ = [
     "load_recipe",
     "measure_objects",
     "measure_porosity",
+    "measure_series",
     "myopic_steps",
     "optical_psf",
     "poisson_steps",

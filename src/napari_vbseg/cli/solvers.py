@@ -15,8 +15,8 @@ from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.reading import read_mask, read_strokes
 from ..files.writing import OME_ZARR_ENDING
-from ..measure.objects.selection import Selection
-from ..workflow.ledger import Row, write_summary
+from ..workflow.counting import ObjectOptions
+from ..workflow.ledger import Row, write_pooled, write_summary
 from ..workflow.products import Requests
 from ..workflow.recipe import Recipe
 from ..workflow.runner import FAILED, Batch
@@ -58,6 +58,7 @@ def _process(batch: Batch, given: list[Path]) -> None:
                 console.print(f"{own.title}: {verdict}", first.get("message") or first.get("notes"))
     finally:
         summary = write_summary(batch.folder) if rows else None
+    write_pooled(batch.folder)
     failed = sum(own[0]["status"] == FAILED for own in rows.values())
     console.print(f"{len(rows) - failed} done, {failed} failed. The summary is {summary}")
     raise typer.Exit(1 if failed else 0)
@@ -117,11 +118,35 @@ def segment(
         bool, option("Also write each class's probability.", MODEL, "--probabilities")
     ] = False,
     objects: Annotated[bool, option("Number and measure objects.", MEASURE, "--objects")] = False,
+    object_channel: Annotated[
+        str | None, option("The channel of the objects: its name, or its number from 0.", MEASURE)
+    ] = None,
     object_classes: Annotated[
         str | None,
-        option("The classes of the objects, such as 2,3; all but the darkest by default.", MEASURE),
+        option(
+            "The classes of the objects, such as 2,3; all but the background by default.", MEASURE
+        ),
     ] = None,
-    split: Annotated[bool, option("Split touching objects.", MEASURE, "--split")] = False,
+    split: Annotated[
+        bool | None, option("Split touching objects; cells are by default.", MEASURE)
+    ] = None,
+    splitting: Annotated[str | None, option("Split 'more' or 'less' than usual.", MEASURE)] = None,
+    diameter: Annotated[float | None, option("That of a typical cell or grain.", MEASURE)] = None,
+    fill_holes: Annotated[
+        bool | None, option("Fill holes; those of cells are by default.", MEASURE)
+    ] = None,
+    exclude_border: Annotated[
+        bool | None, option("Leave out objects on the border.", MEASURE)
+    ] = None,
+    ring: Annotated[
+        float | None, option("Also measure a ring this wide round each.", MEASURE)
+    ] = None,
+    subtract_background: Annotated[
+        bool | None, option("Subtract the background round each object.", MEASURE)
+    ] = None,
+    spots: Annotated[
+        str | None, option("Find and count the spots of this channel.", MEASURE)
+    ] = None,
     min_size: Annotated[float | None, option("Leave out smaller objects.", MEASURE)] = None,
     max_size: Annotated[float | None, option("Leave out larger objects.", MEASURE)] = None,
     porosity: Annotated[bool, option("Measure the pores, class 1.", MEASURE, "--porosity")] = False,
@@ -133,21 +158,28 @@ def segment(
     if share_labels is not None:
         recipe = replace(recipe, share_labels=share_labels)
     chosen = numbers(object_classes, "--object-classes", int) if object_classes else None
-    settings: dict[str, Any] = {
+    settings = {
+        "channel": object_channel,
         "classes": chosen,
-        "split": split,
+        "split": splitting or split,
+        "diameter": diameter,
+        "fill_holes": fill_holes,
+        "exclude_border": exclude_border,
+        "ring": ring,
+        "subtract_background": subtract_background,
+        "spots": spots,
         "min_size": min_size,
         "max_size": max_size,
     }
-    # Check them now, rather than after each file is solved.
-    Selection(**settings)
+    given: dict[str, Any] = {name: own for name, own in settings.items() if own is not None}
+    if objects or given:
+        recipe = replace(recipe, objects=replace(recipe.objects or ObjectOptions(), **given))
     _run(
         common,
         recipe,
         blur,
         scribbles,
         probabilities=probabilities,
-        objects=settings if objects or any(settings.values()) else None,
         porosity={} if porosity or report else None,
         report=report,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -212,15 +213,22 @@ def outline_volume(
     return outline, arrays
 
 
+def class_labels(name: str, classes: Classes) -> tuple[int, ...]:
+    chosen = np.atleast_1d(np.array(classes, object)).tolist()
+    if not chosen or not all(
+        isinstance(k, Integral) and not isinstance(k, bool) and int(k) >= 0 for k in chosen
+    ):
+        raise InputError(f"{name} must be one or more class labels, not {classes!r}.")
+    return tuple(sorted(set(map(int, chosen))))
+
+
 def checked_classes(
     name: str, classes: Classes, volume: LabelVolume, present: Sequence[int]
 ) -> tuple[int, ...]:
     """The chosen labels. A segmentation's must be among its classes, or else be ``present``."""
-    chosen = np.atleast_1d(classes)
-    if chosen.size == 0 or chosen.dtype.kind not in "ui" or chosen.min() < 0:
-        raise InputError(f"{name} must be one or more class labels, not {classes!r}.")
+    chosen = class_labels(name, classes)
     if volume.segmentation:
         last = max(len(volume.segmentation.class_means), *present)
-        if chosen.min() < 1 or chosen.max() > last:
+        if chosen[0] < 1 or chosen[-1] > last:
             raise InputError(f"{name} must be from 1 to {last}, not {classes!r}.")
-    return tuple(np.unique(chosen).tolist())
+    return chosen

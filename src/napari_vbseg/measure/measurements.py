@@ -14,6 +14,7 @@ from ..core.notes import Note
 from ..core.steps import Work, outcome
 from ..core.validation import InputError
 from ..files.lazy import as_dask
+from ..methods.segmentation.channels import channel_mean
 from ..methods.segmentation.result import Segmentation
 from ..tiling.executor import workers
 from ..tiling.grid import checked_tile_shape, chosen_tile_shape
@@ -117,13 +118,17 @@ def object_work(
     kind: LabelKind | None = None,
     intensities: Mapping[str, ArrayLike] | None = None,
     edits: Sequence[Edit] = (),
+    channels: Sequence[Segmentation] = (),
     **choices: Any,
 ) -> Work[Objects]:
     """`measure_objects`, with its progress.
 
     ``numbered`` objects take the place of those in the classes. ``kind`` is that of an array's
-    labels, if it was judged on another frame.
+    labels, if it was judged on another frame. ``channels`` share their labels with the
+    segmentation, and all show where objects are to be split.
     """
+    if channels:
+        segmentation, image = channel_mean(channels), channels[0].source
     outline, arrays = outline_volume(segmentation, labels, spacing, unit, image, by_plane)
     selection = Selection(**choices)
     shape = tuple(arrays["classes"].shape)

@@ -1,5 +1,7 @@
 """Tables as files that a spreadsheet opens safely."""
 
+import re
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -16,6 +18,11 @@ def _as_text(cell: Any) -> Any:
     return cell
 
 
+def _as_number(cell: str) -> Any:
+    """Only a negative number, which would otherwise be quoted as a formula."""
+    return Decimal(cell) if re.fullmatch(r"-\d+(\.\d*)?(e[-+]?\d+)?", cell) else cell
+
+
 def write_csv(table: pd.DataFrame, path: PathLike, overwrite: bool = False) -> None:
     """Write ``table`` without its index. Text stays text, and numbers stay numbers."""
     safe = table.rename(columns=_as_text)
@@ -27,3 +34,11 @@ def write_csv(table: pd.DataFrame, path: PathLike, overwrite: bool = False) -> N
         # Excel reads "µm" rightly only after a byte-order mark. With this line ending, a cell that
         # holds either of its characters is quoted.
         safe.to_csv(temporary, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+
+
+def read_csv(path: PathLike) -> pd.DataFrame:
+    """A table of `write_csv`, with its cells as they stand, to be written again."""
+    table = pd.read_csv(
+        path, encoding="utf-8-sig", dtype=str, keep_default_na=False, encoding_errors="replace"
+    )
+    return table.map(_as_number)

@@ -15,12 +15,15 @@ from ..core.validation import InputError
 from ..files.picture import DEPTH_ASSUMED, Picture
 from ..measure.label_volume import STOPPED
 from ..measure.measurements import porosity_work
+from ..measure.objects.edits import Edit
 from ..measure.objects.table import Objects
 from ..measure.porosity.result import Porosity
+from ..measure.spots.finding import Spots
 from ..methods.segmentation.result import Segmentation
 from ..workflow.annotations import annotation_frame
+from ..workflow.counting import ObjectOptions
 from ..workflow.frames import Frame, frame_view, stacked
-from ..workflow.measurements import joined_objects, measured_frames, objects_by_frame
+from ..workflow.measurements import joined_objects, joined_spots, measured_frames, objects_by_frame
 from ..workflow.series import Series
 from .layers import METADATA_KEY, SERIES_KEY, LayerData, own_record
 from .sources import Source
@@ -29,6 +32,8 @@ from .task import Task
 AS_EDITED = (
     "They stay as you drew them, whatever the classes. Run finds them afresh in a new layer."
 )
+# A spot is marked by a circle this many times as wide as it is.
+SPOT_COLOUR, SPOT_SIZE = "#ff00ff", 3.0
 PART_COLOURS = {None: "transparent", 0: "transparent", 1: "#56b4e9"}
 
 
@@ -40,6 +45,7 @@ class Measured:
     objects: Objects
     porosity: Mapping[Frame, Porosity] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    spots: Spots | None = None
 
 
 def series_behind(layer: Labels, picture: Picture) -> Series | None:
@@ -99,22 +105,51 @@ def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:
     return tuple(sentence for sentence, holds in sentences.items() if holds)
 
 
+def _spot_layer(source: Source, spots: Spots) -> LayerData:
+    style: dict[str, Any] = {
+        "face_color": "transparent",
+        "border_color": SPOT_COLOUR,
+        "ndim": source.ndim,
+    }
+    width = SPOT_SIZE * spots.fwhm[-1] / (source.picture.spacing or (1.0,))[-1]
+    style |= {
+        "features": spots.table,
+        "size": width,
+        "out_of_slice_display": "Z" in source.picture.axes,
+    }
+    _, keywords, kind = source.output("spots", source.picture, "points", {}, **style)
+    return spots.points, keywords, kind
+
+
 def objects_task(
-    source: Source, series: Series | None, notes: Sequence[str], **settings: Any
+    source: Source,
+    series: Series | None,
+    notes: Sequence[str],
+    options: ObjectOptions,
+    images: Mapping[str, Any],
+    numbered: Any = None,
+    edits: Sequence[tuple[Frame, Edit]] = (),
 ) -> Task[Measured]:
     """Objects that are ``numbered`` by hand are measured as painted, and get no new layer."""
-    classes, is_edit = source.picture, settings.get("numbered") is not None
+    classes, is_painted = source.picture, numbered is not None
 
     def steps() -> Iterator[Step[Measured]]:
-        found = yield from objects_by_frame(classes, series, **settings)
-        objects = joined_objects(found, classes, series)
-        said = (*notes, *objects.notes, *[AS_EDITED] * is_edit)
-        yield Step("Done", 1.0, lambda: Measured(classes, objects, notes=said))
+        counted = yield from objects_by_frame(classes, series, options, images, numbered, edits)
+        objects = joined_objects(counted.objects, classes, series)
+        spots = joined_spots(counted, classes, series) if counted.spots else None
+        said = (*notes, *objects.notes, *[AS_EDITED] * is_painted)
+        if spots:
+            inside = int((spots.table["parent"] > 0).sum())
+            said = (f"Spots: {len(spots.table):,}, of which {inside:,} lie in an object.", *said)
+        yield Step("Done", 1.0, lambda: Measured(classes, objects, notes=said, spots=spots))
 
     def layers(measured: Measured) -> list[LayerData]:
-        return [] if is_edit else [_object_layer(source, "objects", measured.objects)]
+        if is_painted:
+            return []
+        spots = [_spot_layer(source, measured.spots)] if measured.spots else []
+        return [_object_layer(source, "objects", measured.objects), *spots]
 
-    return Task(steps(), None, layers, partial(_describe, "edited " * is_edit + "object"))
+    return Task(steps(), None, layers, partial(_describe, "edited " * is_painted + "object"))
 
 
 def _as_painted(

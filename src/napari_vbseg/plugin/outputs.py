@@ -54,7 +54,11 @@ class Outputs:
             data = data.copy() if kind == "labels" and not is_lazy(data) else data
             layer = self._untouched(key)
             is_adjusted = False
-            if layer is not None and kind != "shapes" and _takes(layer, data, style):
+            if (
+                layer is not None
+                and kind not in ("shapes", "points")
+                and _takes(layer, data, style)
+            ):
                 is_adjusted = _contrast_of(layer) != self._contrast[key]
                 _update(layer, data, style, keeps_contrast=is_adjusted)
             else:

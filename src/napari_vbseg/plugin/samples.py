@@ -1,5 +1,8 @@
 """File > Open Sample. Nothing is downloaded."""
 
+from importlib import resources
+
+import tifffile
 from skimage import data
 
 from .. import phantoms
@@ -22,6 +25,16 @@ def cell() -> list[LayerData]:
     """scikit-image's quantitative phase image of a cell (Paul Müller, CC0)."""
     geometry = {"scale": (0.107,) * 2, "units": (MICROMETRE,) * 2}
     return [(data.cell(), {"name": "cell", **geometry}, "image")]
+
+
+def two_channels() -> list[LayerData]:
+    """A crop of image A02_s9 of BBBC022 (Gustafsdottir et al. 2013, Broad Institute, CC0)."""
+    with resources.as_file(resources.files(__package__) / "two_channels.tif") as path:
+        nuclei, cytoplasm = tifffile.imread(path)
+    return [
+        (cytoplasm, {"name": "cytoplasm", "colormap": "green"}, "image"),
+        (nuclei, {"name": "nuclei", "blending": "additive"}, "image"),
+    ]
 
 
 def few_photons() -> list[LayerData]:

@@ -14,10 +14,12 @@ from ..core.records import digest, read_record, write_record
 from ..core.saving import new_file
 from ..core.validation import InputError
 from ..files.folders import natural_order
-from ..measure.tables import write_csv
+from ..measure.tables import read_csv, write_csv
 from .inputs import Input, content_of, file_state
 
 FOLDER, SUMMARY, INPUT = ".vbseg", "summary", "input"
+POOLED = {"objects": "all-objects", "spots": "all-spots"}
+INPUT_COLUMNS = ("input", "series", "series_name")
 
 Row = dict[str, Any]
 Settings = dict[str, list[str]]
@@ -157,14 +159,15 @@ def _record_path(folder: Path, stem: str) -> Path:
 
 def _entries(folder: Path) -> Iterator[dict[str, Any]]:
     for path in sorted((folder / FOLDER).glob("*.json")):
-        if path.stem != SUMMARY and (content := read_record(path)):
+        if path.stem not in (SUMMARY, *POOLED.values()) and (content := read_record(path)):
             yield content
 
 
 def written_files(folder: Path) -> set[Path]:
     """All that batches have put into a folder."""
     names = [name for entry in _entries(folder) for name in entry["files"]]
-    tables = folder.glob(f"{SUMMARY}*.csv") if (folder / FOLDER).is_dir() else ()
+    kinds = (SUMMARY, *POOLED.values()) if (folder / FOLDER).is_dir() else ()
+    tables = [path for kind in kinds for path in folder.glob(f"{kind}*.csv")]
     return {own.resolve() for own in (*(folder / name for name in (*names, FOLDER)), *tables)}
 
 
@@ -224,26 +227,50 @@ def retire_superseded(
             write_record(_record_path(folder, entry["stem"]), emptied)
 
 
-def write_summary(folder: Path) -> Path:
-    """One table for all the inputs that were run into a folder.
-
-    It replaces only a summary that is still as it was written.
-    """
-
+def _in_order(folder: Path) -> list[dict[str, Any]]:
     def order(entry: dict[str, Any]) -> Any:
         return natural_order(Path(entry["source"])), entry["source"], entry.get("series") or 0
 
-    entries = sorted(_entries(folder), key=order)
-    rows = [row for entry in entries for row in (*entry["rows"], entry.get("failure")) if row]
-    table = pd.DataFrame(rows, dtype=object)
-    first = [name for name in ("input", "series", "series_name") if name in table]
-    last = [name for name in ("notes", "message") if name in table]
-    table = table[[*first, *table.columns.drop([*first, *last]), *last]]
-    record, number = folder / FOLDER / f"{SUMMARY}.json", 1
-    own, path = (read_record(record) or {}).get("content"), folder / f"{SUMMARY}.csv"
+    return sorted(_entries(folder), key=order)
+
+
+def _write_own_table(folder: Path, name: str, table: pd.DataFrame) -> Path:
+    """It replaces only a table that is still as it was written."""
+    record, number = folder / FOLDER / f"{name}.json", 1
+    own, path = (read_record(record) or {}).get("content"), folder / f"{name}.csv"
     while path.is_dir() or (path.exists() and digest(path.read_bytes()) != own):
         number += 1
-        path = folder / f"{SUMMARY}-{number}.csv"
+        path = folder / f"{name}-{number}.csv"
     write_csv(table, path, overwrite=True)
     write_record(record, {"content": digest(path.read_bytes())})
     return path
+
+
+def write_summary(folder: Path) -> Path:
+    """One table for all the inputs that were run into a folder."""
+    entries = _in_order(folder)
+    rows = [row for entry in entries for row in (*entry["rows"], entry.get("failure")) if row]
+    table = pd.DataFrame(rows, dtype=object)
+    first = [name for name in INPUT_COLUMNS if name in table]
+    last = [name for name in ("notes", "message") if name in table]
+    table = table[[*first, *table.columns.drop([*first, *last]), *last]]
+    return _write_own_table(folder, SUMMARY, table)
+
+
+def write_pooled(folder: Path) -> None:
+    """One table of all the inputs' objects, and one of their spots."""
+    entries = _in_order(folder)
+    for kind, pooled in POOLED.items():
+        tables = []
+        for entry in entries:
+            name = f"{entry['stem']}_{kind}.csv"
+            if name in entry["finished"] and entry["rows"] and (folder / name).is_file():
+                table, row = read_csv(folder / name), entry["rows"][0]
+                head = {column: row[column] for column in INPUT_COLUMNS if column in row}
+                tables.append(
+                    pd.concat([pd.DataFrame(head, table.index, dtype=object), table], axis=1)
+                )
+        if tables or (folder / FOLDER / f"{pooled}.json").exists():
+            _write_own_table(
+                folder, pooled, pd.concat(tables or [pd.DataFrame()], ignore_index=True)
+            )

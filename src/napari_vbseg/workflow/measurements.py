@@ -1,7 +1,7 @@
 """Measurements of every frame of a picture of classes."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,17 +10,23 @@ import pandas as pd
 from scipy import ndimage
 
 from ..core.arrays import Floats, loaded
-from ..core.steps import Step, Work, relayed
+from ..core.steps import Step, Work, outcome, relayed
+from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.units import PIXEL_UNIT, unit_symbol
 from ..measure.measurements import object_work
+from ..measure.objects.edits import Edit
 from ..measure.objects.label_kinds import fullest, kind_of
 from ..measure.objects.table import Objects
+from ..measure.spots.api import spot_work
+from ..measure.spots.finding import Spots
 from ..tiling.grid import cores
-from .frames import Frame, frame_name, frame_spacing, frame_view, frames_of, stacked
+from .counting import ObjectOptions, channel_names, channel_number
+from .frames import Frame, frame_name, frame_spacing, frame_view, frames_of, spatial_axes, stacked
 from .series import Series
 
 Measurement = TypeVar("Measurement")
+Tabulated = TypeVar("Tabulated", Objects, Spots)
 
 
 def _among_frames(name: str, done: int, count: int, step: Step[Any]) -> Step[Any]:
@@ -35,26 +41,96 @@ def _scale(classes: Picture) -> dict[str, Any]:
     return {"spacing": frame_spacing(classes), "unit": unit_symbol(classes)}
 
 
+@dataclass(frozen=True)
+class Counted:
+    """The objects of each frame, and its spots if they were asked for."""
+
+    objects: Mapping[Frame, Objects]
+    spots: Mapping[Frame, Spots]
+
+
+def _own_channels(classes: Picture, series: Series | None) -> dict[str, Callable[[Frame], Any]]:
+    if series is None:
+        return {}
+    picture = series.picture
+
+    def view(channel: int, frame: Frame) -> Any:
+        return frame_view(picture.data, picture.axes, Frame(frame.time, channel))
+
+    return {name: partial(view, n) for n, name in enumerate(channel_names(picture))}
+
+
 def objects_by_frame(
-    classes: Picture, series: Series | None, /, numbered: Any = None, **settings: Any
-) -> Work[dict[Frame, Objects]]:
-    """``numbered`` objects, with the axes of ``classes``, take the place of those found there."""
+    classes: Picture,
+    series: Series | None,
+    options: ObjectOptions,
+    images: Mapping[str, Any] | None = None,
+    numbered: Any = None,
+    edits: Sequence[tuple[Frame, Edit]] = (),
+) -> Work[Counted]:
+    """The series' channels are measured in the objects, and so are any further ``images``.
+
+    Those have the axes of ``classes``, as do ``numbered`` objects, which take the place of the
+    ones that would be found.
+    """
     # Areas within separate planes need no distance between those.
     by_plane = series is not None and all(own.setup.by_plane for own in series.frames.values())
-    by_plane = classes.depth_assumed and (by_plane or classes.size("Z") == 1)
-    if by_plane and classes.spacing:
+    is_flat = classes.depth_assumed and (by_plane or classes.size("Z") == 1)
+    if is_flat and classes.spacing:
         classes = classes.with_spacing((1.0, *classes.spacing[1:]), classes.unit)
-    if series is None and len(frames := frames_of(classes)) > 1:
+    settings, frames = options.selection, measurable_frames(classes, series)
+    if series is None and len(frames) > 1:
         views = (frame_view(classes.data, classes.axes, frame) for frame in frames)
         settings["kind"] = kind_of(fullest(views))
+    if options.channel is not None and not (series and series.shares_labels):
+        number = channel_number(classes, options.channel)
+        frames = [frame for frame in frames if frame.channel == number]
+    channels = _own_channels(classes, series)
+    others = {name: partial(frame_view, own, classes.axes) for name, own in (images or {}).items()}
+    spotted: Callable[[Frame], Any] | None = others.get(str(options.spots))
+    if options.spots is not None and spotted is None:
+        if series is None:
+            raise InputError(f"There is no image {options.spots!r} to find spots in.")
+        spotted = list(channels.values())[channel_number(series.picture, options.spots)]
+    measured = (channels if len(channels) > 1 else {}) | others
 
     def own_arguments(frame: Frame) -> dict[str, Any]:
-        return {} if numbered is None else {"numbered": frame_view(numbered, classes.axes, frame)}
+        arguments = {
+            "intensities": {name: view(frame) for name, view in measured.items()},
+            "edits": [edit for place, edit in edits if place == frame],
+            "numbered": None if numbered is None else frame_view(numbered, classes.axes, frame),
+        }
+        if series and series.shares_labels:
+            arguments["channels"] = [
+                series.frames[Frame(frame.time, n)] for n in range(len(channels))
+            ]
+        return arguments
 
     measure = partial(object_work, **settings)
-    found = yield from measured_frames(classes, series, measure, own_arguments)
-    names = {"centroid_z": "plane"} if by_plane else {}
-    return {f: replace(own, table=own.table.rename(columns=names)) for f, own in found.items()}
+    objects = yield from measured_frames(classes, series, measure, own_arguments, frames)
+    spots = {}
+    for done, frame in enumerate(frames if spotted else ()):
+        assert spotted is not None
+        work = spot_work(spotted(frame), within=objects[frame], by_plane=by_plane)
+        reword = partial(_among_frames, frame_name(classes, frame), done, len(frames))
+        spots[frame] = yield from relayed(work, reword)
+        objects[frame] = spots[frame].objects or objects[frame]
+    if is_flat:
+        objects = {f: _renamed(own, "centroid_z") for f, own in objects.items()}
+        spots = {f: _renamed(own, "z") for f, own in spots.items()}
+    return Counted(objects, spots)
+
+
+def _renamed(found: Tabulated, depth: str) -> Tabulated:
+    return replace(found, table=found.table.rename(columns={depth: "plane"}))
+
+
+def measurable_frames(classes: Picture, series: Series | None) -> list[Frame]:
+    return [
+        frame
+        for frame in frames_of(classes)
+        if not series or (frame in series.frames and not (series.shares_labels and frame.channel))
+    ]
 
 
 def measured_frames(
@@ -62,13 +138,10 @@ def measured_frames(
     series: Series | None,
     measure: Callable[..., Work[Measurement]],
     own_arguments: Callable[[Frame], Mapping[str, Any]] = lambda _: {},
+    frames: Sequence[Frame] | None = None,
 ) -> Work[dict[Frame, Measurement]]:
     """Call ``measure`` on each frame of ``classes``, which may be a ``series``'s edited labels."""
-    frames = [
-        frame
-        for frame in frames_of(classes)
-        if not series or (frame in series.frames and not (series.shares_labels and frame.channel))
-    ]
+    frames = measurable_frames(classes, series) if frames is None else frames
     found: dict[Frame, Measurement] = {}
     for frame in frames:
         labels = frame_view(classes.data, classes.axes, frame)
@@ -106,7 +179,7 @@ def _means(image: Any, objects: Objects) -> Floats:
 
 def _other_channels(objects: Objects, series: Series, frame: Frame) -> dict[str, Any]:
     """Where channels share their labels, each one's mean over every object."""
-    columns = {}
+    columns = {"intensity_restored": _means(series.frames[frame].image, objects)}
     for channel in range(1, series.picture.size("C")):
         result = series.frames[frame._replace(channel=channel)]
         for kind, image in (("raw", result.source), ("restored", result.image)):
@@ -114,15 +187,29 @@ def _other_channels(objects: Objects, series: Series, frame: Frame) -> dict[str,
     return columns
 
 
+def _with_frame(table: pd.DataFrame, columns: Mapping[str, int]) -> pd.DataFrame:
+    return table.assign(**columns)[[table.columns[0], *columns, *table.columns[1:]]]
+
+
+def _first_labels(found: Mapping[Frame, Objects], renumber: bool = True) -> dict[Frame, int]:
+    """What is added to each frame's labels, so that no two objects have the same."""
+    lasts = (own.table["label"].to_numpy().max(initial=0) for own in found.values())
+    counts = [
+        last * (renumber and not own.keeps_numbers)
+        for last, own in zip(lasts, found.values(), strict=True)
+    ]
+    return dict(zip(found, np.cumsum([0, *counts]).tolist(), strict=False))
+
+
 def joined_objects(
     found: Mapping[Frame, Objects], classes: Picture, series: Series | None, renumber: bool = True
 ) -> Objects:
     """One table, and one label image with the axes of ``classes``, for all frames' objects."""
-    tables, labels, count = [], {}, 0
-    for frame, objects in found.items():
+    tables, labels = [], {}
+    for frame, count in _first_labels(found, renumber).items():
+        objects = found[frame]
         table = objects.table.assign(label=objects.table["label"] + count)
-        for position, column in enumerate(frame_columns(classes, series, frame).items(), start=1):
-            table.insert(position, *column)
+        table = _with_frame(table, frame_columns(classes, series, frame))
         labels[frame] = (
             np.where(objects.labels > 0, objects.labels + count, 0) if count else objects.labels
         )
@@ -130,6 +217,32 @@ def joined_objects(
             table = table.assign(**_other_channels(objects, series, frame))
             labels |= {frame._replace(channel=c): labels[frame] for c in range(classes.size("C"))}
         tables.append(table)
-        count += len(table) if renumber and not objects.keeps_numbers else 0
-    joined = pd.concat(tables, ignore_index=True)
-    return replace(objects, labels=stacked(labels, classes).data, table=joined)
+    # Of the sentences with one code, that of the first frame stands for all.
+    notes = {note.code: note for own in reversed(list(found.values())) for note in own.notes}
+    joined, data = pd.concat(tables, ignore_index=True), stacked(labels, classes).data
+    return replace(objects, labels=data, table=joined, notes=tuple(notes.values()))
+
+
+def joined_spots(counted: Counted, classes: Picture, series: Series | None) -> Spots:
+    """One table for all frames' spots. Their points have the axes of ``classes``."""
+    tables, points, counts = [], [], _first_labels(counted.objects)
+    for frame, spots in counted.spots.items():
+        parents = spots.table["parent"]
+        table = spots.table.assign(parent=parents + counts[frame] * (parents > 0))
+        tables.append(_with_frame(table, frame_columns(classes, series, frame)))
+        along = dict(zip(spatial_axes(classes.axes), spots.points.T, strict=True))
+        along |= dict(zip("TC", np.outer(frame, np.ones(len(table))), strict=True))
+        points.append(np.column_stack([along[role] for role in classes.axes]))
+    table = pd.concat(tables, ignore_index=True)
+    table["spot"] = np.arange(1, len(table) + 1)
+    return replace(spots, table=table, points=np.vstack(points), objects=None)
+
+
+def measure_series(series: Series) -> tuple[Objects, Spots | None]:
+    """The objects of all frames, and any spots, as the series' recipe asks under ``objects``."""
+    if not series.recipe.method.has_labels:
+        raise InputError("Only a recipe that segments can measure objects.")
+    classes, options = series.stacked("labels"), series.recipe.objects or ObjectOptions()
+    counted = outcome(objects_by_frame(classes, series, options))
+    spots = joined_spots(counted, classes, series) if counted.spots else None
+    return joined_objects(counted.objects, classes, series), spots

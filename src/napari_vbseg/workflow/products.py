@@ -21,9 +21,17 @@ from ..measure.objects.table import Objects
 from ..measure.porosity.result import Porosity
 from ..measure.tables import write_csv
 from ..tiling.stores import STORED_IN
+from .counting import ObjectOptions, channel_number
 from .frames import Frame, frame_name, frame_spacing, frames_of, spatial_axes
 from .ledger import Row
-from .measurements import frame_columns, joined_objects, measured_frames, objects_by_frame
+from .measurements import (
+    Counted,
+    frame_columns,
+    joined_objects,
+    joined_spots,
+    measured_frames,
+    objects_by_frame,
+)
 from .overlay import overlay
 from .recipe import Recipe, estimates_of
 from .recipe_file import recipe_to_json, save_recipe
@@ -36,13 +44,13 @@ EMPTY_REPORT = "<!doctype html><title>No porosity</title><p>This frame is all ma
 class Requests:
     """What to write besides the usual files.
 
-    ``objects`` and ``porosity`` are the keywords of those measurements, or None for no such one.
+    ``porosity`` has the keywords of that measurement, or is None for none. Objects are measured if
+    the recipe says how.
     """
 
     ending: str = OME_TIFF_ENDINGS[0]
     probabilities: bool = False
     learnt: bool = False
-    objects: Mapping[str, Any] | None = None
     porosity: Mapping[str, Any] | None = None
     report: bool = False
 
@@ -68,10 +76,14 @@ class Findings:
         return self.series.stacked("labels")
 
     @cached_property
-    def objects(self) -> dict[Frame, Objects]:
-        if self.requests.objects is None:
-            return {}
-        return outcome(objects_by_frame(self.classes, self.series, **self.requests.objects))
+    def counted(self) -> Counted:
+        if (options := self.series.recipe.objects) is None:
+            return Counted({}, {})
+        return outcome(objects_by_frame(self.classes, self.series, options))
+
+    @property
+    def objects(self) -> Mapping[Frame, Objects]:
+        return self.counted.objects
 
     @cached_property
     def porosity(self) -> dict[Frame, Porosity]:
@@ -99,9 +111,11 @@ class Findings:
             for label, (mean, fraction) in enumerate(classes, start=1):
                 row[f"class_{label}_name"] = result.class_names[label - 1]
                 row |= {f"class_{label}_mean": mean, f"class_{label}_fraction": fraction}
-            if frame in self.objects:
-                row["objects"] = len(self.objects[frame].table)
             notes = (*picture.notes, *result.notes)
+            for name, counted in vars(self.counted).items():
+                if frame in counted:
+                    row[name] = len(counted[frame].table)
+                    notes += counted[frame].notes
             if found := self.porosity.get(frame):
                 row |= {
                     f"porosity_{kind}": getattr(found, kind) for kind in ("total", "closed", "open")
@@ -170,9 +184,21 @@ def _write_report(frame: Frame, findings: Findings, path: Path) -> None:
         temporary.write_text(EMPTY_REPORT, encoding="utf-8")
 
 
-def _measurement_products(frames: list[Frame], requests: Requests) -> dict[str, Product]:
+def _write_spots(findings: Findings, path: Path) -> None:
+    joined_spots(findings.counted, findings.classes, findings.series).to_csv(path)
+
+
+def _measurement_products(
+    frames: list[Frame], objects: ObjectOptions | None, requests: Requests
+) -> dict[str, Product]:
     products = {}
-    if (settings := requests.objects) is not None:
+    settings: Any
+    if objects is not None:
+        # A folder's records hold a digest of these, in which the first four keys always stand.
+        settings = {"classes": None, "split": False, "min_size": None, "max_size": None}
+        settings |= objects.given | ({"split": "never"} if objects.split is False else {})
+        if objects.spots is not None:
+            products["spots.csv"] = Product(_write_spots, settings)
         products[f"objects{requests.ending}"] = _picture(
             "objects",
             lambda own: replace(own.classes, data=own.joined(own.objects).labels),
@@ -194,6 +220,10 @@ def _measurement_products(frames: list[Frame], requests: Requests) -> dict[str, 
 def products_of(picture: Picture, recipe: Recipe, requests: Requests) -> dict[str, Product]:
     """Each file that a run will give, by the end of its name. The recipe is the last."""
     ending = requests.ending
+    # A channel that the image lacks is refused before it is solved.
+    for channel in (recipe.objects.channel, recipe.objects.spots) if recipe.objects else ():
+        if channel is not None:
+            channel_number(picture, channel)
     products = {
         f"restored{ending}": _picture("restored", lambda own: own.series.stacked("image")),
         f"variance{ending}": _picture("variance", lambda own: own.series.stacked("variance")),
@@ -210,7 +240,7 @@ def products_of(picture: Picture, recipe: Recipe, requests: Requests) -> dict[st
             name = "probabilities" + f"_c{channel}" * (channels > 1) + ending
             products[name] = _picture("probabilities", partial(_probabilities, channel))
         frames = [frame for frame in frames_of(picture) if frame.channel < channels]
-        products |= _measurement_products(frames, requests)
+        products |= _measurement_products(frames, recipe.objects, requests)
     products["overlay.png"] = Product(_write_overlay)
     if requests.learnt:
         products["learnt_recipe.json"] = Product(partial(_write_recipe, True))

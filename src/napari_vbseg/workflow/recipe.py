@@ -16,6 +16,7 @@ from ..methods.solver import Solver
 from ..models.options import (
     Options,
 )
+from .counting import ObjectOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,8 @@ class Recipe:
         Whether the channels are segmented together. None does so for colour images.
     tile_shape
         As for `segment`, along the frames' (z,) y and x.
+    objects
+        How `measure_series` and the command measure objects. With None, the command measures none.
     estimates, versions
         A record of the run that the recipe came from. They do not affect a replay.
     """
@@ -54,6 +57,7 @@ class Recipe:
     tile_shape: Sequence[int] | None = None
     estimates: Sequence[Mapping[str, Any]] = ()
     versions: Mapping[str, str] = field(default_factory=versions)
+    objects: ObjectOptions | None = None
 
     def __post_init__(self) -> None:
         if self.axes is not None:
@@ -69,6 +73,8 @@ class Recipe:
             if np.ndim(self.tile_shape) != 1:
                 raise InputError(f"tile_shape needs a length for each axis: not {self.tile_shape}.")
             object.__setattr__(self, "tile_shape", tuple(np.array(self.tile_shape).tolist()))
+        if self.objects is not None and not self.method.has_labels:
+            raise InputError("Only a recipe that segments can measure objects.")
         if not self.channels:
             raise InputError("A recipe needs one entry under channels, or one for each channel.")
 

@@ -16,9 +16,10 @@ from ..core.saving import PathLike, new_file
 from ..core.validation import InputError, check_choice, check_whole
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from .counting import ObjectOptions
 from .recipe import Recipe
 
-FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 2
+FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 3
 
 
 def _encoded(psf: Floats | None) -> dict[str, Any] | None:
@@ -30,14 +31,18 @@ def _encoded(psf: Floats | None) -> dict[str, Any] | None:
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
-    # Version 2 only adds null for an unknown distance between planes. A recipe without one is
-    # marked as version 1, so that colleagues with an older release can use it.
+    # Version 2 only adds null for an unknown distance between planes, and version 3 the objects.
+    # The lowest one that will do is written, so that colleagues with an older release can use it.
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
-    version = FORMAT_VERSION if any(own and None in own for own in sizes) else 1
+    version = 3 if recipe.objects else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
-    body = {name: value for name, value in vars(recipe).items() if name != "channels"}
+    body = {
+        name: value for name, value in vars(recipe).items() if name not in ("channels", "objects")
+    }
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
     body |= {"options": asdict(recipe.options), "channels": channels}
+    if recipe.objects:
+        body["objects"] = recipe.objects.given
     return json.loads(json.dumps(head | body))
 
 
@@ -95,6 +100,10 @@ def recipe_from_json(content: Any) -> Recipe:
     for entry in entries:
         entry["psf"] = _decoded(entry.get("psf"))
     body |= {"options": options, "channels": tuple(Channel(**entry) for entry in entries)}
+    if body.get("objects") is not None:
+        body["objects"] = ObjectOptions(
+            **_arguments(ObjectOptions, body["objects"], "under objects")
+        )
     return Recipe(**body)
 
 

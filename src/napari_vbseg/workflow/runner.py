@@ -44,7 +44,7 @@ Outcome = Generator[Step[Any], None, tuple[list[Row], bool]]
 
 
 def _decisive(recipe: Recipe) -> dict[str, Any]:
-    return recipe_to_json(recipe) | {"estimates": None, "versions": None}
+    return recipe_to_json(replace(recipe, objects=None)) | {"estimates": None, "versions": None}
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ def _as_a_person_would(tiling: Tiling, selection: Selection) -> Work[tuple[_Foun
         # One large body is a part, whose holes are pores and whose bright spots are inclusions.
         is_part = not is_uneven and 2 * voxels.max(initial=0) > voxels.sum()
         are_cells = are_compact and (bool(selection.diameter) or not is_part)
-        are_compact = are_cells or (are_compact and len(voxels) < 3)
+        are_compact = are_cells or (are_compact and len(voxels) == 2 and not found.has_filled)
     decided = _decided(selection, are_compact, are_cells)
     if found is None or (decided, may_drop and are_cells) != (trial, may_drop):
         if decided.split and (decided.fill_holes, decided.join_classes) != (True, True):

@@ -41,9 +41,8 @@ def _measured(
     return pd.DataFrame(columns)
 
 
-def with_properties(volume: LabelVolume, objects: Objects, properties: Sequence[str]) -> Objects:
+def with_properties(volume: LabelVolume, objects: Objects, names: Sequence[str]) -> Objects:
     """Add columns by their names in `skimage.measure.regionprops`."""
-    names = [properties] if isinstance(properties, str) else properties
     labels = volume.images(loaded(objects.labels))
     images = [None] * len(labels) if volume.raw is None else volume.images(volume.raw)
     try:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...core.arrays import Booleans, Integers
 from ...core.validation import InputError, check_number, unbox_scalars
-from ..label_volume import Classes, LabelVolume, checked_classes
+from ..label_volume import Classes, LabelVolume, checked_classes, class_labels
 
 Splitting = bool | Literal["more", "less"] | None
 
@@ -36,6 +36,12 @@ class Selection:
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        if self.classes is not None and np.size(self.classes):
+            object.__setattr__(self, "classes", class_labels("classes", self.classes))
+        names = [self.properties] if isinstance(self.properties, str) else self.properties
+        if not isinstance(names, list | tuple) or not all(isinstance(own, str) for own in names):
+            raise InputError(f"properties must be a list of names, not {self.properties!r}.")
+        object.__setattr__(self, "properties", tuple(names))
         if self.split not in (None, False, *SPLIT_BIAS):
             raise InputError(f"split must be true, false, 'more' or 'less', not {self.split!r}.")
         for name in ("min_size", "max_size", "diameter", "ring"):

@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from ...backend import bare_kernel, launch
 from ...core.arrays import Floats
+from ...core.statistics import clipped_sd, sample
 
 ITERATIONS = 60
 # The primal step starts at this many deviations of the noise a pixel, and ends at the second.
@@ -50,7 +51,8 @@ def background_of(smooth: Floats, radius: float, noise_sd: float) -> Floats:
     # Bright spots would take many steps to sink, so the start has none.
     side = 2 * round(radius * 0.7) + 1
     start = ndimage.grey_opening(smooth, (1, side, side))
-    start += np.median(smooth - start)
+    start += np.median(sample((smooth - start).ravel()))
+    noise_sd = max(noise_sd, clipped_sd((smooth - start).ravel()))
     arrays, flow = (
         np.array([smooth, start, start], np.float32),
         np.zeros((2, *smooth.shape), np.float32),

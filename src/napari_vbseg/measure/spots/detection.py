@@ -21,9 +21,11 @@ FOLLOWED = 0.02
 SOFTENING, GIVEN_BACK = 1.2, 2.0
 # The noise of the response is no less than this share of what the finest detail foretells.
 LEAST_NOISE = 0.9
-# A spot stands above all of a ring at this many of its widths by this share of its height. The
+# A spot stands above most of a ring at this many of its widths by this share of its height. The
 # side of an edge or of a filament does not.
-RING, PROMINENCE = 3.0, 0.2
+RING, PROMINENCE = 3.0, 0.25
+# Above any two opposite points of it, it stands by this share on average.
+ACROSS = 0.4
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,12 @@ def _are_prominent(smooth: Floats, places: Integers, heights: Floats, sigmas: Fl
     ring = RING * sigmas[:, None] * [0 * angles, np.sin(angles), np.cos(angles)]
     points = places.T[..., None] + ring[:, None]
     around = ndimage.map_coordinates(smooth, points, order=1, mode="constant", cval=np.nan)
-    falls = np.where(np.isnan(around), heights[:, None], smooth[tuple(places.T)][:, None] - around)
-    is_low = falls > PROMINENCE * heights[:, None]
-    # A neighbouring spot raises a short arc of the ring. An edge raises half, and a filament two.
-    arcs = np.count_nonzero(is_low & ~np.roll(is_low, 1, axis=1), axis=1)
-    return (is_low.mean(axis=1) >= 11 / 16) & (arcs <= 1) & (falls.mean(axis=1) > 0)
+    falls = (smooth[tuple(places.T)][:, None] - around) / np.maximum(heights, 1e-12)[:, None]
+    opposite = np.roll(falls, len(angles) // 2, axis=1)
+    falls = np.nan_to_num(np.where(np.isnan(falls), opposite, falls), nan=1.0)
+    # A neighbouring spot raises a short arc of the ring, an edge half, and a filament two sides.
+    across = np.clip(falls, 0, 1).reshape(len(falls), 2, len(angles) // 2).mean(axis=1)
+    return (np.mean(falls > PROMINENCE, axis=1) >= 2 / 3) & np.all(across > ACROSS, axis=1)
 
 
 def smoothed_with_background(

@@ -42,6 +42,8 @@ AXIAL = 2.5
 # The widths are read from up to this many of the highest peaks that pass this score.
 GAUGED, CLEAR = 200, 4.5
 SIZING_ROUNDS = 3
+# So few peaks may be noise on some bright structure, and are taken to be no narrower than this.
+FEW, USUAL_NARROWEST = 4, 1.0
 # Spots count as wider than a given PSF only between these factors.
 WIDER, MOST_WIDER = 1.1, 2.0
 COLUMNS = ["z", "y", "x", "z_sd", "y_sd", "x_sd", "flux", "flux_sd", "background", "parent"]
@@ -117,9 +119,10 @@ def _gauged(patch: Patch, starts: list[Floats]) -> tuple[Floats, float]:
     for sigmas in starts:
         found = candidates(observation, sigmas)
         found = found.highest(min(GAUGED, int(np.sum(found.scores > CLEAR))))
+        narrowest = SIGMAS[0] if len(found.scores) > FEW else min(USUAL_NARROWEST, starts[0][2])
         for _ in range(SIZING_ROUNDS * bool(len(found.scores))):
             widths = np.median(fit_spots(observation, found, sigmas).widths, axis=0)
-            sigmas, before = np.clip(widths, SIGMAS[0], WIDEST)[[0, 1, 1]] * (sigmas > 0), sigmas
+            sigmas, before = np.clip(widths, narrowest, WIDEST)[[0, 1, 1]] * (sigmas > 0), sigmas
             if np.allclose(sigmas, before, rtol=WIDER - 1):
                 break
         if len(found.scores) and sigmas[2] < max(SIGMAS[1], WIDER * starts[0][2]):
