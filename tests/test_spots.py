@@ -11,7 +11,7 @@ from skimage.feature import blob_log
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 
-EVEN = np.full((200, 200), 20.0)
+EVEN, PSF = np.full((200, 200), 20.0), vb.gaussian_psf(1.3)
 
 
 def spotted(background, count, flux, sigmas, seed=0):
@@ -78,7 +78,7 @@ def test_edges_and_filaments_are_no_spots(photons):
     bodies = (np.hypot(y % 50 - 25, x % 50 - 25) < 16) & (y < 100)
     lines = np.abs(y - 130 - 0.3 * x) < 1
     rates = photons * (0.2 + ndimage.gaussian_filter(1.0 * (bodies | lines), 1.3))
-    assert len(vb.find_spots(np.random.default_rng(0).poisson(rates)).table) <= 1
+    assert len(vb.find_spots(np.random.default_rng(0).poisson(rates), PSF).table) <= 1
 
 
 @pytest.mark.parametrize("tile_shape", [None, (70, 90)])

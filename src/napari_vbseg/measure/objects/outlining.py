@@ -16,6 +16,8 @@ from .splitting import split_touching
 
 # A speck has less than this share of a typical object's area or volume.
 SPECK = 0.1
+# The image's edge may leave little of a whole object, so there the limit is this share of that.
+CUT_SPECK = 0.4
 
 
 def connected(kinds: Integers) -> Integers:
@@ -127,7 +129,9 @@ def outlined(patch: Patch, selection: Selection, scale: Scale, drops_specks: boo
         shapes = np.column_stack([bodies.voxels, bodies.compactness, bodies.elongation])[is_own]
     if drops_specks:
         sizes = np.bincount(found.ravel())
-        is_speck = sizes < SPECK * typical
+        least = np.full(len(sizes), SPECK * typical)
+        least[np.concatenate(_faces(found))] *= CUT_SPECK
+        is_speck = sizes < least
         is_speck[np.append(0, found[edited])] = False
         dropped = is_speck[found]
         # A speck that two tiles share counts in each by its voxels there.

@@ -46,7 +46,7 @@ class ObjectControls:
             lambda _: [EACH_CHANNEL, *self._names[0]],
         )
         tooltip = "By default, cells and grains are split, and pores and fibres are not."
-        self.split = Choice("Touching objects", tooltip, list(SPLITTING))
+        self.split = Choice("If touching", tooltip, list(SPLITTING))
         tooltip = "Find the spots of this image, and count them in each object."
         self.spots = Choice("Spots in", tooltip, lambda _: [NO_SPOTS, *self._names[1]])
         self.diameter = NumberEdit("Diameter", "That of a typical object.", blank="work it out")
