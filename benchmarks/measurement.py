@@ -1,12 +1,10 @@
 """Porosity of simulated scans, nuclei as objects, closed forms, and the time for many objects."""
 
-import imageio.v3 as imageio
+from dataclasses import replace
+
 import numpy as np
 from common import in_parallel, main, print_table, timed
-from real_images import nuclei_paths
 from scipy import ndimage
-from skimage.feature import peak_local_max
-from skimage.filters import threshold_otsu
 from skimage.measure import label, regionprops_table
 from skimage.segmentation import watershed
 
@@ -82,41 +80,6 @@ def coverage(options):
     print_table([*header, "Median total / true", "Within 10%", "Worst error"], rows)
 
 
-def object_f1(found, truth):
-    """Matches at an intersection over union above 0.5, where they cannot be ambiguous."""
-    found, truth = (np.unique(np.append(0, x), return_inverse=True)[1] for x in (found, truth))
-    overlap = np.zeros((found.max() + 1, truth.max() + 1))
-    np.add.at(overlap, (found, truth), 1)
-    union = overlap.sum(axis=0) + overlap.sum(axis=1, keepdims=True) - overlap
-    return 2 * np.sum((overlap > union / 2)[1:, 1:]) / (found.max() + truth.max())
-
-
-def otsu_watershed(image, separation):
-    smooth = ndimage.gaussian_filter(image.astype(float), 1)
-    mask = smooth > threshold_otsu(smooth)
-    depth = ndimage.gaussian_filter(ndimage.distance_transform_edt(mask), 1)
-    peaks = np.zeros(mask.shape, bool)
-    peaks[tuple(peak_local_max(depth, separation, labels=label(mask), exclude_border=False).T)] = 1
-    return watershed(-depth, label(peaks), mask=mask)
-
-
-def nuclei_case(path):
-    image, truth = imageio.imread(path), imageio.imread(str(path).replace("_img", "_labels"))
-    result = vb.segment(image)
-    ours = [vb.measure_objects(result, split=split).labels for split in (False, True)]
-    peers = [otsu_watershed(image, separation) for separation in (3, 5, 7, 10, 14)]
-    return [object_f1(found, truth) for found in (*ours, *peers)]
-
-
-def nuclei(options):
-    scores = np.array(in_parallel(nuclei_case, [(path,) for path in nuclei_paths(options)]))
-    columns = [2 + scores[:, 2:].mean(axis=0).argmax(), 0, 1]
-    print_table(
-        ["Images", "Mean object F1: Otsu, best watershed", "VBSeg", "VBSeg, split"],
-        [(len(scores), *scores[:, columns].mean(axis=0))],
-    )
-
-
 def shapes(options):
     rows, radius, sides = [], 12, np.array([12, 18, 30])
     for spacing in ((1, 1, 1), (1, 0.25, 0.25), (2, 0.5, 0.5), (1.5, 0.4, 1)):
@@ -151,5 +114,25 @@ def speed(options):
     print_table([*header, "Time / regionprops_table's for four columns"], rows)
 
 
+def cells(options):
+    """Ten thousand cells with defaults, beside the pipeline that a user would write."""
+    inside = np.linalg.norm(np.indices((160, 160)) % 16 - 7.5, axis=0) < 5.5
+    noise = np.random.default_rng(0).normal(0, 0.05, inside.shape)
+    small = vb.segment(ndimage.gaussian_filter(1.0 * inside, 1) + noise)
+    names = "labels", "image", "source", "residual", "probabilities"
+    large = replace(small, **{name: np.tile(getattr(small, name), (10, 10)) for name in names})
+
+    def peer(inside):
+        depth = ndimage.distance_transform_edt(ndimage.binary_fill_holes(inside))
+        seeds = label(inside & (depth == ndimage.maximum_filter(depth, 11)))
+        wanted = ("area", "equivalent_diameter_area", "centroid", "intensity_mean")
+        return regionprops_table(watershed(-depth, seeds, mask=inside), large.source, wanted)
+
+    vb.measure_objects(small)
+    (ours, objects), theirs = timed(vb.measure_objects, large), timed(peer, large.labels == 2)[0]
+    header = ["Cells", "Seconds", "Time / a watershed's with regionprops_table"]
+    print_table(header, [(len(objects.table), ours, ours / theirs)])
+
+
 if __name__ == "__main__":
-    main(__doc__, cylinders, coverage, nuclei, shapes, speed, need_data=[nuclei])
+    main(__doc__, cylinders, coverage, shapes, speed, cells)

@@ -94,7 +94,7 @@ def test_its_links_lead_somewhere(page):
 
 
 def test_the_code_that_the_models_cite_exists():
-    packages = "core|operators|models|inference|estimate|methods"
+    packages = "core|operators|models|inference|estimate|methods|measure"
     names = re.findall(rf"`((?:{packages})\.[\w.]+)`", PAGES["model.md"])
     assert len(names) > 80
     for name in names:

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage, stats
+from scipy.spatial import KDTree
 from test_solvers import rebuilt
 
 import napari_vbseg as vb
@@ -278,3 +279,13 @@ def test_one_material_is_not_counted_three_times():
     labels = phantoms.pores((160, 160), 0.04, 0.015, seed=16)
     scene = phantoms.simulate(labels, vb.gaussian_psf(0.75), 0.053, seed=16)
     assert len(vb.segment(scene.image).class_means) == 3
+
+
+def test_densely_packed_fibres_are_not_taken_for_grain():
+    rng, (rows, columns) = np.random.default_rng(0), np.indices((24, 21))
+    centres = np.column_stack([6.2 * rows.ravel(), 7.2 * (columns + rows % 2 / 2).ravel()])
+    centres = (centres + rng.normal(0, 0.5, centres.shape))[rng.random(len(centres)) < 0.97]
+    truth = KDTree(centres).query(np.indices((140, 140)).T)[0].T < 3.2
+    noise = 0.15 * phantoms.smooth_noise(truth.shape, 0.6, rng)
+    result = vb.segment(ndimage.gaussian_filter(1.0 * truth, 1.1) + noise)
+    assert len(result.class_means) == 2 and np.mean((result.labels == 2) == truth) > 0.75

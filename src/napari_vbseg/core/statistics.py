@@ -65,3 +65,8 @@ def weighted_quantile(values: ArrayLike, shares: Sequence[float]) -> Floats:
     """Quantiles of positive values, each of which weighs as much as it is large."""
     values = np.asarray(values, float)
     return np.quantile(values, shares, weights=values, method="inverted_cdf")
+
+
+def median_sd(samples: Floats) -> float:
+    """The standard deviation of zero-mean ``samples``, by their median size; 0 without any."""
+    return float(np.median(np.abs(sample(samples)))) / MAD_PER_SD if samples.size else 0.0

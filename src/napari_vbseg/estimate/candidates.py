@@ -21,6 +21,7 @@ from . import empirical_bayes
 from .empirical_bayes import advantage
 from .initial_labels import TV_STEPS, Sharpening, Start, Starts, contrast_of, sharpened
 from .noise import grain_sd, passband_noise_sd
+from .packing import is_packing
 from .within_class_sd import within_class_sd
 
 # Rival starts run side by side for this many iterations, before the better one goes on alone.
@@ -83,7 +84,7 @@ class CandidateFit:
         """
         return float(np.nanmax(self._seen) - np.nanmin(self._seen))
 
-    @property
+    @cached_property
     def misfit(self) -> float:
         """How far the worst class is from an even material, beyond the noise."""
         return float(within_class_sd(self.fit, borders_too=True).max())
@@ -132,8 +133,9 @@ class CandidateFitter:
         observation = self.problem.observation
         if not grainy:
             yield from self._sharpen(stage)
-        # Normal texture with a single peak in the histogram is no structure, however coarse.
-        if grainy or (grainy is None and self.starts.peaks == 1):
+        # Normal texture with a single peak in the histogram is no structure, however coarse. Fibres
+        # look the same, but for the regular distance between them.
+        if grainy or (grainy is None and self.starts.peaks == 1 and not is_packing(observation)):
             grain = grain_sd(observation)
             if grainy or grain > GRAINY * self.noise_sd:
                 self.noise_sd = GRAIN_BELOW_BAND * max(grain, self.noise_sd)

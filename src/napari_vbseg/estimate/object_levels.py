@@ -12,7 +12,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from ..core.arrays import Booleans, Floats, Integers
-from ..core.statistics import MAD_PER_SD, sample
+from ..core.statistics import median_sd, sample
 from ..operators.pyramid import smoothed
 from ..operators.stencil import ball_volume, face_links
 from .initial_labels import FLAT, flatness, without_background
@@ -152,7 +152,7 @@ class ObjectLevels:
                 return None
             model = replace(model, radius=_radius(inside, coupling))
             heights = model.heights(image, known, coupling)
-            spread = _median(np.abs(heights[known & ~inside])) / MAD_PER_SD
+            spread = median_sd(heights[known & ~inside])
             spread = max(spread, MIN_SPREAD * float(heights[known].max()))
             # Photon noise and the objects' differences both grow with the height.
             roots = np.sqrt(np.maximum(sample(heights[known]), 0) + 2 * spread)
@@ -197,9 +197,9 @@ class ObjectLevels:
         sigmas = MIN_SIGMA, self._sigma
         detail = np.subtract(*(ndimage.gaussian_filter(image, own * coupling) for own in sigmas))
         inside = heights > self.threshold
-        noise = _median(np.abs(detail[known & ~inside]))
-        texture = _median(np.abs(detail[known & inside] / heights[known & inside]))
-        usual = np.maximum(noise, texture * heights) / MAD_PER_SD
+        noise = median_sd(detail[known & ~inside])
+        texture = median_sd(detail[known & inside] / heights[known & inside])
+        usual = np.maximum(noise, texture * heights)
         least = DETAIL_SHARE * np.where(inside, heights, self.height)
         return detail * (np.abs(detail) > np.maximum(DETAIL_SDS * usual, least))
 
@@ -242,7 +242,7 @@ class ObjectLevels:
             outline = np.maximum(low + OUTLINE * (high - low), self.floor)
             inside = heights > outline
         step = np.maximum(outline - low, self.floor / 2) / OUTLINE
-        noise = _median(np.abs(heights / np.maximum(high, self.floor) - 1)[inside]) / MAD_PER_SD
+        noise = median_sd((heights / np.maximum(high, self.floor) - 1)[inside])
         odds = (heights - outline) * step / (self.spread**2 + (noise * step) ** 2 / 2)
         odds[self._rejected(heights, inside, coupling)] *= -1
         return odds

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.arrays import Floats, Integers
-from ..core.statistics import MAD_PER_SD
+from ..core.statistics import median_sd
 from ..models.mixture import LabelConstraints
 from .initial_labels import Start
 
@@ -37,7 +37,7 @@ class Material(NamedTuple):
     @classmethod
     def of(cls, label: int, values: Floats) -> "Material":
         level = float(np.median(values))
-        spread = float(np.median(np.abs(values - level))) / MAD_PER_SD
+        spread = median_sd(values - level)
         return cls(level, max(spread, MIN_SPREAD), label)
 
     def is_near(self, other: "Material") -> bool:

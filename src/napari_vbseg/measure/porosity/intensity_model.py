@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats, Integers
-from ...core.statistics import MAD_PER_SD
+from ...core.statistics import median_sd
 from ...core.validation import as_volume
 from ...operators.convolution import Convolution
 from ...operators.psf import compact
@@ -110,11 +110,6 @@ class Deficit:
 def smoothed(field: Floats, sigma: float | Floats) -> Floats:
     """A Gaussian mean in which the outside is zero, so that noise is no higher at the edge."""
     return ndimage.gaussian_filter(field, sigma, mode="constant")
-
-
-def spread(values: Floats) -> float:
-    """The standard deviation about zero, unmoved by outliers."""
-    return float(np.median(np.abs(values))) / MAD_PER_SD if values.size else 0.0
 
 
 def _energy(sigma: float, ndim: int) -> float:
@@ -241,7 +236,7 @@ def _noise_power(values: Floats, weights: Floats) -> float:
     support = smoothed(weights**2, NOISE_SCALE / np.sqrt(2))
     sample = support >= np.median(support[weights > 0])
     noise = smoothed(values * weights, NOISE_SCALE)[sample] / np.sqrt(support[sample])
-    return spread(noise) ** 2 / _energy(NOISE_SCALE, values.ndim)
+    return median_sd(noise) ** 2 / _energy(NOISE_SCALE, values.ndim)
 
 
 def _contrast(steps: Floats, solid: Booleans, sigmas: Floats, shading: Floats) -> Floats:

@@ -11,8 +11,9 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 
 from ...core.arrays import Booleans, Floats, Integers
+from ...core.statistics import median_sd
 from ..distances import distance_to
-from .intensity_model import Deficit, Scan, find_deficit, smoothed, spread
+from .intensity_model import Deficit, Scan, find_deficit, smoothed
 
 # The levels, the blur and the pores depend on each other, so they are fitted in turn until the
 # pores' volume and the blur change by less than these shares.
@@ -85,7 +86,7 @@ def _search(
     for scale in SEARCH_SCALES:
         widths = scale * blur_widths(deficit.sigmas)
         dip = smoothed(deficit.values * deficit.contrast, widths)
-        noise = threshold * spread(dip[clear])
+        noise = threshold * median_sd(dip[clear])
         limits.append(max(noise, FAINTEST_DIP))
         cores |= clear & (dip > limits[-1]) & (dip == ndimage.maximum_filter(dip, 3))
         upheld |= dip + smoothed(holes, widths) >= KEPT_DIP * noise
