@@ -1,4 +1,4 @@
-"""Porosity of simulated scans, nuclei as objects, closed forms, and the time for many objects."""
+"""Porosity of simulated scans, closed forms, and the time for many objects."""
 
 from dataclasses import replace
 

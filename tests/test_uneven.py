@@ -284,7 +284,7 @@ def test_one_material_is_not_counted_three_times():
 def test_densely_packed_fibres_are_not_taken_for_grain():
     rng, (rows, columns) = np.random.default_rng(0), np.indices((24, 21))
     centres = np.column_stack([6.2 * rows.ravel(), 7.2 * (columns + rows % 2 / 2).ravel()])
-    centres = (centres + rng.normal(0, 0.5, centres.shape))[rng.random(len(centres)) < 0.97]
+    centres = (centres + rng.normal(0, 0.5, centres.shape))[rng.random(len(centres)) < 0.93]
     truth = KDTree(centres).query(np.indices((140, 140)).T)[0].T < 3.2
     noise = 0.15 * phantoms.smooth_noise(truth.shape, 0.6, rng)
     result = vb.segment(ndimage.gaussian_filter(1.0 * truth, 1.1) + noise)

@@ -20,8 +20,9 @@ SMOOTHING = 1.5
 # A body stands this many deviations beyond the nearest class, and this share of the step between
 # classes beyond its level. Blur keeps a small body from reaching the half.
 BODY_SDS, BODY_STEP = 4.0, 1 / 3
-# Phase contrast lines a void with a bright fringe of up to this many pixels.
-FRINGE = 6
+# Phase contrast lines a void with a bright fringe of up to this many pixels, and its dark rim has
+# gaps of up to that many.
+FRINGE, RIM_GAP = 6, 8
 # The pixels that do so are at least this many, and at most this share of the image.
 MIN_PIXELS, MAX_SHARE = 12, 0.05
 
@@ -47,8 +48,10 @@ class OutlierBodies:
         smooth, links = self.sign * _smoothed(observation), face_links(observation.coupling)
         cores = observation.observed & (smooth > self.sign * self.core)
         bodies = ndimage.binary_propagation(cores, links, smooth > self.sign * self.outline)
-        # Phase contrast makes a void's rim darker than its middle.
-        return ndimage.binary_fill_holes(bodies, links) & observation.inside
+        # Phase contrast makes a void's rim darker than its middle, though not all the way round.
+        window = np.where(observation.coupling > 0, RIM_GAP + 1, 1)
+        closed = ndimage.binary_fill_holes(ndimage.maximum_filter(bodies, window), links)
+        return ndimage.minimum_filter(closed, window) & observation.inside & ~observation.blank
 
 
 def outlier_bodies(trial: CandidateFit) -> tuple[OutlierBodies, ...]:
