@@ -23,7 +23,7 @@ def examples(result, truth):
     radii = ndimage.maximum(depths(clumps, spacing), clumps, np.arange(count) + 1)
     radius, grey = weighted_quantile(radii, [0.5])[0], result.in_grey().image
     relief = (grey - grey[~inside].mean()) / (grey[inside].mean() - grey[~inside].mean())
-    basins, graph = Graph.of(clumps, spacing, relief, radius)
+    basins, graph = Graph.of(clumps, spacing, relief, radius, no_neck=2.0)
     truth, rows = np.unique(truth, return_inverse=True)[1].reshape(truth.shape), {}
     while True:
         votes = np.zeros((len(graph.owners), truth.max() + 1))

@@ -35,7 +35,7 @@ def imaged(truth, noise=0.03):
 @cache
 def image():
     truth = np.any([disc(centre, 11) for centre in CENTRES], axis=0) & ~disc(HOLED, 4)
-    return imaged(truth + 1.0 * disc(BRIGHT, 5) + disc(SPECK, 2.5))
+    return imaged(truth + 1.0 * disc(BRIGHT, 5) + disc(SPECK, 1.9))
 
 
 @cache
@@ -304,3 +304,23 @@ def test_in_the_viewer_clicks_correct_the_table_and_survive_a_rerun(
     measure.objects.show(vb.ObjectOptions())
     measure.load_button.native.click()
     assert measure.objects.options() == vb.ObjectOptions(split="less", ring=3, spots="foci")
+
+
+@pytest.mark.parametrize(
+    ("truth", "count"),
+    [
+        (1.0 * disc((55, 60), 45) + disc((40, 40), 5) + disc((70, 70), 6) + disc((95, 135), 7), 4),
+        (sum(1.0 * disc((55, x), r) + disc((55, x), 4) for x, r in ((40, 16), (100, 17))), 2),
+        ((disc((55, 60), 16) | disc((55, 89), 17)) & ~disc((55, 60), 4), 2),
+        (disc((35, 35), 22) | disc((80, 90), 14) | disc((80, 117), 14), 3),
+        (np.any([disc((55, 25 * n + 25), r) for n, r in enumerate((2.2, 2.5, 8, 9, 10))], 0), 5),
+    ],
+    ids=["part with inclusions", "nucleoli", "a pair with a hole", "unequal", "small inclusions"],
+)
+def test_a_few_bodies_are_counted_as_a_person_would(truth, count):
+    assert len(vb.measure_objects(vb.segment(imaged(truth), PSF)).table) == count
+
+
+def test_a_hole_in_the_mask_is_not_filled():
+    mask = ~disc((70, 75), 4)
+    assert not vb.measure_objects(vb.segment(image(), PSF, mask=mask)).labels[~mask].any()

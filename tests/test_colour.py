@@ -98,3 +98,18 @@ def test_strokes_recipes_and_levels_work_in_colour():
 def test_a_wrong_channel_axis_is_named(shape, given, cause):
     with pytest.raises(vb.InputError, match=cause):
         vb.segment(np.zeros(shape), **given)
+
+
+@pytest.mark.parametrize(
+    ("background", "objects"),
+    [
+        ((20, 40, 160), (240, 240, 240)),
+        ((235, 110, 170), (70, 40, 90)),
+        ((190, 205, 235), (120, 80, 40)),
+    ],
+)
+def test_the_objects_are_what_lies_on_the_background(background, objects):
+    inside = ndimage.convolve(1.0 * (nuclei()[1] > 0), PSF)[..., None]
+    noise = np.random.default_rng(0).normal(0, 4, (128, 128, 3))
+    result = vb.segment(inside * objects + (1 - inside) * background + noise, PSF, channel_axis=-1)
+    assert len(vb.measure_objects(result).table) == 16

@@ -29,7 +29,7 @@ from napari_vbseg.operators.grid import Grid
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(2, 6), st.integers(2, 6))
 SUPPORTS = st.tuples(*[st.sampled_from([1, 3])] * 3)
-CORRELATED = NoiseSpectrum({(0.0, 0.0, 0.0): 0.3, (0.0, 0.8, 0.6): 1.0})
+CORRELATED = NoiseSpectrum.of_smoothed({(0.0, 0.0, 0.0): 0.3, (0.0, 0.8, 0.6): 1.0})
 
 
 @dataclass

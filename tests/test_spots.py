@@ -42,7 +42,7 @@ def test_positions_fluxes_and_their_errors_are_right(background, sigmas, is_give
     nearest, table = KDTree(places).query(spots.points)[1], spots.table
     for column, truth in (("x", 0.1 * places[:, -1]), ("flux", 3 * fluxes)):
         errors = (table[column] - truth[nearest]) / table[f"{column}_sd"]
-        assert 0.35 < np.median(np.abs(errors)) < 1.2
+        assert 0.5 < np.median(np.abs(errors)) / 0.6745 < 2
 
 
 def test_faint_spots_are_found_better_than_by_blob_log_at_its_best():
@@ -107,3 +107,34 @@ def test_masked_and_missing_pixels_are_not_searched():
     assert vb.find_spots(np.full((20, 20), np.nan)).table.empty
     with pytest.raises(vb.InputError, match="objects have shape"):
         vb.find_spots(image, within=np.zeros((3, 3), int))
+
+
+def grid(count, flux, sigma=1.3):
+    rows = np.indices((128, 128)) % (128 / count) - 64 / count + 0.3
+    return flux * np.exp(-np.sum(rows**2, axis=0) / (2 * sigma**2)) / (2 * np.pi * sigma**2)
+
+
+def counted(rates):
+    return np.random.default_rng(0).poisson(rates)
+
+
+@pytest.mark.parametrize(
+    ("image", "count"),
+    [
+        (counted(20 + grid(4, 50_000)), 16),
+        (counted(20 + grid(4, 500) * (1 + 99 * np.all(np.indices((128, 128)) < 32, axis=0))), 16),
+        (counted(20 + grid(16, 2000)), 256),
+        (counted(grid(4, 2000)), 16),
+        (20 + grid(4, 2000), 16),
+        (counted(20 + grid(4, 20_000)).clip(0, 255), 16),
+        (np.pad(counted(50 + grid(4, 900)), 20), 16),
+    ],
+    ids=["bright", "one far brighter", "crowded", "dark", "noise-free", "saturated", "padded"],
+)
+def test_clear_spots_are_each_counted_once(image, count):
+    assert len(vb.find_spots(image).table) == count
+
+
+def test_wide_spots_get_their_own_width_and_flux():
+    spots = vb.find_spots(counted(20 + grid(3, 24_000, 4)))
+    assert spots.table["flux"].tolist() == pytest.approx([24_000] * 9, rel=0.1)

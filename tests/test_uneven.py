@@ -74,7 +74,7 @@ def test_tiles_and_later_frames_agree():
 
 
 def test_a_stroke_on_one_missed_object_finds_those_like_it():
-    image, numbers, _ = nuclei(dimmest=0.03)
+    image, numbers, _ = nuclei(dimmest=0.02)
     first, strokes = vb.segment(image, PSF), 2 * ndimage.binary_erosion(numbers == 1, iterations=5)
     assert np.mean(first.labels[numbers == 2] == 2) < 0.3
     revised = vb.revise(first, strokes)
@@ -289,3 +289,27 @@ def test_densely_packed_fibres_are_not_taken_for_grain():
     noise = 0.15 * phantoms.smooth_noise(truth.shape, 0.6, rng)
     result = vb.segment(ndimage.gaussian_filter(1.0 * truth, 1.1) + noise)
     assert len(result.class_means) == 2 and np.mean((result.labels == 2) == truth) > 0.75
+
+
+def discs(*bodies):
+    y, x = np.indices((128, 128))
+    return np.any([np.hypot(y - a, x - b) <= radius for a, b, radius in bodies], axis=0)
+
+
+def scanned(truth, noise):
+    blurred = ndimage.gaussian_filter(truth, 1) + np.random.default_rng(0).normal(
+        0, noise, truth.shape
+    )
+    return vb.segment(blurred, vb.gaussian_psf(1))
+
+
+def test_one_darker_pore_does_not_make_the_others_solid():
+    part, pores = discs((64, 64, 56)), discs((40, 40, 6), (80, 70, 4), (50, 90, 7), (90, 40, 5))
+    result = scanned(100.0 * (part & ~pores) - 55 * discs((50, 90, 3.5)), 8)
+    assert vb.measure_porosity(result).total == pytest.approx(pores.sum() / part.sum(), rel=0.1)
+
+
+@pytest.mark.parametrize("chips", [[], [(115, 115, 7)]])
+def test_a_clean_part_with_rare_inclusions_has_three_classes(chips):
+    result = scanned(100.0 * discs((55, 55, 45), *chips) + 150 * discs((40, 40, 5), (70, 60, 6)), 4)
+    assert result.class_means == pytest.approx([0, 100, 250], abs=5)

@@ -47,7 +47,7 @@ def test_no_output_states_it(vbseg, axes, sizes, options):
     assert row["voxel_z_assumed"] and np.isnan(row["psf_fwhm_z"])
     for name in ("recipe", "learnt_recipe"):
         stored = json.loads(Path(f"out/a_{name}.json").read_bytes())
-        assert (stored["spacing"], stored["format_version"]) == ([None, 0.25, 0.25], 2)
+        assert (stored["spacing"], stored["format_version"]) == ([None, 0.25, 0.25], 3)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_the_widgets_ask_for_it(viewer, dock, run, tmp_path):
     measure = dock("Measure")
     assert "volume 1536 px³. No distance" in run(measure)
     measure.calibration.sizes[0].value = "2"
-    assert run(measure).endswith("volume 192 µm³.")
+    assert "volume 192 µm³. " in (said := run(measure)) and "No distance" not in said
 
 
 def test_a_layer_that_is_derived_in_napari_does_not_state_it(tmp_path):

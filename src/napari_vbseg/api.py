@@ -186,7 +186,7 @@ def revise(
     options = segmentation.options
     if segmentation.checkpoint is None:
         raise InputError(
-            "This result cannot be revised, as it was made in tiles or from independent channels. "
+            "This result cannot be revised, as it was made in tiles or has classes of colour. "
             "Pass the scribbles to `segment` instead."
         )
     options = replace(

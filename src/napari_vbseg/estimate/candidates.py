@@ -1,6 +1,6 @@
 """Adapted fits of one image, with any number of classes, from one restored start."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Floats
-from ..core.steps import Step
+from ..core.steps import Step, Work
 from ..inference.elbo import VariationalState
 from ..inference.mean_field import Fit
 from ..models.noise import NoiseModel
@@ -32,6 +32,8 @@ SAME_LEVEL = 0.005
 TERRACE = 0.1
 # A step of this many noise deviations is a border between materials without further test.
 PLAINLY_APART = 2.2
+# A level with under this share of the pixels of either neighbour is a layer between them.
+LAYER = 0.02
 # Grain counts when it is this many times as strong as the high frequencies foretell.
 GRAINY = 2.0
 # A grainy image has one peak, so borders are plain only while this share of it is one class.
@@ -94,10 +96,16 @@ class CandidateFit:
         return self.fit.mixture.problem.noise_sd(float(self.fit.posterior.hyper.noise.mean))
 
     @property
-    def distinct_levels(self) -> int:
-        """How many classes are left if those that differ by little more than noise are joined."""
-        gaps = np.diff(np.sort(self.fit.class_moments[0]))
-        return 1 + int(np.count_nonzero(gaps > PLAINLY_APART * self._noise_sd))
+    def distinct_levels(self) -> Floats:
+        """With those joined that differ by little more than noise, and without a border's layer."""
+        means, _, sizes = self.fit.class_moments
+        order = np.argsort(means)
+        groups = np.cumsum(
+            np.diff(means[order], prepend=means.min()) > PLAINLY_APART * self._noise_sd
+        )
+        totals, sums = (np.bincount(groups, own[order]) for own in (sizes, sizes * means))
+        is_layer = totals < LAYER * np.minimum(np.append(0, totals[:-1]), np.append(totals[1:], 0))
+        return (sums / np.maximum(totals, 1))[(totals > 0) & ~is_layer]
 
     @property
     def is_plain(self) -> bool:
@@ -165,9 +173,15 @@ class CandidateFitter:
             rivals = rivals[advantage(rare.fit, plain.fit) > 0 :]
         yield from rivals[0]
 
-    def trial(self, classes: int) -> Generator[Step[Any], None, CandidateFit]:
+    def trial(self, classes: int, levels: Floats | None = None) -> Work[CandidateFit]:
+        """From these ``levels``, or else from the histogram."""
+        trials = (
+            self.trials(classes)
+            if levels is None
+            else self.adapted(Start(self.starts.image, levels))
+        )
         stage = f"Trying {classes} material{'s' * (classes > 1)}"
-        for done, trial in enumerate(self.trials(classes), start=1):  # noqa: B007
+        for done, trial in enumerate(trials, start=1):  # noqa: B007
             yield Step(stage, done / empirical_bayes.FULL_SCHEDULE.iterations)
         return trial
 

@@ -63,11 +63,12 @@ def _count_up(fitter: CandidateFitter) -> Search:
     """Add classes while the free energy gains."""
     peaks = fitter.starts.peaks
     best = yield from fitter.trial(1)
-    scores = {1: score(best.fit)}
+    scores, richest = {1: score(best.fit)}, None
     for classes in range(max(peaks - 1, 2), MAX_PEAKS + 1):
         trial = yield from fitter.trial(classes)
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
+            richest = trial
             # With too few classes the shading imitates the missing ones, and may do so well. What
             # counts against it is the large model error, which only its own noise model has.
             gain = max(gain, score(trial.fit) - score(best.fit))
@@ -84,11 +85,13 @@ def _count_up(fitter: CandidateFitter) -> Search:
         elif classes >= peaks:
             break
     # A peak that holds most pixels can be cut into several before a rare phase gets a class.
-    if 1 < (distinct := best.distinct_levels) < best.classes and distinct not in scores:
-        fewer = yield from fitter.trial(distinct)
-        scores[distinct] = scores[best.classes] - advantage(best.fit, fewer.fit)
-        if fewer.is_plain and scores[distinct] > scores[best.classes] - CLEAR_GAIN:
-            best = fewer
+    richest = richest if richest and richest.classes > best.classes else best
+    levels = richest.distinct_levels
+    if 1 < len(levels) < richest.classes and len(levels) != best.classes:
+        fewer = yield from fitter.trial(len(levels), levels)
+        gain = max(-advantage(best.fit, fewer.fit), score(fewer.fit) - score(best.fit))
+        if fewer.is_plain and gain > np.sign(fewer.classes - best.classes) * CLEAR_GAIN:
+            best, scores[fewer.classes] = fewer, scores[best.classes] + gain
     return ModelChoice(best, scores, fitter.problem.blur.psf)
 
 

@@ -25,6 +25,9 @@ BODY_SDS, BODY_STEP = 4.0, 1 / 3
 FRINGE, RIM_GAP = 6, 8
 # The pixels that do so are at least this many, and at most this share of the image.
 MIN_PIXELS, MAX_SHARE = 12, 0.05
+# A matrix has at least this share of the pixels, and less than that share of it lies in regions
+# that are this many pixels wide.
+MATRIX_SHARE, WIDE = 0.2, 9
 
 
 def _smoothed(observation: Observation) -> Floats:
@@ -54,6 +57,14 @@ class OutlierBodies:
         return ndimage.minimum_filter(closed, window) & observation.inside & ~observation.blank
 
 
+def _is_matrix(darkest: Booleans, observation: Observation) -> bool:
+    """Whether the darkest class is common and thin, as resin is. Air and pores are void already."""
+    darkest = darkest & observation.observed
+    wide = ndimage.minimum_filter(darkest, np.where(observation.coupling > 0, WIDE, 1))
+    is_common = darkest.sum() > MATRIX_SHARE * observation.observed.sum()
+    return bool(is_common and wide.sum() < MATRIX_SHARE * darkest.sum())
+
+
 def outlier_bodies(trial: CandidateFit) -> tuple[OutlierBodies, ...]:
     """The bodies that a level one step beyond the ``trial``'s classes would describe better."""
     if trial.classes < 2:
@@ -65,7 +76,7 @@ def outlier_bodies(trial: CandidateFit) -> tuple[OutlierBodies, ...]:
     for sign, label in ((-1, 0), (1, trial.classes)):
         nearest = np.argmax(sign * means)
         values = sign * smooth[usable & (labels == nearest)]
-        if not values.size:
+        if not values.size or (sign < 0 and not _is_matrix(labels == nearest, observation)):
             continue
         typical = float(np.median(values))
         # Borders widen the other side of the class, so its spread is read on this side alone.

@@ -17,6 +17,11 @@ RARE = 1e-3
 OFF_LINE = 0.2
 # A stain darkens red, green and blue together: they correlate by more than this.
 TOGETHER = 0.5
+# Its background has this share of its strongest colour in each of them, and somewhere the colours
+# differ by that share.
+PALE, COLOURED = 0.3, 0.05
+# The darker or the brighter half of the range is no background if it has under this share.
+MINORITY = 0.3
 # Stray light, as a share of white. It keeps the density of black finite.
 STRAY_LIGHT = 0.02
 # Hues are read where the optical density is above this, and between these quantiles (Macenko).
@@ -47,11 +52,17 @@ def _densities(colours: Floats, white: Floats) -> Floats:
 
 
 def _is_stained(colours: Floats) -> bool:
-    """A stain makes pixels darker and more coloured at once. A dye makes them brighter."""
-    if colours.shape[1] != 3 or colours.min() < 0:
+    """A stain takes light of all colours from a bright background. A dye adds it to a dark one."""
+    if colours.shape[1] != 3 or colours.min() < 0 or np.corrcoef(colours.T).min() <= TOGETHER:
         return False
-    covariance = np.cov(colours.sum(axis=1), np.ptp(colours, axis=1))[0, 1]
-    return bool(covariance < 0 and np.corrcoef(colours.T).min() > TOGETHER)
+    light, chroma = colours.sum(axis=1), np.ptp(colours, axis=1)
+    is_bright = light > np.mean(np.quantile(light, (RARE, 1 - RARE)))
+    bright = colours[is_bright].mean(axis=0) if is_bright.any() else np.zeros(3)
+    if bright.min() <= PALE * bright.max() or chroma.max() < COLOURED * bright.max():
+        return False
+    # Where the two are about as common, the stained one is the more coloured.
+    share = is_bright.mean()
+    return bool(share > 1 - MINORITY or (share > MINORITY and np.cov(light, chroma)[0, 1] < 0))
 
 
 def _nuclear_weights(densities: Floats) -> Floats | None:

@@ -90,8 +90,10 @@ def _kind(
     if kind == LabelKind.INSTANCES and stated is False:
         kind = LabelKind.CLASSES
     notes = [KIND_NOTES[kind]] if kind in KIND_NOTES and stated is None else []
-    if kind == LabelKind.INSTANCES and selection.split:
-        notes.append(Note("not-split", "Objects that come with their numbers are not split."))
+    if kind == LabelKind.INSTANCES and (selection.split or selection.fill_holes):
+        notes.append(
+            Note("not-split", "Objects that come with their numbers are not split or filled.")
+        )
     return kind, tuple(notes)
 
 
@@ -137,6 +139,10 @@ def object_work(
     images = _checked_intensities(segmentation, intensities, shape)
     if not isinstance(edits, list | tuple) or not all(isinstance(own, Edit) for own in edits):
         raise InputError("edits must be a list such as [vb.Edit('remove', (y, x))].")
+    if selection.ring and selection.ring < outline.steps.min():
+        raise InputError(
+            f"The ring must be at least one pixel, {outline.steps.min():g} {outline.unit}, wide."
+        )
     if not images and (selection.ring or selection.subtract_background):
         if "raw" not in arrays:
             raise InputError("A ring or a background needs an image to measure. Give intensities.")

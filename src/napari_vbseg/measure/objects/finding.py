@@ -4,6 +4,7 @@ Cells and nuclei are compact, and of about one size. Touching ones are split, th
 and specks dropped. Pores, filaments and a connected phase are measured as they were labelled.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -33,6 +34,11 @@ MIN_HALO = 12
 COMPACT, COMPACT_IF_UNEVEN, ELONGATED = -0.05, -0.12, 3.5
 # If the quartiles of the radii are further apart than this factor, small objects are no specks.
 ONE_SIZE = 2.0
+# A speck has less than this share of a typical object's size. Uneven objects come with debris,
+# while a small body of an even material is mostly real.
+UNEVEN_SPECK, EVEN_SPECK = 0.1, 0.04
+# A body that fills this share of its image, or has this many holes, is a part and no cell.
+LARGE, POROUS = 0.15, 3
 AS_LABELLED = Note(
     "objects-as-labelled",
     "The objects are not like cells or grains, so they were not split, filled or left out.",
@@ -45,15 +51,14 @@ class _Found:
 
     joiner: Joiner
     selection: Selection
-    drops_specks: bool
     shapes: list[Floats] = field(default_factory=lambda: [np.zeros((0, 3))])
-    has_filled: bool = False
+    holes: int = 0
     specks: int = 0
 
     def add(self, number: int, tile: Outlined) -> None:
         self.joiner.add(number, tile.pieces)
         self.shapes.append(tile.shapes)
-        self.has_filled |= tile.has_filled
+        self.holes += tile.holes
         self.specks += tile.specks
 
 
@@ -93,53 +98,64 @@ def _surveyed(tiling: Tiling, selection: Selection) -> Work[_Survey]:
     return _Survey(scales, bool(selection.diameter or np.median(ratios) < ONE_SIZE), is_connected)
 
 
-def _found(tiling: Tiling, selection: Selection, survey: _Survey, drops: bool) -> Work[_Found]:
-    outline, found = tiling.outline, _Found(Joiner(tiling), selection, drops)
-    is_plain = not (selection.split or selection.fill_holes or drops)
+def _found(tiling: Tiling, selection: Selection, survey: _Survey, speck: float) -> Work[_Found]:
+    outline, found = tiling.outline, _Found(Joiner(tiling), selection)
+    is_plain = not (selection.split or selection.fill_holes or speck)
     read = () if is_plain else ("labels", "image" if outline.segmentation else "raw")
     arrays = tiling.only(*read)
     for image, scale in zip(tiling.images, survey.scales, strict=True):
         halo = np.clip(HALO_RADII * scale.radius / outline.aspect, MIN_HALO, MAX_HALO[outline.ndim])
-        task = partial(outlined, selection=selection, scale=scale, drops_specks=drops)
+        task = partial(outlined, selection=selection, scale=scale, speck=speck)
         yield from tiling.run(
             "Finding objects", task, arrays, 1 if is_plain else halo, image, found.add
         )
     return found
 
 
-def _decided(selection: Selection, split: bool, are_cells: bool) -> Selection:
+def _decided(selection: Selection, are_cells: bool) -> Selection:
     return replace(
         selection,
-        split=split if selection.split is None else selection.split,
+        split=are_cells if selection.split is None else selection.split,
         fill_holes=are_cells if selection.fill_holes is None else selection.fill_holes,
         join_classes=are_cells if selection.join_classes is None else selection.join_classes,
     )
 
 
+def _are_compact(found: _Found, is_uneven: bool) -> bool:
+    voxels, compactness, elongation = np.vstack(found.shapes).T
+    least = COMPACT_IF_UNEVEN if is_uneven else COMPACT
+    return bool(2 * voxels[(compactness > least) & (elongation < ELONGATED)].sum() > voxels.sum())
+
+
+def _are_parts(tiling: Tiling, found: _Found) -> bool:
+    """Whether the holes are pores and the bright spots inclusions, which must stay in view."""
+    voxels = np.vstack(found.shapes)[:, 0]
+    is_large = voxels.max(initial=0) > LARGE * math.prod(tiling.shape[-tiling.outline.ndim :])
+    has_inner = bool(found.holes) or np.size(found.selection.classes or ()) > 1
+    return bool((is_large and has_inner) or found.holes > POROUS * len(voxels))
+
+
 def _as_a_person_would(tiling: Tiling, selection: Selection) -> Work[tuple[_Found, _Survey]]:
     """Try the objects as cells, and keep that if they then look like cells."""
-    trial = replace(_decided(selection, True, True), split=selection.split or True)
-    survey = yield from _surveyed(tiling, trial)
-    is_uneven = _is_uneven(tiling)
-    may_drop = (survey.are_one_size or is_uneven) and selection.min_size is None
-    found, are_compact, are_cells = None, False, False
+    trial = replace(_decided(selection, True), split=selection.split or True)
+    survey, is_uneven = (yield from _surveyed(tiling, trial)), _is_uneven(tiling)
+    speck = UNEVEN_SPECK if is_uneven or selection.diameter else EVEN_SPECK * survey.are_one_size
+    speck *= selection.min_size is None
     if is_uneven or selection.diameter or not survey.is_connected:
-        found = yield from _found(tiling, trial, survey, may_drop)
-        voxels, compactness, elongation = np.vstack(found.shapes).T
-        is_compact = (compactness > (COMPACT_IF_UNEVEN if is_uneven else COMPACT)) & (
-            elongation < ELONGATED
-        )
-        are_compact = bool(selection.diameter or 2 * voxels[is_compact].sum() > voxels.sum())
-        # One large body is a part, whose holes are pores and whose bright spots are inclusions.
-        is_part = not is_uneven and 2 * voxels.max(initial=0) > voxels.sum()
-        are_cells = are_compact and (bool(selection.diameter) or not is_part)
-        are_compact = are_cells or (are_compact and len(voxels) == 2 and not found.has_filled)
-    decided = _decided(selection, are_compact, are_cells)
-    if found is None or (decided, may_drop and are_cells) != (trial, may_drop):
-        if decided.split and (decided.fill_holes, decided.join_classes) != (True, True):
-            survey = yield from _surveyed(tiling, decided)
-        found = yield from _found(tiling, decided, survey, may_drop and are_cells)
-    return found, survey
+        found = yield from _found(tiling, trial, survey, speck)
+        are_cells = _are_compact(found, is_uneven) and (is_uneven or not _are_parts(tiling, found))
+        if are_cells or selection.diameter:
+            if selection.split is False:
+                found = yield from _found(tiling, _decided(selection, True), survey, speck)
+            return found, survey
+    return (yield from _as_asked(tiling, _decided(selection, False)))
+
+
+def _as_asked(tiling: Tiling, selection: Selection) -> Work[tuple[_Found, _Survey]]:
+    survey = _Survey([Scale(1.0, None)] * len(tiling.images))
+    if selection.split or selection.fill_holes:
+        survey = yield from _surveyed(tiling, selection)
+    return (yield from _found(tiling, selection, survey, speck=0)), survey
 
 
 def _notes(tiling: Tiling, found: _Found, survey: _Survey) -> tuple[Note, ...]:
@@ -151,7 +167,7 @@ def _notes(tiling: Tiling, found: _Found, survey: _Survey) -> tuple[Note, ...]:
             "objects-split",
             f"Touching objects were split. A typical one is {width:.3g} {outline.unit} wide.",
         ): selection.split,
-        Note("holes-filled", "Holes in the objects were filled."): found.has_filled,
+        Note("holes-filled", "Holes in the objects were filled."): found.holes,
         Note("classes-joined", "Brighter parts count as part of their object."): (
             selection.join_classes and np.size(selection.classes or ()) > 1
         ),
@@ -170,11 +186,7 @@ def objects_of(tiling: Tiling, asked: Selection, on_zero: bool) -> Work[Objects]
     if is_open and chosen.size:
         found, survey = yield from _as_a_person_would(tiling, selection)
     else:
-        selection = _decided(selection, bool(selection.diameter), False)
-        survey = _Survey([Scale(1.0, None)] * len(tiling.images))
-        if selection.split or selection.fill_holes:
-            survey = yield from _surveyed(tiling, selection)
-        found = yield from _found(tiling, selection, survey, drops=False)
+        found, survey = yield from _as_asked(tiling, _decided(selection, bool(selection.diameter)))
     numbered = found.joiner.numbered(partial(selection.keeps, voxel_size=outline.voxel_size))
     notes = _notes(tiling, found, survey)
     if is_open and chosen.size and asked.split is None and not notes:

@@ -14,9 +14,7 @@ from .basins import depths
 from .selection import SPLIT_BIAS, Selection
 from .splitting import split_touching
 
-# A speck has less than this share of a typical object's area or volume.
-SPECK = 0.1
-# The image's edge may leave little of a whole object, so there the limit is this share of that.
+# The image's edge may leave little of a whole object, so the limit for specks is lower there.
 CUT_SPECK = 0.4
 
 
@@ -107,15 +105,21 @@ class Outlined(NamedTuple):
 
     pieces: Pieces
     shapes: Floats
-    has_filled: bool
+    holes: int
     specks: int
 
 
-def outlined(patch: Patch, selection: Selection, scale: Scale, drops_specks: bool) -> Outlined:
+def outlined(patch: Patch, selection: Selection, scale: Scale, speck: float) -> Outlined:
     volume, aspect = patch.volume, patch.outline.aspect
     given, edited = patch.image(selection.kinds(volume.classes)), patch.image(volume.edited)
     typical = ball_volume(scale.radius, aspect)
-    kinds = _filled(given, typical, edited) if selection.fill_holes else given
+    kinds, holes = given, 0
+    if selection.fill_holes:
+        unseen = volume.unseen
+        kinds = _filled(given, typical, edited if unseen is None else edited | patch.image(unseen))
+        holes = (
+            0 if kinds is given else ndimage.label((kinds != given) & patch.image(patch.in_core))[1]
+        )
     found = clumps = connected(kinds)
     shapes, certainty, specks = np.zeros((0, 3)), None, 0
     if selection.split and patch.core(clumps).any() and clumps.min() < clumps.max():
@@ -127,9 +131,9 @@ def outlined(patch: Patch, selection: Selection, scale: Scale, drops_specks: boo
         found, bodies, certainty = split.labels, split.bodies, np.append(1, split.certainty)
         is_own = patch.image(patch.in_core)[tuple(np.round(bodies.centres / aspect).astype(int).T)]
         shapes = np.column_stack([bodies.voxels, bodies.compactness, bodies.elongation])[is_own]
-    if drops_specks:
+    if speck:
         sizes = np.bincount(found.ravel())
-        least = np.full(len(sizes), SPECK * typical)
+        least = np.full(len(sizes), speck * typical)
         least[np.concatenate(_faces(found))] *= CUT_SPECK
         is_speck = sizes < least
         is_speck[np.append(0, found[edited])] = False
@@ -138,6 +142,4 @@ def outlined(patch: Patch, selection: Selection, scale: Scale, drops_specks: boo
         specks = round(np.sum(1 / sizes[found[dropped & patch.image(patch.in_core)]]))
         found = found * ~dropped
     found, clumps = (own.reshape(patch.tile.shape) for own in (found, clumps))
-    return Outlined(
-        pieces_of(patch.tile, found, clumps, certainty), shapes, kinds is not given, specks
-    )
+    return Outlined(pieces_of(patch.tile, found, clumps, certainty), shapes, holes, specks)

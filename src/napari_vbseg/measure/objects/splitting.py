@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from ...backend import kernel
@@ -17,9 +19,11 @@ from .basins import MIN_BRIGHTNESS, basins_of, heights_of, passes
 
 # A pass above this share of the lower peak is no neck, and is never cut.
 NO_NECK = 0.95
+# Nor is a clump that is this compact, and whose log area exceeds a usual one's by less than this.
+ELLIPTICAL, USUAL = -0.025, 0.5
 # The log odds that two pieces are one object are the sum of `evidence` with these weights. They
 # are fitted to outlined nuclei by benchmarks/fit_splitting.py.
-WEIGHTS = np.array([3.1, 11.8, -16.5, -2.1, -1.9, -1.0])
+WEIGHTS = np.array([3.7, 13.8, -16.9, -1.9, -2.2, -1.1])
 # Beyond these limits the evidence grows no further, as the nuclei have few such cases.
 MIN_COMPACTNESS, SIZES, MAX_CONTRAST = -0.25, (-2.0, 1.5), 1.0
 
@@ -146,7 +150,12 @@ class Graph:
 
     @classmethod
     def of(
-        cls, clumps: Integers, spacing: Floats, relief: Floats | None, radius: float
+        cls,
+        clumps: Integers,
+        spacing: Floats,
+        relief: Floats | None,
+        radius: float,
+        no_neck: float = NO_NECK,
     ) -> tuple[Integers, "Graph"]:
         """The basins, and their graph."""
         heights, relief = heights_of(clumps, spacing, relief, radius)
@@ -158,7 +167,7 @@ class Graph:
         order = np.argsort(-levels, kind="stable")
         graph = cls(bodies, pairs[:, order], levels[order], np.arange(len(bodies.peaks)))
         return basins, graph._under(
-            _without_necks(graph.pairs, graph.levels, bodies.peaks, NO_NECK)
+            _without_necks(graph.pairs, graph.levels, bodies.peaks, no_neck)
         )
 
     def _under(self, owners: Integers) -> "Graph":
@@ -168,6 +177,20 @@ class Graph:
         kept = kept[low[kept] != high[kept]]
         pairs = np.array([low[kept], high[kept]])
         return Graph(self.bodies.joined(owners), pairs, self.levels[kept], owners[self.owners])
+
+    def with_single_objects(self, radius: float) -> "Graph":
+        """With each clump whole that is an ellipse no larger than usual.
+
+        Cut into three by its texture, no two of its pieces would look like one object.
+        """
+        count = len(self.owners)
+        links = sparse.coo_array((np.ones(len(self.levels)), tuple(self.pairs)), (count, count))
+        _, firsts, clumps = np.unique(connected_components(links, directed=False)[1], True, True)
+        cut = np.unique(firsts[clumps[self.pairs[0]]])
+        wholes, is_single = self.bodies.joined(firsts[clumps])[cut], np.zeros(count, bool)
+        is_usual = wholes.log_area_ratio(ball_volume(radius, wholes.spacing)) < USUAL
+        is_single[cut] = is_usual & (wholes.compactness > ELLIPTICAL)
+        return self._under(np.where(is_single[firsts[clumps]], firsts[clumps], np.arange(count)))
 
     def evidence(self, radius: float) -> Floats:
         return evidence(self.bodies[self.pairs[0]], self.bodies[self.pairs[1]], self.levels, radius)
@@ -198,6 +221,7 @@ def split_touching(
 ) -> Split:
     """``radius`` is that of a typical object, and a positive ``bias`` favours cuts."""
     basins, graph = Graph.of(clumps, spacing, relief, radius)
+    graph = graph.with_single_objects(radius) if bias <= 0 else graph
     margins = np.full(len(graph.owners), np.inf)
     while True:
         odds = graph.evidence(radius) @ WEIGHTS - bias

@@ -16,7 +16,8 @@ from ...operators.psf import FWHM_PER_SIGMA, psf_fwhm
 from ..label_volume import outline_volume, unread_reals
 from ..measurements import tiling_for
 from ..objects.table import Objects
-from .finding import SIGMAS, Spots, spots_of
+from .finding import Spots, spots_of
+from .widths import SIGMAS
 
 BYTES_PER_VOXEL = 90
 
@@ -44,6 +45,8 @@ def spot_work(
     parents: Any = within.labels if isinstance(within, Objects) else within
     if parents is None:
         parents = np.broadcast_to(np.uint8(0), shape)
+    elif not np.ndim(parents):
+        raise InputError("within must be the result of measure_objects, or an array of objects.")
     elif np.shape(parents) != shape:
         raise InputError(f"The objects have shape {np.shape(parents)}, but the image has {shape}.")
     if objects and spacing is None:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats, Integers
-from ...core.statistics import clipped_sd, detail_squares, finest_detail, pixels_averaged, sample
-from ...estimate.noise import TYPICAL_SDS, fit_curve
+from ...core.statistics import clipped_sd, pixels_averaged
 from ...models.observation import Observation
 from .background import background_of
+from .noise import as_normal, most_excess, pixel_noise, response_noise, skewness
 
 # Lower peaks are no candidates: most of them are noise, however many spots there are.
 LOWEST = 2.8
@@ -19,8 +19,8 @@ BACKGROUND_REACH = 4.5
 FOLLOWED = 0.02
 # The background is smoothed over this many widths, by at most this many deviations.
 SOFTENING, GIVEN_BACK = 1.2, 2.0
-# The noise of the response is no less than this share of what the finest detail foretells.
-LEAST_NOISE = 0.9
+# A peak of this many deviations is no noise, however few the photons.
+CERTAIN = 10.0
 # A spot stands above most of a ring at this many of its widths by this share of its height. The
 # side of an edge or of a filament does not.
 RING, PROMINENCE = 3.0, 0.25
@@ -46,41 +46,6 @@ class Candidates:
         return replace(
             self, places=self.places[kept], scores=self.scores[kept], noise=self.noise[kept]
         )
-
-
-def _noise(response: Floats, brightness: Floats, usable: Booleans, first: Floats) -> Floats:
-    """The deviation of the ``response`` below 0, which spots do not change, by brightness.
-
-    It is read off the response itself, so it includes correlated noise and fine texture.
-    """
-    darker, noise = usable & (response < 0), first
-    for _ in range(2 * bool(darker.any())):
-        squares = np.minimum(response**2, (TYPICAL_SDS * noise) ** 2)
-        curve = fit_curve(squares, brightness, darker)
-        shape = 1 if curve is None else curve.precision(brightness)
-        noise = np.maximum(np.sqrt(squares[darker].mean() / shape), first * LEAST_NOISE)
-    return noise
-
-
-def _skewness(observation: Observation, sigmas: Floats) -> float:
-    """That of the smoothed noise. With few photons, high peaks are far commoner than if normal."""
-    values = np.where(observation.observed, observation.values, np.nan)
-    detail = sample(finest_detail(values).ravel()).astype(float)
-    detail = detail[np.isfinite(detail)]
-    if not detail.any():
-        return 0.0
-    # Second differences along two axes keep a sixth of a pixel's skewness.
-    own = np.clip(6 * np.mean(detail**3) / np.mean(detail**2) ** 1.5, 0, 10)
-    return float(
-        own * (2 / np.sqrt(3)) ** np.count_nonzero(sigmas) / np.sqrt(pixels_averaged(sigmas))
-    )
-
-
-def _as_normal(scores: Floats, skewness: float) -> Floats:
-    """Wilson and Hilferty's transformation."""
-    if skewness < 1e-3:
-        return scores
-    return 6 / skewness * (np.cbrt(1 + skewness * scores / 2) - 1)
 
 
 def _are_prominent(smooth: Floats, places: Integers, heights: Floats, sigmas: Floats) -> Booleans:
@@ -111,27 +76,29 @@ def smoothed_with_background(
 def candidates(observation: Observation, sigmas: Floats) -> Candidates:
     """``sigmas`` are the spots' widths along z, y and x, and 0 along an axis without extent."""
     smooth, background, support = smoothed_with_background(observation, observation.values, sigmas)
-    usable, white = observation.observed, observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
+    usable = observation.observed
     # Next to a border or a gap fewer pixels are averaged.
     squares = ndimage.gaussian_filter(
         usable.astype(np.float32), sigmas / np.sqrt(2), mode="constant"
     )
     response = usable * (smooth - background) * support / np.sqrt(np.maximum(squares, 1e-12))
-    curve = fit_curve(detail_squares(observation.values), background, usable)
-    shape = np.ones_like(smooth) if curve is None else curve.precision(background) ** -0.5
-    first = shape * np.float32(white / np.median(sample(shape[usable])))
+    first = pixel_noise(observation, background) / np.float32(np.sqrt(pixels_averaged(sigmas)))
     # On a slope the background follows the noise, and leaves none to be measured.
-    is_level = usable & (np.abs(response) > FOLLOWED * first)
-    first *= max(clipped_sd((response / first)[is_level]), 1.0)
+    is_level = usable & ((np.abs(response) > FOLLOWED * first) | ~observation.noisy)
+    most = first * most_excess(observation, (response / first)[is_level])
+    first = np.minimum(first * max(clipped_sd((response / first)[is_level]), 1.0), most)
     # There it also takes up part of each spot, which smoothing it gives back. Twice over, the
     # smoothing hardly moves an edge, and what it would move is cut off.
     once = ndimage.gaussian_filter(background, SOFTENING * sigmas)
     taken = background - 2 * once + ndimage.gaussian_filter(once, SOFTENING * sigmas)
     response += usable * np.clip(taken, -GIVEN_BACK * first, GIVEN_BACK * first)
-    noise = _noise(response, background, is_level, first)
-    scores = _as_normal(response / noise, _skewness(observation, sigmas))
-    excess = max(clipped_sd(scores[is_level]), 1.0)
-    scores = scores / excess
+    noise = np.minimum(response_noise(response, background, is_level, first), most)
+    is_spotless = ~ndimage.maximum_filter(
+        response > CERTAIN * noise, 1 + 2 * np.ceil(2 * sigmas).astype(int)
+    )
+    scores = as_normal(response / noise, skewness(observation, usable & is_spotless, sigmas))
+    excess = max(clipped_sd(scores[is_level & is_spotless]), 1.0) if np.isinf(most).all() else 1.0
+    scores, is_level = scores / excess, is_level & is_spotless
     steps = (np.diff(scores, axis=a)[np.delete(is_level, 0, a)] for a in np.flatnonzero(sigmas))
     slopes = list(map(clipped_sd, steps))
     window = np.where(sigmas > 0, 2 * np.maximum(np.round(sigmas), 1).astype(int) + 1, 1)

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from ...core.arrays import Floats
@@ -14,10 +12,7 @@ from ...core.notes import Note
 from ...core.saving import PathLike
 from ...core.statistics import sample
 from ...core.steps import Work
-from ...core.validation import NothingObserved, as_volume
-from ...estimate.crops import crops_at, fitted_crop
-from ...estimate.preprocessing import observe
-from ...models.observation import Observation
+from ...core.validation import as_volume
 from ...operators.psf import FWHM_PER_SIGMA
 from ..objects.table import Objects
 from ..passes import Patch, Tiling
@@ -25,27 +20,14 @@ from ..tables import write_csv
 from .detection import BACKGROUND_REACH, candidates
 from .fitting import REACH, fit_spots
 from .significance import spot_probabilities, worth_reporting
+from .widths import observed, spot_sigmas
 
-# In pixels: the widths at which spots are first sought if there is no PSF, and their limits.
-# Anything wider is an object.
-FIRST_SIGMAS, SIGMAS = (1.3, 2.2), (0.6, 3.5)
-# No fit may be wider, even along z.
-WIDEST = 10.0
-# In planes and in volumes: the part of a large tile in which the widths are read.
-SIZING_CROPS = (1, 384, 384), (32, 96, 96)
+# A peak whose standard deviation is this share of the objects' diameter is an object itself.
+OF_OBJECT = 0.15
 # A background that varies by less than this many deviations of the smoothed noise shows no cells.
 EVEN = 4.0
 # Levels of the background that stand for a tile, by which its area is shared out.
 LEVELS = 64
-# In a microscope a point is this many times as long as it is wide.
-AXIAL = 2.5
-# The widths are read from up to this many of the highest peaks that pass this score.
-GAUGED, CLEAR = 200, 4.5
-SIZING_ROUNDS = 3
-# So few peaks may be noise on some bright structure, and are taken to be no narrower than this.
-FEW, USUAL_NARROWEST = 4, 1.0
-# Spots count as wider than a given PSF only between these factors.
-WIDER, MOST_WIDER = 1.1, 2.0
 COLUMNS = ["z", "y", "x", "z_sd", "y_sd", "x_sd", "flux", "flux_sd", "background", "parent"]
 
 
@@ -82,74 +64,12 @@ class Spots:
         write_csv(self.table.assign(unit=self.unit), path, overwrite)
 
 
-def _observed(patch: Patch) -> Observation | None:
-    mask = patch.arrays.get("mask")
-    # As one plane of a volume, since a narrow tile could pass for a colour picture.
-    try:
-        image = as_volume(patch.image(patch.arrays["raw"]))
-        return observe(image, None, mask=None if mask is None else as_volume(patch.image(mask)))
-    except NothingObserved:
-        return None
-
-
-def _round_brightest(observation: Observation) -> Observation:
-    """A crop of a large tile, where it has most detail of a spot's size."""
-    values, shape = observation.values, observation.values.shape
-    size = fitted_crop(SIZING_CROPS[shape[0] > 1], shape)
-    if 2 * np.prod(size) > values.size:
-        return observation
-    peaks = np.maximum(
-        ndimage.uniform_filter(values, (1, 3, 3)) - ndimage.uniform_filter(values, (1, 7, 7)), 0
-    )
-    place = np.unravel_index(
-        ndimage.uniform_filter(peaks**4, size, mode="constant").argmax(), shape
-    )
-    (crop,) = crops_at([tuple(map(int, place))], size, shape)
-    arrays: dict[str, Any] = {
-        name: own[crop] for name, own in vars(observation).items() if np.ndim(own) == 3
-    }
-    return replace(observation, **arrays, shape=size)
-
-
-def _gauged(patch: Patch, starts: list[Floats]) -> tuple[Floats, float]:
-    """The widths of a tile's clearest spots, and the weight of the evidence for them."""
-    if (observation := _observed(patch)) is None:
-        return starts[0], 0.0
-    observation = _round_brightest(observation)
-    for sigmas in starts:
-        found = candidates(observation, sigmas)
-        found = found.highest(min(GAUGED, int(np.sum(found.scores > CLEAR))))
-        narrowest = SIGMAS[0] if len(found.scores) > FEW else min(USUAL_NARROWEST, starts[0][2])
-        for _ in range(SIZING_ROUNDS * bool(len(found.scores))):
-            widths = np.median(fit_spots(observation, found, sigmas).widths, axis=0)
-            sigmas, before = np.clip(widths, narrowest, WIDEST)[[0, 1, 1]] * (sigmas > 0), sigmas
-            if np.allclose(sigmas, before, rtol=WIDER - 1):
-                break
-        if len(found.scores) and sigmas[2] < max(SIGMAS[1], WIDER * starts[0][2]):
-            return sigmas, float(np.sum(found.scores**2 - CLEAR**2))
-    return starts[0], 0.0
-
-
-def _sigmas(tiling: Tiling, arrays: dict[str, Any], known: Floats | None) -> Work[Floats]:
-    outline = tiling.outline
-    shape = np.array([AXIAL / outline.aspect[0] * outline.aspect[-1] * (outline.ndim == 3), 1, 1])
-    starts = [np.clip(own * shape, *SIGMAS) * (shape > 0) for own in FIRST_SIGMAS]
-    task = partial(_gauged, starts=starts if known is None else [known])
-    widths, weights = zip(*(yield from tiling.run("Sizing the spots", task, arrays)), strict=True)
-    sigmas = np.average(widths, axis=0, weights=np.add(weights, 1e-9))
-    return (
-        sigmas
-        if known is None
-        else np.where(sigmas > WIDER * known, np.minimum(sigmas, MOST_WIDER * known), known)
-    )
-
-
 def _in_tile(patch: Patch, sigmas: Floats) -> tuple[pd.DataFrame, Floats]:
     """The candidates of a core, with positions as indices into the image.
 
     With them come rows of a level of the background and the resels that have it.
     """
-    observation = _observed(patch)
+    observation = observed(patch)
     if observation is None:
         return pd.DataFrame(), np.zeros((0, 2))
     found, core = candidates(observation, sigmas), as_volume(patch.in_core)
@@ -169,7 +89,8 @@ def _in_tile(patch: Patch, sigmas: Floats) -> tuple[pd.DataFrame, Floats]:
         "noise": found.noise * observation.scale,
         "parent": as_volume(patch.volume.classes)[tuple(nearest.T)],
     }
-    is_kept = core[tuple(found.places.T)] & (fitted.fluxes > 0)
+    is_inside = np.all(np.abs(fitted.positions - nearest) <= 1, axis=1)
+    is_kept = core[tuple(found.places.T)] & is_inside & (fitted.fluxes > fitted.flux_sds)
     searched = found.background[core & observation.observed]
     levels = (
         np.quantile(sample(searched), (np.arange(LEVELS) + 0.5) / LEVELS)
@@ -200,7 +121,10 @@ def _probabilities(table: pd.DataFrame, areas: Floats, ndim: int) -> Floats:
 def spots_of(tiling: Tiling, psf_sigmas: Floats | None, within: Objects | None) -> Work[Spots]:
     """The tiling's ``raw`` array is the image, and its classes are the parents' numbers."""
     outline, arrays = tiling.outline, tiling.only("raw", "mask")
-    sigmas = yield from _sigmas(tiling, arrays, psf_sigmas)
+    widest = np.inf
+    if within is not None and len(within.table):
+        widest = OF_OBJECT * within.table["equivalent_diameter"].median() / within.spacing[-1]
+    sigmas, is_measured = yield from spot_sigmas(tiling, arrays, psf_sigmas, widest)
     halo = (BACKGROUND_REACH + 2 * REACH) * sigmas[-outline.ndim :]
     tiles = yield from tiling.run("Finding spots", partial(_in_tile, sigmas=sigmas), arrays, halo)
     table, areas = pd.concat([own for own, _ in tiles]), np.vstack([own for _, own in tiles])
@@ -223,7 +147,8 @@ def spots_of(tiling: Tiling, psf_sigmas: Floats | None, within: Objects | None) 
     sizes = ", ".join(
         f"{axis} {width:.3g}" for axis, width in zip(axes[-len(fwhm) :], fwhm, strict=True)
     )
-    note = Note("spot-width", f"The spots are {sizes} {outline.unit} wide at half their height.")
+    verb = "are" if is_measured else "were taken to be"
+    note = Note("spot-width", f"The spots {verb} {sizes} {outline.unit} wide at half their height.")
     return Spots(
         table, points, tuple(fwhm.tolist()), outline.unit, within, (note,) * bool(len(table))
     )

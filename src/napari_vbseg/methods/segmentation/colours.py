@@ -40,6 +40,7 @@ STAINED = Note(
     "The image was taken for a stained specimen: class 1 is the stained objects, and class 2 the "
     "background. To tell several stains apart, ask for more classes.",
 )
+ON_BRIGHT = Note(STAINED.code, "The brightest class was taken for the background of a stain.")
 
 
 def _summed(axis: ColourAxis, channels: Sequence[Observation | float]) -> Floats:

@@ -20,7 +20,7 @@ from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
-from .colours import STAINED, colour_objects, colour_steps, may_be_two_classes
+from .colours import ON_BRIGHT, STAINED, colour_objects, colour_steps, may_be_two_classes
 from .fitting import first_trial, fitted_to_channels, mixture_steps
 from .refine import refined
 from .result import AnyCheckpoint, ColourCheckpoint, ObjectCheckpoint, Run, Segmentation
@@ -70,7 +70,8 @@ def _several_channels(
     if axis and may_be_objects and (found := (yield from colour_objects(channels, axis, options))):
         return (yield from colour_steps(found, options, strokes))
     runs, state, sharpenings = yield from fitted_to_channels(channels, options, strokes)
-    runs = [replace(run, is_stained=bool(axis and axis.is_stain)) for run in runs]
+    if axis and axis.is_stain:
+        runs = [replace(run.noted(ON_BRIGHT), is_stained=True) for run in runs]
     steps = refined(state, runs, None, options.tolerance)
     del state
     state, _ = yield from steps
