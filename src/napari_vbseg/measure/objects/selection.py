@@ -44,6 +44,8 @@ class Selection:
         object.__setattr__(self, "properties", tuple(names))
         if self.split not in (None, False, *SPLIT_BIAS):
             raise InputError(f"split must be true, false, 'more' or 'less', not {self.split!r}.")
+        if self.split in (False, True):
+            object.__setattr__(self, "split", bool(self.split))
         for name in ("min_size", "max_size", "diameter", "ring"):
             if (value := getattr(self, name)) is not None:
                 check_number(name, value, positive=name in ("diameter", "ring"))
