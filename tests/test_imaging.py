@@ -1,5 +1,7 @@
 """The shared building blocks and the PSFs, against closed forms."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -64,10 +66,39 @@ def test_simple_psfs_have_their_widths_in_physical_units():
     np.testing.assert_allclose(vb.box_psf((1, 4)), [[1 / 8, 1 / 4, 1 / 4, 1 / 4, 1 / 8]])
 
 
-def test_the_plane_of_focus_is_the_airy_pattern():
-    psf = vb.optical_psf(1.2, 0.5, 0.01, shape=(1, 161))[0]
-    v = 2 * np.pi * 1.2 / 0.5 * 0.01 * np.arange(1, 81)
+def test_the_plane_of_focus_is_the_airy_pattern_at_low_aperture():
+    psf = vb.optical_psf(0.12, 0.5, 0.1, shape=(1, 161))[0]
+    v = 2 * np.pi * 0.12 / 0.5 * 0.1 * np.arange(1, 81)
     np.testing.assert_allclose(psf[81:] / psf[80], (2 * special.j1(v) / v) ** 2, atol=2e-3)
+
+
+def summed_plane_waves(na, wavelength, index, sample, depth, foci, xs):
+    """|E|² at (focus, x), from a square grid of rays in two polarisations. No Bessel function."""
+    u, v = np.meshgrid(*[(np.arange(240) + 0.5) / 120 * na - na] * 2)
+    u, v = (own[np.hypot(*np.array([u, v])) < na] for own in (u, v))
+    s, k = np.hypot(u, v), 2 * np.pi / wavelength
+    outer, inner = np.sqrt(index**2 - s**2), np.sqrt(sample**2 - s**2 + 0j)
+    te = 2 * outer / (outer + inner) * np.array([-v, u, 0 * s]) / s
+    tm = 2 * index * outer / (sample**2 * outer + index**2 * inner)
+    tm = tm * np.array([inner * u / s, inner * v / s, -s])
+    fields = np.concatenate([tm * u - te * v, tm * v + te * u]) / s / np.sqrt(outer)
+    along = np.exp(1j * k * (depth * inner - np.outer(foci, outer)))
+    across = np.exp(1j * k * np.outer(u, xs))
+    return sum(np.abs((along * field) @ across) ** 2 for field in fields)
+
+
+@pytest.mark.parametrize(("sample", "depth"), [(1.515, 0), (1.33, 0), (1.33, 4), (1.6, 10)])
+def test_at_high_aperture_the_psf_is_a_sum_of_plane_waves(sample, depth):
+    psf = vb.optical_psf(
+        1.4, 0.5, (0.2, 0.02, 0.02), sample_index=sample, depth=depth, shape=(11, 1, 41)
+    )[:, 0]
+    optics = 1.4, 0.5, 1.515, sample, depth
+    foci = depth + np.arange(-1.5, 1.5, 0.05)
+    for _ in range(2):
+        best = foci[summed_plane_waves(*optics, foci, [0]).argmax()]
+        foci = best + np.linspace(-0.05, 0.05, 11)
+    expected = summed_plane_waves(*optics, best + 0.2 * np.arange(-5, 6), 0.02 * np.arange(-20, 21))
+    np.testing.assert_allclose(psf / psf.max(), expected / expected.max(), atol=0.025)
 
 
 def test_the_axis_follows_the_closed_form_at_low_aperture():
@@ -91,6 +122,36 @@ def test_a_closed_pinhole_sharpens_by_root_two_and_rejects_defocused_light():
 def test_impossible_optics_are_refused(arguments, cause):
     with pytest.raises(vb.InputError, match=cause):
         vb.optical_psf(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("sample", "cause"), [({"depth": 5000}, "unit"), ({"sample_index": 133}, "sample's index")]
+)
+def test_an_impossible_sample_is_refused(sample, cause):
+    with pytest.raises(vb.InputError, match=cause):
+        vb.optical_psf(1.4, 0.5, 0.1, **sample)
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_the_beads_own_size_is_taken_out(ndim):
+    rng, spacing = np.random.default_rng(0), np.array([0.1, 0.04, 0.04])[-ndim:]
+    sigmas, shape = np.array([0.2, 0.09, 0.09])[-ndim:], (31, 61, 61)[-ndim:]
+    dye = rng.uniform(-0.1, 0.1, (6000, 3))
+    dye = dye[np.linalg.norm(dye, axis=1) < 0.1, -ndim:]
+    profiles = [
+        np.exp(-0.5 * (((np.arange(n) - n // 2) * step - own[:, None]) / sigma) ** 2)
+        for n, step, own, sigma in zip(shape, spacing, dye.T, sigmas, strict=True)
+    ]
+    bead = np.tensordot(
+        reduce(lambda a, b: a[:, :, None] * b[:, None], profiles[:-1]), profiles[-1], (0, 0)
+    )
+    image = rng.poisson(100 + 3000 * np.tile(bead / bead.max(), 3))
+    true = 2.355 * sigmas
+    assert vb.psf_fwhm(vb.psf_from_beads(image), spacing)[-1] > 1.1 * true[-1]
+    psf = vb.psf_from_beads(image, diameter=0.2, spacing=spacing)
+    assert vb.psf_fwhm(psf, spacing) == pytest.approx(true, rel=0.035)
+    with pytest.raises(vb.InputError, match="unit of the voxel size"):
+        vb.psf_from_beads(image, diameter=200, spacing=spacing)
 
 
 def test_beads_are_aligned_and_averaged_without_the_clump():

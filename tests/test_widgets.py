@@ -161,6 +161,12 @@ def test_make_psf_from_optics_shapes_and_beads(viewer, dock, run):
     run(widget)
     expected = vb.optical_psf(1.4, 520, (150, 50, 50), microscope="confocal")
     np.testing.assert_allclose(viewer.layers["stack PSF"].data, expected, atol=1e-7)
+    widget.sample.value, widget.depth.value = "1.33", "3"
+    run(widget)
+    expected = vb.optical_psf(
+        1.4, 0.52, (0.15, 0.05, 0.05), microscope="confocal", sample_index=1.33, depth=3
+    )
+    np.testing.assert_allclose(viewer.layers["stack PSF"].data, expected, atol=1e-6)
     for kind, widths in (
         ("Gaussian", (375, 125, 125)),
         ("Box", (375, 125, 125)),
@@ -171,6 +177,12 @@ def test_make_psf_from_optics_shapes_and_beads(viewer, dock, run):
         assert list(viewer.layers["stack PSF"].metadata["vbseg"]["fwhm"].values()) == pytest.approx(
             widths, rel=0.08
         )
+    widget.bead.value = "200"
+    run(widget)
+    # A ball adds a twentieth of its squared diameter to the variance.
+    narrowed = 2.355 * np.sqrt(100**2 - 200**2 / 20)
+    fwhm = viewer.layers["stack PSF"].metadata["vbseg"]["fwhm"]
+    assert list(fwhm.values())[-1] == pytest.approx(narrowed, rel=0.05)
     widget.kind.value = "Disc"
     run(widget)
     assert viewer.layers["stack PSF"].ndim == 2

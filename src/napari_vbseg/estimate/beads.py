@@ -2,12 +2,13 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage, spatial
+from scipy import fft, ndimage, spatial, special
 
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import clipped_sd
-from ..core.validation import InputError
-from ..operators.psf import compact, half_widths
+from ..core.validation import InputError, check_number
+from ..operators.psf import Widths, compact, half_widths, in_pixels, psf_fwhm
+from ..operators.stencil import angular_frequencies
 from .measured_psf import core_offset, without_background
 from .preprocessing import observe
 
@@ -19,6 +20,9 @@ REACH = 4.0
 # Beads this many times wider or brighter than the median one are clumps.
 CLUMP_WIDTH, CLUMP_FLUX = 1.3, 1.7
 MAX_BEADS = 200
+# A frequency is restored in full only if a bead passes this share of it, and if the power round it
+# is well over this many times the median, which is that of the noise.
+FAINTEST_TRANSFER, NOISE_POWERS = 0.25, 30.0
 
 
 def _peaks(smooth: Floats) -> Integers:
@@ -62,12 +66,43 @@ def _clipped(source: Floats) -> Booleans:
     )
 
 
-def psf_from_beads(image: ArrayLike) -> Floats:
+def _without_bead(measured: Floats, diameters: Floats) -> Floats:
+    """Divide the spectrum by that of an evenly filled ball of these ``diameters`` in pixels."""
+    if np.any(diameters > psf_fwhm(measured)):
+        raise InputError(
+            "The beads' diameter is more than the width of their images. Give it in the unit of "
+            "the voxel size, or use smaller beads."
+        )
+    shape = tuple(np.add(measured.shape, 2 * np.ceil(diameters).astype(int)).tolist())
+    phases = (w * d / 2 for w, d in zip(angular_frequencies(shape), diameters, strict=True))
+    x = np.sqrt(sum(phase**2 for phase in phases) + 1e-12)
+    ball = 3 * special.spherical_jn(1, x) / x
+    inverse = ball / np.maximum(ball**2, FAINTEST_TRANSFER**2)
+    spectrum = fft.rfftn(measured, shape, (0, 1, 2))
+    power = ndimage.uniform_filter(np.abs(spectrum) ** 2, 3, mode=("wrap", "wrap", "mirror")).clip(
+        1e-300
+    )
+    trust = power / (power + NOISE_POWERS * np.median(power))
+    psf = fft.irfftn(spectrum * (1 + trust * (inverse - 1)), shape, (0, 1, 2))
+    return np.maximum(psf[tuple(map(slice, measured.shape))], 0) * (measured > 0)
+
+
+def psf_from_beads(
+    image: ArrayLike, *, diameter: float = 0.0, spacing: Widths | None = None
+) -> Floats:
     """Find lone beads, take off the background, align them and average. The result sums to 1.
 
-    The beads' own size stays in the PSF, so they should be smaller than the resolution.
+    Parameters
+    ----------
+    diameter
+        That of the beads, in the units of ``spacing``. If it is given, their own size is taken out
+        of the PSF. They must be filled with dye, and no wider than the resolution.
+    spacing
+        The voxel size; 1 by default.
     """
+    check_number("The beads' diameter", diameter)
     observation = observe(image, None)
+    diameters = np.append(0, in_pixels(diameter, spacing, len(observation.shape)))[-3:]
     saturated = _clipped(observation.source)
     values = observation.values.astype(float)
     smooth = ndimage.gaussian_filter(values, 1.0)
@@ -104,5 +139,6 @@ def psf_from_beads(image: ArrayLike) -> Floats:
     light = np.tensordot(fluxes[single], known_parts[single], 1)
     mean = boxes[single].sum(axis=0) / np.where(light > 0, light, np.inf)
     cleaned = without_background(mean)
-    psf = compact(np.maximum(mean, 0) if cleaned is None else cleaned)
+    psf = np.maximum(mean, 0) if cleaned is None else cleaned
+    psf = compact(_without_bead(psf, diameters) if diameter else psf)
     return psf.reshape(psf.shape[-len(observation.shape) :])

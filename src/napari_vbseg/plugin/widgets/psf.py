@@ -7,6 +7,7 @@ import numpy as np
 from magicgui.widgets import Widget
 from napari.components import ViewerModel
 from napari.layers import Image
+from numpy.typing import ArrayLike
 
 from ...core.arrays import Floats
 from ...core.validation import InputError
@@ -33,6 +34,15 @@ GAUSSIAN, DISC, BOX = "Gaussian", "Disc", "Box"
 Maker = Callable[[], Floats]
 
 
+def _calibration(picture: Picture) -> tuple[tuple[float, ...], str]:
+    """The voxel size and its unit."""
+    if (spacing := frame_spacing(picture)) is None:
+        raise InputError("The image is not calibrated. Enter its voxel size in micrometres.")
+    if picture.depth_assumed:
+        raise InputError("The distance between the planes is not known. Enter it as Voxel z.")
+    return spacing, picture.unit or MICROMETRE
+
+
 class PsfWidget(LayerWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         tooltip = "The image that the PSF is for, or the image to measure the PSF from."
@@ -51,11 +61,28 @@ class PsfWidget(LayerWidget):
         self.pinhole = NumberEdit(
             "Pinhole (AU)", "The pinhole's diameter in Airy units.", USUAL_PINHOLE
         )
+        self.sample = NumberEdit(
+            "Sample index",
+            "The sample's refractive index: buffer 1.33, cells 1.38, glycerol 1.47.",
+            blank="as immersion",
+        )
+        self.depth = NumberEdit(
+            "Depth (µm)",
+            "How far behind the cover glass the objects lie. It matters if the indices differ.",
+            0,
+        )
+        self.bead = NumberEdit(
+            "Bead size (nm)",
+            "The beads' diameter. If it is given, their own size is taken out of the PSF.",
+            blank="a point",
+        )
         self.widths = WidthEdits()
         optics, shapes = [WIDEFIELD, CONFOCAL], [GAUSSIAN, DISC, BOX]
         self._used_by: list[tuple[Widget, list[str]]] = [
             *((edit, optics) for edit in (self.na, self.wavelength, self.medium)),
+            *((edit, optics) for edit in (self.sample, self.depth)),
             (self.pinhole, [CONFOCAL]),
+            (self.bead, [BEADS]),
             (self.widths.width, shapes),
             (self.widths.depth, [GAUSSIAN, BOX]),
         ]
@@ -73,10 +100,7 @@ class PsfWidget(LayerWidget):
         self.widths.follow(picture)
 
     def _from_optics(self, picture: Picture) -> list[Maker]:
-        if (spacing := frame_spacing(picture)) is None:
-            raise InputError("The image is not calibrated. Enter its voxel size in micrometres.")
-        if picture.depth_assumed:
-            raise InputError("The distance between the planes is not known. Enter it as Voxel z.")
+        spacing, unit = _calibration(picture)
         make = partial(
             optical_psf,
             self.na.number(),
@@ -84,11 +108,19 @@ class PsfWidget(LayerWidget):
             refractive_index=self.medium.number(),
             microscope="confocal" if self.kind.value == CONFOCAL else "widefield",
             pinhole=self.pinhole.number(),
+            sample_index=self.sample.optional_number(),
+            depth=converted(self.depth.number(), MICROMETRE, unit),
         )
-        unit = picture.unit or MICROMETRE
         return [
             partial(make, converted(own, "nanometer", unit)) for own in self.wavelength.numbers()
         ]
+
+    def _from_beads(self, picture: Picture) -> Callable[[ArrayLike], Floats]:
+        if not (diameter := self.bead.optional_number()):
+            return psf_from_beads
+        spacing, unit = _calibration(picture)
+        diameter = converted(diameter, "nanometer", unit)
+        return partial(psf_from_beads, diameter=diameter, spacing=spacing)
 
     def _makers(self, picture: Picture, time: int) -> list[Maker]:
         kind, ndim = self.kind.value, len(spatial_axes(picture.axes))
@@ -98,9 +130,8 @@ class PsfWidget(LayerWidget):
         if kind in (BEADS, MEASURED):
             frames = (Frame(time, channel) for channel in range(picture.size("C")))
             images = (frame_view(picture.data, picture.axes, frame) for frame in frames)
-            return [
-                partial(psf_from_beads if kind == BEADS else prepare_psf, own) for own in images
-            ]
+            measure = self._from_beads(picture) if kind == BEADS else prepare_psf
+            return [partial(measure, own) for own in images]
         if kind == DISC:
             return [
                 partial(disc_psf, own[0], spacing=spacing[-2:]) for own in self.widths.widths(2)
