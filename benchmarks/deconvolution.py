@@ -1,17 +1,21 @@
 """Deconvolution with a known PSF against its peers, and with an estimated one against the truth."""
 
 from collections import defaultdict
+from itertools import product
 
 import numpy as np
 import tifffile
 from common import Padded, in_parallel, main, print_table, psnr
 from pictures import nuclei, pictures
+from scipy import ndimage, optimize, signal
+from skimage.io import imread
 from skimage.restoration import unsupervised_wiener
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 
 SIDE = 180
+SHAKE_BORDER = 15
 BLURS = {
     "Gaussian 1.5": vb.gaussian_psf(1.5),
     "Gaussian 2.5": vb.gaussian_psf(2.5),
@@ -112,6 +116,43 @@ def myopic(options):
     print_table([*header, "Least gain, dB", "Identified", "Their worst error"], rows)
 
 
+def shifted_psnr(image, truth):
+    """At the shift that is best, without the border, for grey values from 0 to 1."""
+    inner = (slice(SHAKE_BORDER, -SHAKE_BORDER),) * 2
+    target = truth[inner]
+    squares = signal.correlate(image**2, np.ones(target.shape), "valid")
+    misfits = squares - 2 * signal.correlate(image, target, "valid")
+    start = SHAKE_BORDER - np.array(np.unravel_index(misfits.argmin(), misfits.shape))
+
+    def error(shift):
+        return np.mean((ndimage.shift(image, shift, mode="nearest")[inner] - target) ** 2)
+
+    settings = {"initial_simplex": start + 0.4 * np.eye(3, 2, -1), "maxfev": 25}
+    return -10 * np.log10(
+        optimize.minimize(error, start, method="Nelder-Mead", options=settings).fun
+    )
+
+
+def shake_case(folder, photograph, kernel):
+    names = f"{photograph}_kernel{kernel}_img", f"{photograph}_truth", f"kernels/kernel{kernel}"
+    image, truth, psf = (imread(folder / f"{name}.png") / 255 for name in names)
+    before, blind = shifted_psnr(image, truth), vb.deconvolve_myopic(image)
+    # Some of the kernels are stored turned by 180 degrees.
+    told = (vb.deconvolve(image, own).image.astype(float) for own in (psf, psf[::-1, ::-1]))
+    return (
+        max(shifted_psnr(own, truth) for own in told) - before,
+        shifted_psnr(blind.image.astype(float), truth) - before,
+    )
+
+
+def shake(options):
+    folder, photograph = options.data / "blur-levin", "im1" if options.tuning else "im2"
+    gains = in_parallel(shake_case, [(folder, photograph, kernel) for kernel in range(1, 9)])
+    named = [*enumerate(gains, start=1), ("**mean**", np.mean(gains, axis=0))]
+    rows = [(name, told, blind, blind / told) for name, (told, blind) in named]
+    print_table(["Kernel", "Gain with the measured PSF, dB", "Myopic gain, dB", "Share"], rows)
+
+
 def volumes(options):
     seed, shape, psf = int(not options.tuning), (50, 68, 68), vb.gaussian_psf((2.5, 1.3, 1.3))
     truths = {"blobs": phantoms.blobs(shape, seed=seed) - 1.0, "nuclei": nuclei(shape, seed)}
@@ -120,12 +161,45 @@ def volumes(options):
     print_table(["Volume", "PSF error", "dB lost", "Gain, dB"], rows)
 
 
+def optics_case(truth, psf, guess):
+    image, truth, _ = degraded(truth, psf, 30)
+    blind = vb.deconvolve_myopic(image, guess)
+    images = vb.deconvolve(image, guess).image, blind.image, vb.deconvolve(image, psf).image
+    gains = (psnr(own, truth) - psnr(image, truth) for own in images)
+    return psf_error(guess, psf), psf_error(blind.psf, psf), *gains, blind.psf_identified
+
+
+def optics(options):
+    """The guess has the nominal NA of 1.3, and no aberration."""
+    microscopes = {
+        "widefield": {"spacing": (0.2, 0.1, 0.1), "shape": (25, 41, 41)},
+        "confocal": {"spacing": (0.12, 0.06, 0.06), "shape": (25, 21, 21)},
+    }
+    faults = {
+        "none": {},
+        "NA 1.1": {"na": 1.1},
+        "8 µm in cells": {"sample_index": 1.38, "depth": 8},
+    }
+    names, cases = [], []
+    for (microscope, grid), fault in product(microscopes.items(), faults):
+        nominal = {"na": 1.3, "wavelength": 0.52, "microscope": microscope, **grid}
+        truth = nuclei(tuple(np.add((32, 56, 56), grid["shape"]) - 1), int(not options.tuning))
+        names.append((microscope, fault))
+        cases.append((truth, vb.optical_psf(**nominal | faults[fault]), vb.optical_psf(**nominal)))
+    rows = [(*name, *own) for name, own in zip(names, in_parallel(optics_case, cases), strict=True)]
+    header = ["Microscope", "Fault", "Error of the guess", "of the estimate"]
+    print_table([*header, "Gain with the guess, dB", "myopic", "true PSF", "Identified"], rows)
+
+
 def bead(options):
     path = options.data / "beads-measured" / "widefield_wl520nm_z300nm_x130nm_na0.85_n1.0.tif"
     spacing = (0.3, 0.13, 0.13)
+    image = tifffile.imread(path)
     psfs = {
-        "measured bead": vb.psf_from_beads(tifffile.imread(path)),
+        "measured bead": vb.psf_from_beads(image),
+        "less a bead of 0.2 µm": vb.psf_from_beads(image, diameter=0.2, spacing=spacing),
         "from its optics": vb.optical_psf(0.85, 0.52, spacing, refractive_index=1.0),
+        "with an NA of 0.75": vb.optical_psf(0.75, 0.52, spacing, refractive_index=1.0),
     }
     print_table(
         ["FWHM, µm", *"zyx"], [(name, *vb.psf_fwhm(psf, spacing)) for name, psf in psfs.items()]
@@ -133,4 +207,4 @@ def bead(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, known, myopic, volumes, bead, need_data=[bead])
+    main(__doc__, known, myopic, shake, volumes, optics, bead, need_data=[shake, bead])

@@ -6,18 +6,20 @@ from itertools import product
 import numpy as np
 import pytest
 from dense import Likelihood, convolution_matrix, difference_matrices, with_awkward_noise
-from scipy import ndimage, optimize
+from scipy import ndimage, optimize, signal
 from skimage import data, restoration
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 from napari_vbseg.estimate.image_prior import suited_prior
+from napari_vbseg.estimate.nominal_optics import nominal_optics
 from napari_vbseg.estimate.preprocessing import observe
-from napari_vbseg.estimate.psf_search import _evidence
+from napari_vbseg.estimate.psf_evidence import psf_evidence
 from napari_vbseg.inference.admm import ADMM
 from napari_vbseg.inference.restoration import Restoration
 from napari_vbseg.models.free_form_psf import FreeFormPsf
 from napari_vbseg.models.gradient_prior import PRIORS
+from napari_vbseg.models.pixel_psf import PixelPsf
 from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution
 from napari_vbseg.operators.differences import Differences
@@ -182,11 +184,30 @@ def dense_psf_cost(method):
 @pytest.mark.parametrize(("method", "step_size"), [("vb", 1), ("jmap", 3)])
 def test_the_psfs_likelihood_is_the_dense_one(method, step_size):
     state, psf, curvature, slope = dense_psf_cost(method)
-    evidence = _evidence(state, 1.0, step_size)
+    evidence = psf_evidence(state, 1.0, step_size)
     found = evidence.times(np.eye(25).reshape(25, *psf.shape)).reshape(25, 25)
     np.testing.assert_allclose(found, curvature, atol=1e-5 * curvature.max())
     found = (evidence.target - evidence.times(psf)).ravel()
     np.testing.assert_allclose(found, step_size * slope, atol=0.01 * np.abs(slope).max())
+
+
+def test_the_pixel_update_is_the_dense_one(monkeypatch):
+    monkeypatch.setattr("napari_vbseg.models.pixel_psf.GRADIENT_STEPS", 1000)
+    state, psf, curvature, slope = dense_psf_cost("vb")
+    noise, rng = state.noise_variance, np.random.default_rng(0)
+    ridge = curvature.max() * 10 ** rng.uniform(-1, 1, 25)
+    model = PixelPsf(psf, ridge.reshape(psf.shape) / noise)
+    found = model.improved(psf_evidence(state, 1.0), noise)
+
+    # Equation 37.
+    precision = curvature + np.diag(ridge)
+    root = np.linalg.cholesky(precision)
+    weights = optimize.nnls(root.T, np.linalg.solve(root, slope + curvature @ psf.ravel()))[0]
+    weights /= weights.sum()
+    np.testing.assert_allclose(found.psf.ravel(), weights, atol=0.02 * weights.max())
+    pooled = ndimage.gaussian_filter(weights.reshape(5, 5), 1).ravel()
+    expected = 1 / (pooled**2 + noise / precision.diagonal())
+    np.testing.assert_allclose(found.relevance.ravel(), expected, rtol=0.05)
 
 
 @pytest.mark.parametrize("signed", [True, False])
@@ -194,7 +215,7 @@ def test_the_free_form_update_is_the_dense_one(signed):
     state, psf, curvature, slope = dense_psf_cost("vb")
     rng, noise = np.random.default_rng(0), state.noise_variance
     model = replace(FreeFormPsf.near(psf, signed), relevance=10 ** rng.uniform(0, 5, 25))
-    found, basis = model.improved(_evidence(state, 1.0), noise), model.basis.reshape(25, 25)
+    found, basis = model.improved(psf_evidence(state, 1.0), noise), model.basis.reshape(25, 25)
 
     # Equation 20, with the penalties that hold the sum at 1 and the centroid at the centre.
     precision = basis @ curvature @ basis.T / noise
@@ -327,6 +348,46 @@ def test_myopic_finds_the_blur_from_nothing(psf):
         np.array(result.psf.shape) // 2, abs=0.1
     )
     assert decibels(result.image, truth) > decibels(vb.deconvolve(image, psf).image, truth) - 1
+
+
+def test_camera_shake_is_traced_but_not_called_identified():
+    t, psf = np.linspace(0, 1, 400), np.zeros((17, 17))
+    path = np.round([2 + 12 * t**2, 4 + 8 * np.sin(3.5 * t) ** 2]).astype(int)
+    np.add.at(psf, tuple(path), 1 / len(t))
+    psf = ndimage.gaussian_filter(psf, 0.5)
+    scene = ndimage.gaussian_filter(phantoms.mosaic((150, 150), 4, seed=7) / 4, 0.6)
+    image, truth, _ = degraded(scene, psf, 35)
+    result = vb.deconvolve_myopic(image)
+    assert (result.notes[-1].code, result.psf_identified) == ("psf-traced", False)
+    likeness = signal.correlate(result.psf, psf).max()
+    assert likeness > 0.85 * np.linalg.norm(psf) * np.linalg.norm(result.psf)
+    # The image moves with the PSF's centre, which nothing determines.
+    shift = ndimage.center_of_mass(psf) - np.array(psf.shape) // 2
+    restored, inner = ndimage.shift(result.image, -shift), (slice(10, -10),) * 2
+    assert decibels(restored[inner], truth[inner]) > decibels(image[inner], truth[inner]) + 8
+
+
+@pytest.mark.parametrize("microscope", ["widefield", "confocal"])
+def test_the_optics_are_read_back_from_their_psf(microscope):
+    psf = vb.optical_psf(1.2, 0.5, (0.25, 0.1, 0.08), microscope=microscope, shape=(11, 15, 15))
+    model = nominal_optics(psf)
+    assert (model.nominal.pinhole is None) == (microscope == "widefield")
+    assert model.nominal.airy_radius == pytest.approx(0.61 * 0.5 / 1.2 / 0.08, rel=0.03)
+    assert model.voxel[1] == pytest.approx(0.1 / 0.08, rel=0.02)
+
+
+def test_a_tilted_psf_is_not_taken_for_optics():
+    tilted = ndimage.rotate(np.pad(vb.gaussian_psf((2, 0.8, 0.8)), 2), 30, (0, 2), False, order=1)
+    assert nominal_optics(tilted / tilted.sum()) is None
+
+
+def test_a_guess_from_the_optics_is_refitted_to_the_aperture_in_use():
+    psf, guess = (
+        vb.optical_psf(na, 0.52, (0.3, 0.12, 0.12), shape=(11, 17, 17)) for na in (1.05, 1.3)
+    )
+    image, _, _ = degraded(phantoms.pores((26, 42, 42), 0.1, radii=(2, 6)) == 1, psf, 30)
+    assert psf_error(guess, psf) > 0.3
+    assert psf_error(vb.deconvolve_myopic(image, guess).psf, psf) < 0.15
 
 
 def test_myopic_in_a_volume():

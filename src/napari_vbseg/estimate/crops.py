@@ -127,10 +127,15 @@ def side_by_side(crops: Iterable[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(spaced, axis=-1)[..., :-GAP]
 
 
-def informative_crops(observation: Observation) -> Observation:
-    """A small observation made of crops; the same object if the image is small already."""
+def informative_crops(
+    observation: Observation, plan: tuple[int, Shape] | None = None
+) -> Observation:
+    """A small observation made of crops; the same object if the image is small already.
+
+    ``plan`` is the number and the size of the crops, if not the usual ones.
+    """
     shape = observation.values.shape
-    count, size = DEEP_CROPS if observation.coupling[0] > 0 else FLAT_CROPS
+    count, size = plan or (DEEP_CROPS if observation.coupling[0] > 0 else FLAT_CROPS)
     budget = count * math.prod(size) * (1 + GAP / size[-1])
     if math.prod(shape) <= 1.2 * budget:
         return observation

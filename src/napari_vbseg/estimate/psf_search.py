@@ -6,13 +6,12 @@ from smoothness. The edge-preserving prior can, wherever the image has edges.
 
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import ndimage
 
-from ..core.arrays import Booleans, Floats, Shape
-from ..core.statistics import detail_squares
+from ..core.arrays import Booleans, Floats
 from ..core.steps import Step
 from ..inference.restoration import Restoration
 from ..models.free_form_psf import FreeFormPsf
@@ -29,17 +28,15 @@ from ..models.parametric_psf import (
     search_support,
     streak,
 )
-from ..models.problem import Problem
-from ..models.psf_likelihood import PsfLikelihood
-from ..operators.convolution import Convolution
-from ..operators.grid import Grid
-from ..operators.psf import compact, effective_sigmas, psf_fwhm
+from ..models.psf_family import PsfFamily
+from ..operators.psf import compact, effective_sigmas, on_support, psf_fwhm
 from .measured_psf import resampled
-from .noise import fit_curve
+from .nominal_optics import nominal_optics
+from .psf_evidence import psf_evidence, set_psf
+from .psf_score import SCORING_ITERATIONS, STEPS, PsfScorer
 from .psf_spectrum import PowerSpectrum
 
 STAGE = "Estimating the blur"
-SCORING_ITERATIONS, STEPS = 10, 2
 SIGMA_SCAN = (0.3, 0.6, 1.0, 1.5, 2.2, 3.2)
 # A hard rim makes the free energy jagged in the radius, so radii are scanned, in units of the
 # best Gaussian's width. A few iterations under a Gaussian prior pick three for a real test.
@@ -63,9 +60,11 @@ SPARSE = ImagePrior(first=1, second=0, exponent=0)
 # steer. With the full variance, widths come out 15% too large.
 DEEP_SIGMA, DEEP_ITERATIONS, DEEP_STEP_SIZE = 1.5, 60, 6.0
 DEEP_NOISE, DEEP_VARIANCE_WEIGHT = (1.0, 0.15), 0.7
-# There the free energy favours a PSF that is 15% too wide by up to this many nats a voxel. So a
-# guess is never widened, and is narrowed if the fitted widths are under this share of its own.
+# There the free energy favours a PSF that is 15% too wide by up to this many nats a voxel. So the
+# score never widens a guess. It is narrowed if the fitted widths are under this share of its own.
 DEEP_HEAD_START, DEEP_TOO_WIDE = 0.03, 0.8
+# A microscope's aberration first passes for a smaller aperture, and needs still bolder steps.
+OPTICS_NOISE, OPTICS_ITERATIONS, OPTICS_STEP_SIZE = (0.6, 0.1), 70, 10.0
 
 # A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
 SHARP = 0.7
@@ -96,6 +95,7 @@ class Candidate:
         return replace(self, score=self.score - handicap)
 
 
+Family = TypeVar("Family", bound=PsfFamily)
 Seeking = Generator[Step[Any], None, Candidate]
 
 
@@ -103,66 +103,21 @@ def _best(*candidates: Candidate) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.score)
 
 
-def _evidence(
-    state: Restoration, emphasis: Floats | float, step_size: float = 1.0
-) -> PsfLikelihood:
-    """Equation 19, with the residual weighted by the spectrum ``emphasis``."""
-    grid, blur, prior_power = state.problem.grid, state.problem.blur, state.solver.prior_power
-    image = grid.to_spectrum(state.solver.image)
-    levels = np.quantile(state.smoothing[state.seen > 0][::7], (np.arange(8) + 0.5) / 8)
-    covariance = np.mean([1 / (blur.power + np.float32(u) * prior_power) for u in levels], axis=0)
-    spread = state.problem.count * state.noise_variance * covariance * (state.method != "jmap")
-    gradient = image.conj() * grid.to_spectrum(state.weight * state.residual)
-    power = np.abs(image) ** 2
-    return PsfLikelihood.of(
-        blur, emphasis * power, emphasis * spread, emphasis * gradient, step_size
-    )
-
-
-def _set_psf(state: Restoration, psf: Floats) -> None:
-    state.set_problem(state.problem.with_psf(psf), state.noise_variance)
-
-
-class Search:
+class Search(PsfScorer):
     """The search on one small observation, perhaps from a ``guess``."""
 
     def __init__(self, crops: Observation, guess: Floats | None) -> None:
-        self.crops, self.support, self.guess = crops, search_support(crops), guess
+        self.support, self.guess = search_support(crops), guess
         widest = self.support if guess is None else np.maximum(self.support, guess.shape)
-        # Scores can be compared only on one grid.
-        self._widest = tuple(np.minimum(widest, 2 * np.array(crops.values.shape) - 1))
-        self._grid = Grid.around(crops.values.shape, self._widest)
+        super().__init__(crops, tuple(widest))
         self._scored = 0
         self.spectrum = PowerSpectrum(crops, self.support)
-        # Shot noise in bright parts would otherwise pass for sharp detail.
-        brightness = ndimage.gaussian_filter(crops.values, 2 * crops.coupling)
-        curve = fit_curve(detail_squares(crops.values), brightness, crops.noisy)
-        self._precision = None if curve is None else curve.precision(brightness)
-
-    def _problem(self, psf: Floats) -> Problem:
-        return Problem(
-            self.crops,
-            Convolution(self._grid, psf),
-            precision=self._precision,
-        )
-
-    def _restored(self, psf: Floats, prior: ImagePrior, iterations: int) -> Restoration:
-        state = Restoration(self._problem(psf), prior)
-        for _ in range(iterations):
-            state.advance(STEPS)
-        return state
-
-    def _score(
-        self, psf: Floats, prior: ImagePrior = PRIORS["edges"], iterations: int = SCORING_ITERATIONS
-    ) -> float:
-        state = self._restored(psf, prior, iterations)
-        return state.free_energy / state.problem.count
 
     def _try(self, *shapes: Floats | ParametricPsf) -> Generator[Step[Any], None, list[Candidate]]:
         candidates = []
         for shape in shapes:
             model, psf = (shape, shape.psf) if isinstance(shape, ParametricPsf) else (None, shape)
-            candidates.append(Candidate(psf, self._score(psf), model))
+            candidates.append(Candidate(psf, self.score(psf), model))
             self._scored += 1
             yield Step(STAGE, 1 - 0.97**self._scored)
         return candidates
@@ -188,23 +143,23 @@ class Search:
 
     def _alternated(
         self,
-        model: ParametricPsf,
+        model: Family,
         variance_weight: float,
         noise: Floats,
         held: tuple[int, ...],
         step_size: float,
-    ) -> Generator[Step[Any], None, ParametricPsf]:
+    ) -> Generator[Step[Any], None, Family]:
         """Fit a shape with the image, assuming each ``noise`` in turn, in typical differences."""
-        state = Restoration(
-            self._problem(model.psf), replace(SPARSE, variance_weight=variance_weight)
-        )
+        # No score is taken here, so the grid need not hold a wide guess.
+        problem = PsfScorer(self.crops, model.support).problem(model.psf)
+        state = Restoration(problem, replace(SPARSE, variance_weight=variance_weight))
         variances = np.maximum(noise**2 * state.roughness, state.noise_variance)
         for iteration, variance in enumerate(variances):
             state.advance(STEPS + (self.support[0] == 1), float(variance))
             if iteration >= WARM_UP:
-                evidence = _evidence(state, state.solver.prior_power, step_size)
+                evidence = psf_evidence(state, state.solver.prior_power, step_size)
                 model = model.improved(evidence, held).improved(evidence, held)
-                _set_psf(state, model.psf)
+                set_psf(state, model.psf)
             yield Step(STAGE, iteration / len(noise))
         return model
 
@@ -220,11 +175,21 @@ class Search:
         )
         return (yield from self._try(model))[0]
 
+    def _refocused(self, guess: Floats) -> Generator[Step[Any], None, Floats]:
+        """A guess made from optics, with the aperture and the aberration that suit the image."""
+        if (nominal := nominal_optics(guess)) is None:
+            return guess
+        noise = np.geomspace(*OPTICS_NOISE, OPTICS_ITERATIONS)
+        model = yield from self._alternated(
+            nominal, DEEP_VARIANCE_WEIGHT, noise, (), OPTICS_STEP_SIZE
+        )
+        return replace(model, support=guess.shape).psf
+
     def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
         """Defocus, or a box."""
         discs = [gaussian.changed({STEEPNESS: np.inf}).widened(factor) for factor in DISC_SCAN]
         shapes = discs + [disc.changed({SQUARENESS: np.inf}) for disc in discs[:-3]]
-        shapes.sort(key=lambda shape: self._score(shape.psf, QUICK, QUICK_ITERATIONS))
+        shapes.sort(key=lambda shape: self.score(shape.psf, QUICK, QUICK_ITERATIONS))
         best = _best(*(yield from self._try(*shapes[-3:])))
         return (yield from self._along(best, (HEIGHT, WIDTH), 0.025))
 
@@ -232,7 +197,7 @@ class Search:
         """Motion along a line: its direction, then its length, then both more finely."""
 
         def quick(length: float, angle: float) -> float:
-            return self._score(streak(self.support, length, angle), QUICK, QUICK_ITERATIONS)
+            return self.score(streak(self.support, length, angle), QUICK, QUICK_ITERATIONS)
 
         angle = max(STREAK_ANGLES, key=lambda a: max(quick(5, a), quick(9, a)))
         length = max(STREAK_LENGTHS, key=lambda n: quick(n, angle))
@@ -258,17 +223,17 @@ class Search:
     def _free_form(self, start: Floats) -> Seeking:
         """h = Φw with ARD, estimated with the image under a prior of sparse differences."""
         model, variance = (
-            FreeFormPsf.near(_padded(start, self.support)),
-            self._restored(start, PRIORS["edges"], SCORING_ITERATIONS).noise_variance,
+            FreeFormPsf.near(on_support(start, self.support)),
+            self.restored(start, PRIORS["edges"], SCORING_ITERATIONS).noise_variance,
         )
-        state = Restoration(self._problem(model.psf), SPARSE)
+        state = Restoration(self.problem(model.psf), SPARSE)
         for iteration in range(FREE_FORM_ITERATIONS):
             state.advance(STEPS + 1, variance)
             if iteration >= WARM_UP:
                 # Fitting differences instead of values converges several times faster.
-                evidence = _evidence(state, state.solver.prior_power)
+                evidence = psf_evidence(state, state.solver.prior_power)
                 model = model.improved(evidence, FREE_FORM_CAUTION * variance)
-                _set_psf(state, model.psf)
+                set_psf(state, model.psf)
             yield Step("Refining the blur", iteration / FREE_FORM_ITERATIONS)
         return (yield from self._try(model.psf))[0]
 
@@ -279,6 +244,7 @@ class Search:
             return compact(resampled(guess, np.full(3, zoom), np.zeros(3)))
 
         if self.support[0] > 1:
+            guess = yield from self._refocused(guess)
             zoom = float(np.cbrt(np.prod(psf_fwhm(rival.psf) / psf_fwhm(guess))))
             (given,) = yield from self._try(zoomed(zoom) if zoom < DEEP_TOO_WIDE else guess)
             return given.handicapped(-DEEP_HEAD_START)
@@ -294,21 +260,25 @@ class Search:
         if rim := self.spectrum.hard_rim():
             # Defocused points look like sharp discs, and only the zeros tell them apart.
             psf, lead = rim
-            best = _best(best, Candidate(psf, self._score(psf) + lead, has_zeros=True))
+            best = _best(best, Candidate(psf, self.score(psf) + lead, has_zeros=True))
         return best
 
-    def best(self) -> Seeking:
+    @property
+    def shows_shape(self) -> bool:
+        """Whether there is enough in the image to tell one shape of PSF from another."""
         spread = self.crops.values.std() / self.crops.noise_sd
-        shows_shape = self.spectrum.is_ample and spread > FEATURELESS
+        return self.spectrum.is_ample and bool(spread > FEATURELESS)
+
+    def best(self) -> Seeking:
         if self.support[0] > 1:
             best = yield from self._deep_gaussian()
         else:
             best = yield from self._flat_gaussian()
-            if shows_shape:
+            if self.shows_shape:
                 best = yield from self._any_shape(best)
         if self.guess is not None:
             best = _best(best, (yield from self._from_guess(self.guess, best)))
-        if shows_shape and np.all(np.array(best.psf.shape) <= self.support):
+        if self.shows_shape and np.all(np.array(best.psf.shape) <= self.support):
             free = yield from self._free_form(best.psf)
             best = _best(best, free.handicapped(FREE_FORM_HANDICAP))
         return best
@@ -317,10 +287,10 @@ class Search:
         """Whether the image has the edges that it takes to tell ``psf`` from its own softness."""
         if self.spectrum.is_pattern(psf):
             return False
-        state = self._restored(psf, PRIORS["edges"], SCORING_ITERATIONS)
+        state = self.restored(psf, PRIORS["edges"], SCORING_ITERATIONS)
         score = state.free_energy / state.problem.count
-        gain = score - self._score(ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf)
-        if gain > HARMLESS_GAIN and score - self._score(psf, QUICK) < LEAD_OVER_TEXTURE * gain:
+        gain = score - self.score(ParametricPsf.gaussian(self.support, np.full(3, SHARP)).psf)
+        if gain > HARMLESS_GAIN and score - self.score(psf, QUICK) < LEAD_OVER_TEXTURE * gain:
             return False
         image = state.solver.image
         slopes = sum(np.gradient(image, axis=a) ** 2 for a in np.flatnonzero(self.crops.coupling))
@@ -336,36 +306,30 @@ class Search:
     def determined_axes(self, psf: Floats) -> Generator[Step[Any], None, Booleans]:
         """Whether the score has a clear peak at the width of ``psf``, along z, y and x."""
         wider = OTHER_WIDTH * (DEEP_BIAS**2 if self.support[0] > 1 else 1)
-        limit, determined = self._score(psf) - CLEAR_FALL, np.ones(3, bool)
+        limit, determined = self.score(psf) - CLEAR_FALL, np.ones(3, bool)
         for axis in np.flatnonzero(np.array(self.support) > 1):
             along = np.arange(3) == axis
             if effective_sigmas(psf)[axis] < SHARP:
                 # A single pixel cannot be narrowed, and hardly changes when it is stretched.
-                rivals = [ndimage.gaussian_filter(_padded(psf, self._widest), SHARP * along)]
+                rivals = [ndimage.gaussian_filter(on_support(psf, self.widest), SHARP * along)]
             else:
                 zooms = (own**along for own in (1 / OTHER_WIDTH, wider))
                 rivals = [resampled(psf, zoom, np.zeros(3)) for zoom in zooms]
-            others = (_padded(rival, self._widest) for rival in rivals)
+            others = (on_support(rival, self.widest) for rival in rivals)
             determined[axis] = _best(*(yield from self._try(*others))).score < limit
         return determined
 
     def as_in_the_paper(self, first: Floats, method: DeconvolutionMethod) -> Iterator[FreeFormPsf]:
         """A Gaussian image prior, a learnt noise, and signed weights with ARD. Yields each PSF."""
-        model = FreeFormPsf.near(_padded(first, self.support), signed=True)
-        state = Restoration(self._problem(model.psf), PRIORS["first-differences"], method)
+        model = FreeFormPsf.near(on_support(first, self.support), signed=True)
+        state = Restoration(self.problem(model.psf), PRIORS["first-differences"], method)
         for iteration in range(PAPER_ITERATIONS):
             state.advance(STEPS + 1)
             if iteration >= WARM_UP:
-                model = model.improved(_evidence(state, 1.0), state.noise_variance)
+                model = model.improved(psf_evidence(state, 1.0), state.noise_variance)
                 if method == "vb":
                     state.solver.psf_variance = state.problem.grid.transfer_of(
                         model.autocovariance
                     ).real
-                _set_psf(state, model.psf)
+                set_psf(state, model.psf)
             yield model
-
-
-def _padded(psf: Floats, support: Shape) -> Floats:
-    """A PSF on an odd ``support``, cut if it is larger."""
-    psf = compact(psf, tuple(size // 2 + 1 for size in support))
-    return np.pad(psf, [((a - b) // 2,) * 2 for a, b in zip(support, psf.shape, strict=True)])

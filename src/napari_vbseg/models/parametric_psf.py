@@ -8,7 +8,7 @@ from scipy.special import gammaln
 
 from ..core.arrays import Floats, Shape
 from .observation import Observation
-from .psf_likelihood import PsfLikelihood
+from .psf_family import PsfFamily
 
 # The parameters. Widths, steepness and squareness are logarithms.
 DEPTH, HEIGHT, WIDTH, SHEAR, STEEPNESS, SQUARENESS = range(6)
@@ -20,8 +20,6 @@ MIN_REACH = 2.2
 STEEPNESS_RANGE = (1.0, 24.0)
 # The exponent of the norm: 2 is round and 16 as good as square.
 SQUARENESS_RANGE = (2.0, 16.0)
-# The most that any parameter moves in one Gauss-Newton step.
-LONGEST_STEP = 0.4
 # How far from its centre an estimated PSF may reach, in pixels: in a plane and in a volume.
 FLAT_REACH, DEEP_REACH = (0, 10, 10), (9, 7, 7)
 
@@ -44,11 +42,8 @@ def streak(support: Shape, length: float, angle: float) -> Floats:
 
 
 @dataclass(frozen=True)
-class ParametricPsf:
+class ParametricPsf(PsfFamily):
     """exp(−radius^steepness) on an odd (Z, Y, X) ``support``, summing to 1."""
-
-    support: Shape
-    parameters: Floats
 
     @classmethod
     def gaussian(cls, support: Shape, sigmas: Floats) -> "ParametricPsf":
@@ -75,9 +70,6 @@ class ParametricPsf:
         low, high = [*np.log([NARROWEST] * 3), -3, *ends[0]], [*np.log(widest), 3, *ends[1]]
         return np.array(low), np.array(high)
 
-    def within_bounds(self) -> "ParametricPsf":
-        return replace(self, parameters=np.clip(self.parameters, *self.bounds))
-
     @cached_property
     def psf(self) -> Floats:
         # A hard rim needs sub-pixel samples; in 3-D, where PSFs are soft, they cost too much.
@@ -96,24 +88,3 @@ class ParametricPsf:
         blocks = [length for pair in zip(self.support, fine, strict=True) for length in pair]
         psf = values.reshape(blocks).sum(axis=(1, 3, 5))
         return psf / psf.sum()
-
-    def improved(self, evidence: PsfLikelihood, held: tuple[int, ...] = ()) -> "ParametricPsf":
-        """One Gauss-Newton step that lowers the cost, with the ``held`` parameters fixed."""
-        step = 1e-3
-        nudged = (replace(self, parameters=self.parameters + step * unit) for unit in np.eye(6))
-        jacobian = np.array([(model.psf - self.psf) / step for model in nudged])
-        rows = jacobian.reshape(6, -1)
-        slope = rows @ (evidence.target - evidence.times(self.psf)).ravel()
-        curvature = rows @ evidence.times(jacobian).reshape(6, -1).T
-        low, high = self.bounds
-        free = ~np.where(slope > 0, self.parameters >= high, self.parameters <= low)
-        free[list(held)] = False
-        curvature, cost = curvature * np.outer(free, free), evidence.cost(self.psf)
-        for caution in (1e-4, 1e-2, 1e-1, 1.0, 10.0):
-            damping = caution * (np.diag(curvature) + 1e-2 * np.trace(curvature)) + 1e-30
-            move = np.linalg.solve(curvature + np.diag(damping), slope * free)
-            move /= max(1, np.abs(move).max() / LONGEST_STEP)
-            candidate = replace(self, parameters=self.parameters + move).within_bounds()
-            if evidence.cost(candidate.psf) < cost:
-                return candidate
-        return self

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import fft
 
-from ..core.arrays import Floats, Spectrum
+from ..core.arrays import Floats, Shape, Spectrum
 from ..operators.convolution import Convolution
 from ..operators.grid import near_origin
 
@@ -52,12 +52,24 @@ class PsfLikelihood:
         return cls(correlation, cls(correlation, slope).times(psf) + step_size * slope)
 
     @cached_property
+    def _period(self) -> Shape:
+        """The shape of a circulant that holds A. A's own is often prime, and slow to transform."""
+        return tuple(fft.next_fast_len(size, real=True) for size in self.correlation.shape)
+
+    @cached_property
     def _spectrum(self) -> Spectrum:
-        return fft.rfftn(fft.ifftshift(self.correlation))
+        lags = np.array(self.correlation.shape)
+        padded = np.pad(self.correlation, [(0, extra) for extra in self._period - lags])
+        return fft.rfftn(np.roll(padded, -(lags // 2), (0, 1, 2)))
+
+    @property
+    def largest_curvature(self) -> float:
+        """A bound on A's eigenvalues."""
+        return float(self._spectrum.real.max())
 
     def times(self, psfs: Floats) -> Floats:
         """A h, for one PSF or a stack of them."""
-        shape, axes = self.correlation.shape, (-3, -2, -1)
+        shape, axes = self._period, (-3, -2, -1)
         product = fft.irfftn(fft.rfftn(psfs, shape, axes) * self._spectrum, shape, axes)
         return product[(..., *map(slice, self.target.shape))]
 

@@ -130,3 +130,9 @@ def compact(psf: Floats, image_shape: Shape | None = None) -> Floats:
     if psf.sum() <= 0:
         raise InputError("The PSF's weight lies further from its centre than the image is wide.")
     return psf / psf.sum()
+
+
+def on_support(psf: Floats, support: Shape) -> Floats:
+    """A PSF on an odd ``support``, cut if it is larger."""
+    psf = compact(psf, tuple(size // 2 + 1 for size in support))
+    return np.pad(psf, [((a - b) // 2,) * 2 for a, b in zip(support, psf.shape, strict=True)])

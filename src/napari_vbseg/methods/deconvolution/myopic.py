@@ -11,6 +11,7 @@ from ...core.notes import Note
 from ...core.steps import Step
 from ...estimate.crops import informative_crops
 from ...estimate.image_prior import suited_prior
+from ...estimate.irregular_psf import irregular_psf
 from ...estimate.measured_psf import centroid_offset, resampled
 from ...estimate.psf_search import PAPER_ITERATIONS, SHARP, STAGE, Search
 from ...models.gradient_prior import SLOPES, SPOTS
@@ -30,6 +31,11 @@ SPOTS_NOTE = Note(
     "psf-from-spots",
     "The blur was estimated from spots, which were assumed to be under 2 pixels wide. "
     "If they are larger, give a measured PSF.",
+)
+TRACED_NOTE = Note(
+    "psf-traced",
+    "The blur is irregular, like camera shake, and was estimated pixel by pixel. "
+    "The estimate was used, but its fine detail is uncertain.",
 )
 UNIDENTIFIED = "psf-unidentified"
 
@@ -63,11 +69,17 @@ def _myopic_steps(inputs: Inputs, options: MyopicOptions) -> Steps:
             yield Step(STAGE, done / PAPER_ITERATIONS)
     else:
         best = yield from search.best()
+        traced = None
+        if search.shows_shape and search.support[0] == 1:
+            traced = yield from irregular_psf(inputs.observation, best.psf)
         found, prior = best.psf, suited_prior(search.crops, best.psf)
         if prior == SPOTS and best.model is not None and search.spectrum.is_ample:
             # The prior for edges would keep part of the blur, as the spots' own rims.
             found = search.spectrum.of_spots(effective_sigmas(found))
-        if guess is not None and max(effective_sigmas(h).max() for h in (found, guess)) < SHARP:
+        if traced is not None:
+            found, determined = traced, np.zeros(3, bool)
+            notes += (TRACED_NOTE,)
+        elif guess is not None and max(effective_sigmas(h).max() for h in (found, guess)) < SHARP:
             found, is_estimated = guess, False
             notes += (
                 Note(
