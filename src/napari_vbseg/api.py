@@ -305,12 +305,14 @@ def deconvolve_myopic(
 
     The result's ``psf`` is non-negative and sums to 1, centred as the guess is. If the image cannot
     tell its blur, it is the guess or a mild blur, and ``psf_identified`` is false. That is also
-    false if the estimate is used but is uncertain along an axis, which ``identified_axes`` shows.
+    false if the estimate is used but is uncertain along an axis, which ``identified_axes`` shows,
+    and for an irregular blur such as camera shake, whose fine detail is always uncertain.
 
     Parameters
     ----------
     psf
-        A first guess, if there is one.
+        A first guess, if there is one. A 3-D one from `optical_psf` is refitted in its aperture
+        and its spherical aberration.
     preset
         How the PSF is sought: "edges", or "paper" for the published model, whose PSF may be
         negative in places and stays on the side of the truth where it started.

@@ -18,16 +18,16 @@ from .psf_score import PsfScorer
 # A long blur needs one large crop: too much of a small one is blurred in from outside.
 WINDOW = (1, (1, 256, 256))
 # The finer levels take four fifths of the time. They are run only if the PSF leads at this one,
-# which has half the size, by these nats a pixel. Shake leads by over 0.1, and known shapes trail.
-TRIAL_LEVEL, TRIAL_LEAD = 2, 0.05
+# which has half the size, by these nats a pixel. Where a known shape is right, it trails.
+TRIAL_LEVEL, TRIAL_LEAD = 2, 0.02
 # A known shape is as wide as the blur and the softness of the image's own edges together. To be
 # scored on equal terms, the free form is softened by this many pixels.
 SOFTNESS = 0.55
 # So many weights can also fit a texture's spectrum. Only edges tell the phase, so the PSF must beat
-# its twin without phase by these nats a pixel.
-PHASE_LEAD = 0.02
+# a twin with the same power spectrum by these nats a pixel.
+PHASE_LEAD = 0.03
 # A fit to texture spreads a haze over the support. That of a blur holds under this share.
-HAZE_SHARE = 0.2
+HAZE_SHARE = 0.1
 
 
 def _without_phase(psf: Floats, grid: Grid) -> Floats:
@@ -60,6 +60,6 @@ def irregular_psf(
     if np.median(soft) * soft.size > HAZE_SHARE:
         return None
     scorer = _scorer(window, psf, rival)
-    twin = _without_phase(soft, scorer.grid)
-    others = max(scorer.score(rival), scorer.score(twin) + PHASE_LEAD)
+    twins = soft[:, ::-1, ::-1], _without_phase(soft, scorer.grid)
+    others = max(scorer.score(rival), min(map(scorer.score, twins)) + PHASE_LEAD)
     return psf if scorer.score(soft) > others else None

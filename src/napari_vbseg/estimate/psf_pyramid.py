@@ -30,8 +30,6 @@ REACH, REACH_SHARE = 16, 1 / 8
 # Levels differ in size by this factor. At the coarsest, the PSF reaches about this many pixels, and
 # starts as a Gaussian of this width.
 RATIO, COARSEST_REACH, FIRST_SIGMA = np.sqrt(2), 3, 0.6
-# Without second differences, the softness of the image's own edges would go into the PSF.
-PRIOR = ImagePrior(first=1, second=0.6, exponent=0, variance_weight=0.5)
 IMAGE_STEPS, WARM_UP = 3, 3
 
 
@@ -51,6 +49,7 @@ class Schedule:
         the PSF is a wide blob.
     """
 
+    prior: ImagePrior
     iterations: int
     noise: tuple[float, float]
     psf_noise: float
@@ -58,10 +57,14 @@ class Schedule:
     step_size: float
 
 
-# Both were chosen on the tuning photograph and pictures of benchmarks/deconvolution.py. The first
-# finds the PSF's path at each level, and the second thins it at full size.
-FINDING = Schedule(15, (0.6, 0.18), 0.2, 0.3, 2.0)
-THINNING = Schedule(35, (0.18, 0.025), 0.5, 0.25, 2.5)
+# A reduced image has sharp edges. At full size they are soft, and without more weight on second
+# differences that softness would go into the PSF.
+CRISP = ImagePrior(first=1, second=0.1, exponent=0, variance_weight=0.2)
+SOFT = ImagePrior(first=1, second=0.6, exponent=0, variance_weight=0.5)
+# The first finds the PSF's path from the strongest edges, since texture would lead it astray. The
+# second thins it at full size. Both are empirical: see benchmarks/deconvolution.py.
+FINDING = Schedule(CRISP, 15, (1.3, 0.5), 0.3, 0.15, 1.0)
+THINNING = Schedule(SOFT, 70, (0.6, 0.025), 0.5, 0.25, 2.5)
 
 Tracing = Generator[Step[Any], None, Floats]
 
@@ -109,23 +112,26 @@ class Pyramid:
     def descend(self, levels: range, coarser: Floats | None = None) -> Tracing:
         """The PSF at the last of the ``levels``, from that of the level before the first."""
         for level in levels:
-            coarser = yield from self._fitted(self._enlarged(coarser, level), level)
+            coarser = yield from self._fitted(
+                self._enlarged(coarser, level), level, FINDING if level else THINNING
+            )
         assert coarser is not None
         return coarser
 
-    def _fitted(self, psf: Floats, level: int) -> Tracing:
+    def _fitted(self, psf: Floats, level: int, schedule: Schedule) -> Tracing:
         observation = reduced(self.observation, RATIO**-level)
         blur = Convolution.of(psf, observation.values.shape)
-        state, model = Restoration(Problem(observation, blur), PRIOR), PixelPsf(psf)
+        state, model = Restoration(Problem(observation, blur), schedule.prior), PixelPsf(psf)
         gradients = Differences(observation.coupling, 1, 0).power(blur.domain.shape)
-        schedules = (FINDING,) if level else (FINDING, THINNING)
-        course = [(own, sd) for own in schedules for sd in np.geomspace(*own.noise, own.iterations)]
-        for iteration, (own, noise) in enumerate(course):
+        for iteration, noise in enumerate(np.geomspace(*schedule.noise, schedule.iterations)):
             variance = max(noise**2 * state.roughness, observation.noise_sd**2)
             state.advance(IMAGE_STEPS, float(variance))
             if iteration >= WARM_UP:
-                evidence = psf_evidence(state, gradients, own.step_size, own.variance_weight)
-                model = model.improved(evidence, own.psf_noise**2 * state.roughness)
+                evidence = psf_evidence(
+                    state, gradients, schedule.step_size, schedule.variance_weight
+                )
+                model = model.improved(evidence, schedule.psf_noise**2 * state.roughness)
                 set_psf(state, model.psf)
-            yield Step(STAGE, 1 - (level + 1 - iteration / len(course)) / (self.coarsest + 1))
+            done = self.coarsest - level + iteration / schedule.iterations
+            yield Step(STAGE, done / (self.coarsest + 1))
         return model.psf

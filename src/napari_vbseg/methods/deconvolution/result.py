@@ -11,7 +11,8 @@ class Deconvolution(DeblurredResult):
     """A restored image, with the fields of `Result` and `DeblurredResult`.
 
     ``identified_axes`` has an entry for each axis of the image. It is false if the PSF had to be
-    estimated, and the image does not determine its width along that axis.
+    estimated, and the image does not determine its width along that axis. All are false for an
+    irregular PSF, such as camera shake, whose fine detail is uncertain.
     """
 
     options: DeconvolveOptions
