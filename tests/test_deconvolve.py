@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from dense import Likelihood, convolution_matrix, difference_matrices, with_awkward_noise
-from scipy import ndimage, optimize
+from scipy import fft, ndimage, optimize
 from skimage import data, restoration
 
 import napari_vbseg as vb
@@ -305,6 +305,22 @@ def test_correlated_noise_is_not_sharpened():
     scene = phantoms.ct_scene((150, 150), 0.1, 0.7)
     result = vb.deconvolve(scene.image, scene.psf)
     assert decibels(result.image, scene.truth) > decibels(scene.image, scene.truth) + 2
+
+
+def test_dense_fibres_under_the_noise_of_a_ct_slice_are_kept():
+    rng, psf = np.random.default_rng(0), vb.gaussian_psf(1.15)
+    y, x = np.indices((150, 150)) + 3 * phantoms.smooth_noise((2, 150, 150), 30, rng)
+    fibres = np.hypot(y % 9 - 4.5, (x + y // 9 * 4.5) % 9 - 4.5) < 3.4
+    blurred, seen = phantoms.photograph(fibres * 1.0, psf)
+    # Back-projection gives a ramp in power, which its window cuts off.
+    radius = np.hypot.outer(*(np.pi * np.arange(size) / size for size in blurred.shape))
+    response = np.sqrt(radius * np.exp(-((radius / 1.55) ** 3)) + 0.002)
+    noise = fft.idctn(response * rng.standard_normal(blurred.shape), norm="ortho")
+    image, truth = blurred + 0.15 * noise / noise.std(), fibres[seen]
+    result = vb.deconvolve(image, psf)
+    assert result.noise_sd == pytest.approx(0.15, rel=0.25)
+    restored, raw = (own[truth].mean() - own[~truth].mean() for own in (result.image, image))
+    assert restored > 0.8 * raw
 
 
 def psf_error(found, true):

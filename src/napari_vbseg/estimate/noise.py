@@ -11,10 +11,18 @@ from scipy.optimize import nnls
 from ..backend import thread_count
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import clipped_sd, detail_squares, sample
-from ..models.noise import MAX_WHITENING, UNIFORM_RATIO, NoiseCurve, NoiseModel, NoiseSpectrum
+from ..models.noise import (
+    HIGHEST,
+    MAX_WHITENING,
+    UNIFORM_RATIO,
+    NoiseCurve,
+    NoiseModel,
+    NoiseSpectrum,
+)
 from ..models.observation import NOISE_FLOOR, Observation
 from ..models.problem import Problem
 from ..operators.stencil import angular_frequencies
+from .blocks import SMALL, Blocks, pooled
 
 # The spectrum is a sum of white noise smoothed by Gaussians of these widths, in pixels. Each term
 # falls from zero frequency, so high frequencies, where there is only noise, tell the low ones.
@@ -24,6 +32,8 @@ SIGNIFICANT = 12.0
 # The lowest frequency, in radians a pixel, that is taken for noise: in the residual of a fit, and
 # in an image itself.
 LOWEST_IN_RESIDUAL, LOWEST_IN_IMAGE = 1.0, 2.4
+# The noise of real CT slices peaks near this frequency. That of a filter alone levels off lower.
+HIGHEST_PLATEAU = 1.4
 # The finer of two Gaussians whose difference picks out the band that labels are decided in.
 PASSBAND_SIGMA = 1.2
 # A fifth of a unit normal variable's sizes are below this. The ratio to it was 0.83 to 1.02 on weld
@@ -90,6 +100,34 @@ def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> Nois
             amounts = simpler
             break
     return NoiseSpectrum.of_smoothed({p: a for p, a in zip(pairs, amounts, strict=True) if a > 0})
+
+
+def _within_quiet_power(spectrum: NoiseSpectrum, observation: Observation) -> NoiseSpectrum:
+    """An extrapolated ``spectrum``, cut down to what the image's quietest blocks hold.
+
+    Noise is everywhere, so their power bounds it at every frequency. That of a CT slice falls
+    steeply at the finest detail, but levels off or falls again towards the coarse.
+    """
+    is_white = spectrum.level <= UNIFORM_RATIO * spectrum.at(HIGHEST)
+    if is_white or (blocks := Blocks.of(observation, SMALL)) is None:
+        return spectrum
+    power, quiet = spectrum.in_planes(SMALL + 1), blocks.quiet_power()
+    # The first coefficient is the block's mean, and tells nothing of the noise.
+    quiet[0, 0] = (quiet[0, 1] + quiet[1, 0]) / 2
+    ratio, radius = pooled(quiet) / power[0], np.pad(blocks.radius, (0, 1), "edge")
+    # Quiet blocks may be dark ones, with less noise than the rest, so only the shape is bounded.
+    ratio /= min(float(np.median(ratio[radius > LOWEST_IN_IMAGE])), 1)
+    rings = np.round(radius * SMALL / np.pi)
+    shares = [np.median(ratio[rings == ring]) for ring in range(SMALL)]
+    # Objects start to show where the bound stops tightening. Below that they hide the noise,
+    # which is taken to rise no further.
+    ring = round(HIGHEST_PLATEAU * SMALL / np.pi)
+    while ring > 1 and shares[ring - 1] < shares[ring]:
+        ring -= 1
+    if shares[ring] >= 1:
+        return spectrum
+    plateau = shares[ring] * power[0][rings == ring].max()
+    return NoiseSpectrum.of_power(power * np.minimum(ratio, plateau / power[0]).clip(max=1))
 
 
 def smoothed_terms(widths: Sequence[tuple[float, ...]], frequencies: Sequence[Floats]) -> Floats:
@@ -182,6 +220,7 @@ def refitted_noise(
         # A few bright spots would otherwise decide the spectrum, by chance or by their misfit.
         most = TYPICAL_SDS * clipped_sd(residual[observation.observed])
         spectrum = fit_spectrum(np.clip(residual, -most, most), observation, LOWEST_IN_IMAGE)
+        spectrum = _within_quiet_power(spectrum, observation)
     else:
         spectrum = fit_spectrum(residual, observation, LOWEST_IN_RESIDUAL)
     model_error = max(model_error, spectrum.shortfall, grain)

@@ -48,12 +48,21 @@ class NoiseSpectrum:
 
     @classmethod
     def of_power(cls, power: Floats) -> "NoiseSpectrum":
-        """From its ``power`` within a plane, at even steps from 0 to π along y and x."""
-        lags = fft.idctn(power, type=1)
+        """From its ``power`` within a plane, at even steps from 0 to π along y and x.
+
+        A first axis may give the cross-power with the planes at each distance.
+        """
+        lags = fft.idctn(power.reshape(-1, *power.shape[-2:]), type=1, axes=(1, 2))
         # The longest lag is its own mirror image in the transform.
-        lags[-1] /= 2
         lags[:, -1] /= 2
-        return cls(lags[None])
+        lags[:, :, -1] /= 2
+        return cls(lags)
+
+    def in_planes(self, steps: int) -> Floats:
+        """What `of_power` takes, at so many ``steps`` from 0 to π."""
+        along = np.linspace(0, np.pi, steps)
+        planes = (NoiseSpectrum(lags[None]) for lags in self.autocovariance)
+        return np.concatenate([plane.power([[0], along, along]) for plane in planes])
 
     def power(self, frequencies: Sequence[Any]) -> Floats:
         """On the grid that some ``frequencies`` along z, y and x span."""
