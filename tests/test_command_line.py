@@ -168,6 +168,15 @@ def test_time_and_channels_keep_their_axes_and_their_flux(vbseg):
     assert summary()[["time", "channel"]].values.tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
 
 
+def test_frames_are_denoised_together_on_request(vbseg):
+    counts = np.random.default_rng(0).poisson(5, (6, 24, 24))
+    np.save("in/movie.npy", counts)
+    vbseg("denoise", "in/movie.npy", "-o", "out", "--axes", "tyx", "--across-time")
+    restored = vb.read_picture("out/movie_restored.ome.tif").data
+    np.testing.assert_allclose(restored, vb.denoise_poisson(counts).image, 1e-5)
+    assert vb.load_recipe("out/movie_recipe.json").across_time
+
+
 def test_what_myopic_learnt_serves_deconvolve(vbseg):
     np.save("in/a.npy", GREY)
     vbseg("myopic", "in", "-o", "out", "--learnt")

@@ -12,8 +12,7 @@ from skimage import data
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.estimate.edge_links import EdgeFinder, Tiles
-from napari_vbseg.estimate.edge_model import _Rounds
+from napari_vbseg.estimate.edge_links import EdgeFinder
 from napari_vbseg.inference.inla import design
 from napari_vbseg.inference.laplace import Laplace
 from napari_vbseg.models.poisson import Counts, Field
@@ -106,7 +105,7 @@ def step_matrices(shape):
     return np.array([np.kron(y, np.eye(shape[1])), np.kron(np.eye(shape[0]), x)])
 
 
-def test_edge_links_and_the_widened_variance_are_the_dense_ones():
+def test_edge_links_are_the_dense_ones():
     shape, truth = (30, 34), np.where(np.indices((30, 34)).sum(axis=0) > 30, 40, 10)
     y = counts_of(truth).ravel() * 1.0
     counts = Counts(y, np.ones(y.size, bool), (1, *shape), np.array([0.0, 1, 1]))
@@ -126,28 +125,17 @@ def test_edge_links_and_the_widened_variance_are_the_dense_ones():
     assert links[linked].min() < 0.1
     np.testing.assert_allclose(finder.links(eta, counts), links, 1e-3)
 
-    slopes = sum(along**2 for along in np.gradient(eta.reshape(shape))).ravel()
-    v = inverse.diagonal()
-    widened = v + 0.6 * np.sqrt(v * (smoothing_matrix(shape, 1) @ slopes))
-    np.testing.assert_allclose(finder.widened(fit), widened, 0.01)
 
-
-def test_the_estimated_risk_of_a_linear_smoother_is_the_dense_one(monkeypatch):
-    shape, truth = (40, 40), rates(40, 20, 60).ravel()
-    y, rough = counts_of(truth) * 1.0, smoothing_matrix(shape, 0.45)
-    counts = Counts(y, np.ones(y.size, bool), (1, *shape), np.array([0.0, 1, 1]))
-    monkeypatch.setattr(_Rounds, "rate", lambda _, own, start: rough @ own.values)
-    rounds = _Rounds(EdgeFinder(1.5, np.zeros(3), np.ones(2)), Tiles.of(counts), [])
-    error, share, sigma = rounds.plain_share(y)
-
-    def risk(share, sigma):
-        smoother = (1 - share) * rough + share * smoothing_matrix(shape, sigma)
-        return np.mean((y - smoother @ y) ** 2 - y + 2 * y * smoother.diagonal())
-
-    # The solver takes the smoother's diagonal from one random probe.
-    assert 0.2 < share < 1
-    assert error == pytest.approx(risk(share, sigma), rel=0.12)
-    assert risk(share, sigma) < 1.01 * min(risk(own, sigma) for own in np.linspace(0, 1, 11))
+@pytest.mark.parametrize(
+    ("shape", "coupling"), [((1, 40, 40), (0, 1, 1)), ((11, 11, 11), (0.7, 1, 1))]
+)
+def test_the_local_variance_of_an_even_field_is_the_dense_one(shape, coupling):
+    size = np.prod(shape)
+    counts = Counts(np.ones(size), np.ones(size, bool), shape, np.array(coupling, float))
+    exact = np.linalg.inv(9 * laplacian(shape, coupling) + 4 * np.eye(size)).diagonal()
+    local = Field(counts, counts.even_links(), 1.0, 9.0, 0.0).local_variance()
+    middle = np.ravel_multi_index(np.array(shape) // 2, shape)
+    assert local[middle] == pytest.approx(exact[middle], rel=0.01)
 
 
 def test_the_balance_is_the_evidences_slope():

@@ -176,6 +176,17 @@ def test_make_psf_from_optics_shapes_and_beads(viewer, dock, run):
     assert viewer.layers["stack PSF"].ndim == 2
 
 
+def test_denoise_uses_neighbouring_frames_when_ticked(viewer, dock, run):
+    counts = np.random.default_rng(0).poisson(5, (6, 24, 24))
+    viewer.add_image(counts, name="movie", axis_labels=("t", "y", "x"))
+    widget = dock("Denoise (Poisson)")
+    widget.across_time.value = True
+    run(widget)
+    assert widget.series.picture.axes == "TYX"
+    expected = vb.denoise_poisson(counts).image
+    np.testing.assert_allclose(viewer.layers["movie denoised"].data, expected, 1e-5)
+
+
 def test_denoise_gives_a_variance_layer_and_a_click_plots_the_posterior(viewer, dock, run):
     counts, truth = phantoms.photon_scene(96)
     viewer.add_image(counts, name="dim", scale=(2, 2))

@@ -209,7 +209,11 @@ def denoise(
         float | None, option("The noise with no light, in grey values.", MODEL)
     ] = None,
     prior: Annotated[str | None, option("edges or icar.", MODEL)] = None,
+    across_time: Annotated[
+        bool | None, option("Use the neighbouring frames of a 2-D time series.", MODEL)
+    ] = None,
 ) -> None:
     """Remove photon noise. The camera is estimated unless it is given."""
     options = {"gain": gain, "offset": offset, "read_noise": read_noise, "prior": prior}
-    _run(common, common.base_recipe("denoise", options))
+    recipe = common.base_recipe("denoise", options)
+    _run(common, recipe if across_time is None else replace(recipe, across_time=across_time))

@@ -21,18 +21,20 @@ EDGE_SDS = 3.0
 WEAKEST_LINK = 1e-5
 # Each link heeds this share of the other axes' differences, which keeps oblique edges whole.
 SHARED = 0.2
-# How far an edge may be from where the weights put it (equation 26).
-EDGE_UNCERTAINTY = 0.6
 FLAT_TILES, DEEP_TILES = (32, (1, 48, 48)), (12, (16, 24, 24))
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """The pixels ``index`` of an image, as a small one whose ``links`` stop at the seams."""
+    """The pixels ``index`` of an image, as a small one whose ``links`` stop at the seams.
+
+    It consists of so many ``pieces`` along z.
+    """
 
     index: Integers | slice
     counts: Counts
     links: Floats
+    pieces: int = 1
 
     @classmethod
     def of(cls, counts: Counts) -> "Tiles":
@@ -50,7 +52,7 @@ class Tiles:
         links = tiled.even_links()
         if 0 in tiled.axes:
             links[0].reshape(shape)[size[0] - 1 :: size[0]] = 0
-        return cls(index, tiled, links)
+        return cls(index, tiled, links, len(regions) if 0 in counts.axes else 1)
 
     def part_of(self, field: Field) -> Field:
         """``field`` on the tiles."""
@@ -99,13 +101,3 @@ class EdgeFinder:
         steps = _squared_steps(eta, counts, self.sigmas) / (EDGE_SDS**2 * self.noise[:, None])
         steps = 1 + (1 - SHARED) * steps + SHARED * steps.sum(axis=0) / max(len(steps), 1)
         return np.maximum(1 / (steps * np.sqrt(steps)), WEAKEST_LINK) * counts.even_links()
-
-    def widened(self, fit: Laplace) -> Floats:
-        """The variance of η, with the uncertainty about where its edges are."""
-        counts = fit.field.counts
-        eta = fit.mode.reshape(counts.shape).astype(np.float32)
-        slopes = sum((np.gradient(eta, axis=axis) ** 2 for axis in counts.axes), np.zeros_like(eta))
-        nearby = ndimage.gaussian_filter(
-            slopes, max(0.7 * self.length, 1) * counts.coupling
-        ).ravel()
-        return fit.variance + EDGE_UNCERTAINTY * np.sqrt(nearby * fit.variance)

@@ -12,6 +12,11 @@ from ..operators.grid_matrix import GridMatrix
 # The variances need fill out to this many correlation lengths in a plane; the limits bound the
 # error below and the cost above. A volume needs less, and each step of reach costs far more.
 FLAT_REACH, DEEP_REACH = (2.5, 4, 20), (1.4, 2, 4)
+# A stationary field's variance is a mean over about so many frequencies, and is tabulated at these
+# ratios of the prior's precision to the data's.
+QUADRATURE, LOG_RATIOS = 8100, np.arange(-8, 12, 0.25)
+# The data's precision is averaged over this many pixels, and stays above this share in a gap.
+COVERAGE_SIGMA, LEAST_COVERAGE = 2.0, 1e-3
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,25 @@ class Field:
     def matrix(self) -> GridMatrix:
         diagonal = np.full(self.counts.values.size, self.precision * self.properness)
         return GridMatrix(self.counts.strides, self.precision * self.links, diagonal)
+
+    def local_variance(self) -> Floats:
+        """The posterior variance of η, taking each pixel's surroundings to be like itself."""
+        counts = self.counts
+        even = counts.coupling[counts.axes] ** 2
+        angles = np.pi * (np.arange(steps := int(QUADRATURE ** (1 / max(len(even), 2)))) + 0.5)
+        spectrum = np.ravel(sum(np.ix_(*np.outer(even, 2 - 2 * np.cos(angles / steps)))))
+        table = np.mean(1 / (1 + np.outer(np.exp(LOG_RATIOS), spectrum)), axis=1)
+        links = self.links.sum(axis=0, dtype=np.float32).reshape(counts.shape)
+        # A pixel has links behind it as well as ahead.
+        box = 1 + (counts.coupling > 0)
+        links = ndimage.uniform_filter(links, box).ravel() / max(even.sum(), 1)
+        curvature: Floats | float = 4.0
+        if not counts.seen.all():
+            seen = counts.seen.reshape(counts.shape).astype(np.float32)
+            share = ndimage.gaussian_filter(seen, COVERAGE_SIGMA * counts.coupling).ravel()
+            curvature = 4 * np.maximum(share, LEAST_COVERAGE)
+        ratio = np.log(np.maximum(self.precision * links / curvature, 1e-9))
+        return np.interp(ratio, LOG_RATIOS, table) / curvature
 
     def reach(self) -> int:
         """How much fill the variances need."""

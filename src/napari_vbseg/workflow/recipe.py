@@ -13,9 +13,7 @@ from ..methods.inputs import versions
 from ..methods.registry import solver_for
 from ..methods.result import Channel, Result
 from ..methods.solver import Solver
-from ..models.options import (
-    Options,
-)
+from ..models.options import Options, PoissonOptions
 from .counting import ObjectOptions
 
 
@@ -41,6 +39,8 @@ class Recipe:
         As for `segment`, along the frames' (z,) y and x.
     objects
         How `measure_series` and the command measure objects. With None, the command measures none.
+    across_time
+        Denoise each frame of a 2-D time series with the help of its neighbours.
     estimates, versions
         A record of the run that the recipe came from. They do not affect a replay.
     """
@@ -58,6 +58,7 @@ class Recipe:
     estimates: Sequence[Mapping[str, Any]] = ()
     versions: Mapping[str, str] = field(default_factory=versions)
     objects: ObjectOptions | None = None
+    across_time: bool = False
 
     def __post_init__(self) -> None:
         if self.axes is not None:
@@ -75,6 +76,8 @@ class Recipe:
             object.__setattr__(self, "tile_shape", tuple(np.array(self.tile_shape).tolist()))
         if self.objects is not None and not self.method.has_labels:
             raise InputError("Only a recipe that segments can measure objects.")
+        if self.across_time and not isinstance(self.options, PoissonOptions):
+            raise InputError("Only a recipe that denoises can use neighbouring time points.")
         if not self.channels:
             raise InputError("A recipe needs one entry under channels, or one for each channel.")
 

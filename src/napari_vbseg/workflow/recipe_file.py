@@ -31,19 +31,17 @@ def _encoded(psf: Floats | None) -> dict[str, Any] | None:
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
-    # Version 2 only adds null for an unknown distance between planes, and version 3 the objects.
-    # The lowest one that will do is written, so that colleagues with an older release can use it.
+    # Version 2 only adds null for an unknown distance between planes, and version 3 the keys
+    # below. The lowest one that will do is written, so that an older release can use it.
+    newer = {"objects": recipe.objects and recipe.objects.given, "across_time": recipe.across_time}
+    used = {name: value for name, value in newer.items() if getattr(recipe, name)}
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
-    version = 3 if recipe.objects else 2 if any(own and None in own for own in sizes) else 1
+    version = 3 if used else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
-    body = {
-        name: value for name, value in vars(recipe).items() if name not in ("channels", "objects")
-    }
+    body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
     body |= {"options": asdict(recipe.options), "channels": channels}
-    if recipe.objects:
-        body["objects"] = recipe.objects.given
-    return json.loads(json.dumps(head | body))
+    return json.loads(json.dumps(head | body | used))
 
 
 def _checked_keys(entries: Any, known: Collection[str], where: str) -> dict[str, Any]:

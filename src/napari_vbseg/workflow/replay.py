@@ -1,4 +1,4 @@
-"""Running a recipe on a picture, frame by frame. Nothing is blurred across time or channels."""
+"""Running a recipe on a picture, frame by frame. Nothing is blurred across channels."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -34,6 +34,8 @@ BYTES_KEPT_PER_PIXEL = 50
 MAX_SPAN_PIXELS = 1_000_000
 # Classes are learnt on the best of the most varied time point, the last and the first.
 PROBES = 3
+# A tile whose sides the user gave spans this many time points, if they are solved together.
+FRAMES_IN_TILE = 32
 
 
 def _for_picture(recipe: Recipe, picture: Picture) -> Recipe:
@@ -150,9 +152,54 @@ class _Replay:
         )
         return best, tried[best]
 
+    def _across_time(self, recipe: Recipe, channel: int) -> Iterator[Step[Series]]:
+        """Solve a channel's frames as the planes of one volume, a pixel's width apart."""
+        picture, before = self.picture, self.series
+        frames = [Frame(time, channel) for time in range(picture.size("T"))]
+        if picture.size("Z") > 1:
+            raise InputError(
+                "Neighbouring time points can be used only in a series of 2-D images. "
+                "Turn that option off for a series of stacks."
+            )
+        shape, spacing = self._image(frames[0]).shape, frame_spacing(picture)
+
+        def volume(planes: Sequence[Any]) -> Any:
+            return np.stack([plane[(0,) * (len(shape) - 2)] for plane in planes])
+
+        def series(results: Results) -> Series:
+            (whole,) = results
+            setup = replace(whole.setup, spacing=spacing, tile_shape=recipe.tile_shape)
+            found = {
+                frame: replace(
+                    whole,
+                    setup=setup,
+                    **{n: getattr(whole, n)[frame.time].reshape(shape) for n in solver.fields},
+                )
+                for frame in frames
+            }
+            reference = {**before.reference, channel: 0}
+            return replace(before, frames={**before.frames, **found}, reference=reference)
+
+        masks = [annotation_frame(self.mask, picture, frame) for frame in frames]
+        data = Data(
+            [volume([self._image(frame) for frame in frames])],
+            recipe.channels,
+            spacing and (min(spacing[-2:]), *spacing[-2:]),
+            None if self.mask is None else volume(masks),
+        )
+        solver, sides = recipe.method, recipe.tile_shape
+        tile_shape = sides and (FRAMES_IN_TILE, *sides[-2:])
+        for step in solver_steps(solver, data, tile_shape, self.destination):
+            yield step.then(series)
+        assert step.estimate is not None
+        self.series = series(step.estimate())
+
     def group_steps(self, group: Sequence[int]) -> Iterator[Step[Series]]:
         """Learn on one time point, and hold what was learnt for the others."""
         recipe = replace(self.recipe, channels=[self.recipe.channels[own] for own in group])
+        if recipe.across_time and self.picture.size("T") > 1:
+            yield from self._across_time(recipe, *group)
+            return
         reference, best = yield from self._learn(recipe, group)
         self.series = self._with(reference, group, best)
         recipe = recipe.having_learnt(best)

@@ -1,6 +1,7 @@
 """The Denoise (Poisson) widget."""
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class DenoiseWidget(SolverWidget):
         }
         tooltip = "The probability that a pixel's true value lies between the bounds."
         self.level = NumberEdit("Interval (%)", tooltip, 100 * USUAL_LEVEL)
-        tooltip = "Smooth less across edges, or smooth equally everywhere."
+        tooltip = "Keep the edges and textures that the image shows, or smooth equally everywhere."
         self.prior = Choice("Smoothing", tooltip, PRIORS, value=defaults.prior)
         tooltip = (
             "Use the best smoothing value (fast), or average over several (slower). "
@@ -53,7 +54,11 @@ class DenoiseWidget(SolverWidget):
         )
         self.integration = Choice("Integration", tooltip, INTEGRATIONS, value=defaults.integration)
         advanced = [*self.camera.values(), self.level, self.prior, self.integration]
-        self.lay_out(list(self.extras.values()), advanced)
+        self.across_time = tick(
+            "Use neighbouring frames",
+            "In a 2-D time series, let the frames before and after help. Brief events may fade.",
+        )
+        self.lay_out([self.across_time, *self.extras.values()], advanced)
         self._listen_for_clicks()
 
     def _listen_for_clicks(self) -> None:
@@ -71,11 +76,14 @@ class DenoiseWidget(SolverWidget):
         choices = {"prior": self.prior.value, "integration": self.integration.value}
         return self.options_from(PoissonOptions, **camera, **choices)
 
+    def completed(self, recipe: Recipe) -> Recipe:
+        return replace(recipe, across_time=self.across_time.value)
+
     def task_arguments(self, source: Source, layer: Layer) -> dict[str, Any]:
         return {"level": self.level.number() / 100}
 
     def show_recipe(self, recipe: Recipe) -> None:
-        options = vars(recipe.options)
+        options, self.across_time.value = vars(recipe.options), recipe.across_time
         self.prior.value, self.integration.value = options["prior"], options["integration"]
         for name, edit in self.camera.items():
             edit.show_number(options[name])

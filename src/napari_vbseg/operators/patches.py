@@ -1,0 +1,93 @@
+"""Overlapping patches of a (Z, Y, X) image, each as its coarsest cosine coefficients."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy import fft
+
+from ..backend import kernel
+from ..core.arrays import Floats, Integers, Shape
+
+# A patch is larger where the image is smoother, so more coefficients than this hold only noise.
+MAX_COEFFICIENTS = 64
+# So many patches cover a pixel along each axis of a plane, and of a volume. In a plane, 2.5 would
+# lose 0.1 dB.
+FLAT_OVERLAP, DEEP_OVERLAP = 3.5, 2.5
+
+
+@kernel
+def _gather(image: Floats, corners: Integers, offsets: Integers) -> Floats:
+    out = np.empty((len(corners), len(offsets)), np.float32)
+    for i in range(len(corners)):
+        for j in range(len(offsets)):
+            out[i, j] = image[np.uint64(corners[i] + offsets[j])]
+    return out
+
+
+@kernel
+def _scatter(
+    sums: Floats, corners: Integers, offsets: Integers, window: Floats, parts: tuple[Floats, ...]
+) -> None:
+    values, scalars = parts
+    for i in range(len(corners)):
+        weight, mark = scalars[i]
+        for j in range(len(offsets)):
+            at, share = np.uint64(corners[i] + offsets[j]), weight * window[j]
+            sums[at, 0] += share
+            sums[at, 1] += share * values[i, j]
+            sums[at, 2] += share * mark
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Those of one ``size`` in an image of some ``shape``, each known by its first pixel."""
+
+    size: Shape
+    shape: Shape
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Orthonormal columns, from the coarsest up."""
+        waves = reduce(np.kron, (fft.dct(np.eye(n), norm="ortho", axis=0) for n in self.size))
+        order = np.argsort(np.sum(np.indices(self.size) ** 2, axis=0), axis=None, kind="stable")
+        return np.ascontiguousarray(waves[order[:MAX_COEFFICIENTS]].T, np.float32)
+
+    @cached_property
+    def _offsets(self) -> Integers:
+        return self._indices([np.arange(n) for n in self.size])
+
+    @cached_property
+    def _window(self) -> Floats:
+        """A patch knows its middle best."""
+        arches = (np.sin(np.pi * (np.arange(n) + 0.5) / n) for n in self.size)
+        return reduce(np.kron, arches).astype(np.float32)
+
+    def _indices(self, along: list[Integers]) -> Integers:
+        return np.ravel_multi_index(np.ix_(*along), self.shape).ravel()
+
+    def covering(self) -> Integers:
+        """Evenly spaced patches that cover the image."""
+        overlap = DEEP_OVERLAP if min(self.size) > 1 else FLAT_OVERLAP
+        starts = [
+            np.append(np.arange(0, whole - n, max(round(n / overlap), 1)), whole - n)
+            for n, whole in zip(self.size, self.shape, strict=True)
+        ]
+        return self._indices(starts)
+
+    def around(self, pixels: Integers) -> Integers:
+        """The patch that is most nearly centred on each of these pixels."""
+        size, shape = np.array(self.size)[:, None], np.array(self.shape)[:, None]
+        corners = np.clip(np.unravel_index(pixels, self.shape) - size // 2, 0, shape - size)
+        return np.ravel_multi_index(tuple(corners), self.shape)
+
+    def coefficients(self, image: Floats, corners: Integers) -> Floats:
+        """A row for each patch of a flattened float32 ``image``."""
+        return _gather(image, corners, self._offsets) @ self.basis
+
+    def add(
+        self, sums: Floats, corners: Integers, coefficients: Floats, weights: Floats, marks: Floats
+    ) -> None:
+        """Add to each pixel's three ``sums`` the weights, and the weighted values and ``marks``."""
+        parts = coefficients @ self.basis.T, np.column_stack([weights, marks])
+        _scatter(sums, corners, self._offsets, self._window, parts)
