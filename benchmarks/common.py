@@ -10,7 +10,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import psutil
-from scipy import fft
+from scipy import fft, ndimage
 from skimage.filters import threshold_multiotsu
 
 
@@ -53,6 +53,12 @@ def geometric_mean(values):
 
 def psnr(image, truth):
     return float(10 * np.log10(np.ptp(truth) ** 2 / np.mean((image - truth) ** 2)))
+
+
+def steepest(truth):
+    """The tenth of the pixels that count as edges."""
+    slope = ndimage.generic_gradient_magnitude(truth, ndimage.sobel)
+    return slope >= np.quantile(slope, 0.9)
 
 
 def timed(function, *args, **kwargs):

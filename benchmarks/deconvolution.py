@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import tifffile
-from common import Padded, in_parallel, main, print_table, psnr
+from common import Padded, in_parallel, main, print_table, psnr, steepest
 from pictures import nuclei, pictures
 from skimage.restoration import unsupervised_wiener
 
@@ -51,6 +51,7 @@ def known_case(picture, blur, decibels):
     image, truth, sd = degraded(picture, psf, decibels)
     result = vb.deconvolve(image, psf)
     ours = psnr(result.image, truth)
+    covered = np.abs(result.image - truth) <= 1.96 * np.sqrt(result.variance)
     hot = np.random.default_rng(1).random(image.shape) < 0.005
     salted = vb.deconvolve(np.where(hot, image.max() + np.ptp(image) / 2, image), psf)
     return (
@@ -59,6 +60,8 @@ def known_case(picture, blur, decibels):
         ours - psnr(padded_wiener(image, psf), truth),
         ours - psnr(salted.image, truth),
         result.noise_sd / sd,
+        covered.mean(),
+        covered[steepest(truth)].mean(),
     )
 
 
@@ -75,6 +78,8 @@ def known(options):
         "Over Wiener",
         "Lost to hot pixels",
         "Noise / true",
+        "Covered",
+        "At edges",
     ]
     print_table(header, rows)
 

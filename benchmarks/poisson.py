@@ -2,7 +2,7 @@
 
 import numpy as np
 import tifffile
-from common import in_parallel, main, print_table, psnr
+from common import in_parallel, main, print_table, psnr, steepest
 from pictures import nuclei, pictures
 from PIL import Image
 from scipy import ndimage, signal
@@ -11,7 +11,7 @@ from skimage.restoration import denoise_tv_chambolle
 import napari_vbseg as vb
 
 SIDE = 256
-RANGES = (2, 25), (0.2, 2)
+RANGES = (2, 25), (0.3, 4)
 SIGMAS = 1.2 ** np.arange(-4, 17)
 
 
@@ -42,13 +42,12 @@ def picture_case(name, picture, low, high):
     result = vb.denoise_poisson(counts)
     ours, (lower, upper) = psnr(result.image, truth), result.interval(0.95)
     covered = (lower <= truth) & (truth <= upper)
-    slope = ndimage.generic_gradient_magnitude(truth, ndimage.sobel)
     return (
         f"{name}, {low} to {high}",
         ours - psnr(best_gaussian(counts, truth), truth),
         ours - psnr(best_anscombe_tv(counts, truth), truth),
         covered.mean(),
-        covered[slope >= np.quantile(slope, 0.9)].mean(),
+        covered[steepest(truth)].mean(),
         result.image.sum(dtype=float) / counts.sum(),
     )
 

@@ -348,7 +348,8 @@ def denoise_poisson(
         The standard deviation with no light, in the image's units. It is needed only with a given
         offset: an estimated one allows for it.
     prior
-        "edges", a latent field whose links give way at edges, or "icar", the paper's even one.
+        "edges", a latent field whose links give way at edges, blended with a mixture of patches
+        that is learnt from the image; or "icar", the paper's even field alone.
     integration
         Over the hyperparameters: at their "mode", by a central composite design ("ccd"), or on a
         "grid". Above about 50 x 50 pixels it makes no visible difference.

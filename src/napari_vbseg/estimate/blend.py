@@ -15,7 +15,7 @@ ODDS = KEPT / (1 - KEPT)
 # The estimates' disagreement is averaged over this many pixels.
 NEARBY = 1.2
 # Shares are linear in the logarithm of that disagreement, between these quantiles of it.
-KNOTS = (0.2, 0.8, 0.99)
+KNOTS = (0.2, 0.8, 0.99, 1.0)
 # Before the counts are heard, all estimates have equal shares, give or take this much for the
 # whole image and this much more at each knot.
 SHARE_SD, KNOT_SD = 0.2, 0.3

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats, Shape
+from ..core.statistics import squared_slopes
 from ..core.steps import Step
 from ..inference.inla import Model, Preview, settled
 from ..inference.laplace import FINAL, PILOT, Laplace
@@ -34,11 +34,13 @@ LARGEST_SIDE = 40
 # A patch of a volume has this many times the voxels of a plane's.
 DEEP_PATCH = 2.0
 # The variance given the patches' labels leaves out that they may be wrong, and where an edge lies.
-LABEL_UNCERTAINTY, EDGE_UNCERTAINTY = 1.9, 1.8
+LABEL_UNCERTAINTY, EDGE_UNCERTAINTY = 1.6, 1.8
+# An edge that rises by more noise deviations a pixel than this is in no greater doubt for it.
+PLAIN_SLOPE = 0.58
 # A class's mean is learnt from noisy patches, and is as uncertain as this share of a coefficient.
-UNLEARNT = 0.02
+UNLEARNT = 0.15
 # How far off that variance typically is, and how far it may be corrected.
-MISCALIBRATION, CALIBRATION_RANGE = 0.4, (0.4, 2.0)
+MISCALIBRATION, CALIBRATION_RANGE = 0.3, (0.55, 2.0)
 # Errors are not quite normal; this much more variance than their mean square covers them.
 HEAVY_TAILS = 1.45
 
@@ -131,11 +133,10 @@ def _moments(estimates: Estimates, blend: Blend) -> tuple[Floats, Floats]:
     rate = _with_flux(blend(estimates), estimates.counts)
     counts, variance = estimates.counts, estimates.variance
     root = 2 * np.sqrt(rate, dtype=np.float32).reshape(counts.shape)
-    slopes = sum((np.gradient(root, axis=axis) ** 2 for axis in counts.axes), np.zeros_like(root))
-    nearby = ndimage.gaussian_filter(slopes, counts.coupling).ravel()
-    # An edge that stands out from the noise of single pixels is in no doubt.
-    faint = nearby / (1 + 3 * nearby)
+    slopes = squared_slopes(root, counts.coupling).ravel()
+    faint = slopes / (1 + slopes / PLAIN_SLOPE**2)
     relative = LABEL_UNCERTAINTY * variance + EDGE_UNCERTAINTY * np.sqrt(faint * variance)
+    # The second term keeps the variance of a square above 0 where its mean is 0.
     return rate, relative * (rate + relative / 8)
 
 

@@ -42,17 +42,17 @@ class TexturePrior:
     @classmethod
     def learnt(cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape) -> "TexturePrior":
         """From the pixels that were ``seen`` of a float32 image, and a first estimate of it."""
-        patches, pixels = Patches(size, noisy.shape), np.flatnonzero(seen)
+        patches = Patches(size, noisy.shape)
+        corners = patches.around(seen)
         # A fixed seed: the same image gives the same result.
-        chosen = np.random.default_rng(0).choice(pixels, min(MAX_PATCHES, len(pixels)), False)
-        rows, guides = (
-            patches.coefficients(own.ravel(), patches.around(chosen)) for own in (noisy, pilot)
-        )
+        chosen = np.random.default_rng(0).choice(corners, min(MAX_PATCHES, len(corners)), False)
+        rows, guides = (patches.coefficients(own.ravel(), chosen) for own in (noisy, pilot))
         guides = guides[:, :CLUSTERED_COEFFICIENTS]
-        count = min(len(rows) / PATCHES_PER_CLASS, len(pixels) / math.prod(size) / AREAS_PER_CLASS)
+        areas = len(corners) / math.prod(size)
+        count = min(len(rows) / PATCHES_PER_CLASS, areas / AREAS_PER_CLASS)
         labels = _clusters(guides - guides.mean(axis=0), math.ceil(count))
         # A large patch has a coefficient for several pixels, so its neighbours tell little more.
-        redundancy = len(rows) / len(pixels) * math.prod(size) / rows.shape[1]
+        redundancy = len(rows) / areas / rows.shape[1]
         return cls(size, PatchMixture.fitted(rows, labels, max(redundancy, 1)))
 
     def posterior(self, noisy: Floats) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 from ..backend import kernel
-from ..core.arrays import Floats, Integers, Shape
+from ..core.arrays import Booleans, Floats, Integers, Shape
 
 # A patch is larger where the image is smoother, so more coefficients than this hold only noise.
 MAX_COEFFICIENTS = 64
@@ -75,11 +75,12 @@ class Patches:
         ]
         return self._indices(starts)
 
-    def around(self, pixels: Integers) -> Integers:
-        """The patch that is most nearly centred on each of these pixels."""
-        size, shape = np.array(self.size)[:, None], np.array(self.shape)[:, None]
-        corners = np.clip(np.unravel_index(pixels, self.shape) - size // 2, 0, shape - size)
-        return np.ravel_multi_index(tuple(corners), self.shape)
+    def around(self, chosen: Booleans) -> Integers:
+        """The patches whose middle pixel is ``chosen``, or all if there are none."""
+        corners = self._indices(list(map(np.arange, np.subtract(self.shape, self.size) + 1)))
+        middle = np.ravel_multi_index(tuple(np.array(self.size) // 2), self.shape)
+        centred = corners[chosen.ravel()[corners + middle]]
+        return centred if len(centred) else corners
 
     def coefficients(self, image: Floats, corners: Integers) -> Floats:
         """A row for each patch of a flattened float32 ``image``."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Floats
+from ...core.statistics import squared_slopes
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
 from ...estimate.crops import informative_crops
@@ -37,6 +38,8 @@ MIN_ITERATIONS = 13
 # many deviations it is left at 1, which keeps the flux of skewed photon noise.
 FREEDOM, ORDINARY_SDS = 4.0, 3.5
 FEW_STEPS = 4
+# With these factors in equation 26, the 95% intervals cover at least 93% of each tuning picture.
+FLAT_VARIANCE, EDGE_UNCERTAINTY = 0.77, 0.46
 # A tile's edge disturbs the result over this many deviations of the PSF, and this many pixels more.
 PSF_REACH, PRIOR_REACH = 6.0, 6.0
 ALL_AXES = (True, True, True)
@@ -62,6 +65,16 @@ def _discount_outliers(state: Restoration) -> None:
     state.weight = weight * np.minimum(trust, 1)
 
 
+def _variance(state: Restoration, image: Floats) -> Floats:
+    """Within the image. Weights that were fitted to its edges leave out where those may lie."""
+    interior, coupling = state.problem.grid.interior, state.problem.observation.coupling
+    variance = state.variance()[interior]
+    if state.prior.exponent == 2 or state.prior.is_smooth:
+        return variance
+    slopes = squared_slopes(image[interior], coupling)
+    return FLAT_VARIANCE * variance + EDGE_UNCERTAINTY * np.sqrt(variance * slopes)
+
+
 def _result(
     state: Restoration,
     image: Floats,
@@ -78,7 +91,7 @@ def _result(
         image = with_local_flux(problem, image, state.solver.floor)
     return Deconvolution(
         image=observation.restored(image[interior]),
-        variance=observation.variance(state.variance()[interior]),
+        variance=observation.variance(_variance(state, image)),
         residual=problem.residual_in_units(image),
         psf=inputs.shaped_psf,
         identified_axes=tuple(identified[-len(observation.shape) :]),
