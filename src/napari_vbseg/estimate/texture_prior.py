@@ -10,16 +10,25 @@ from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
 
 # The mixture is learnt on at most so many patches, and has a class for so many of them.
-MAX_PATCHES, PATCHES_PER_CLASS = 24_000, 800
+MAX_PATCHES, PATCHES_PER_CLASS = 48_000, 1100
 # Overlapping patches share their noise, so a class also needs the area of this many.
 AREAS_PER_CLASS = 15
 # Their labels come from k-means on the coarsest coefficients of a pilot estimate. Rounds of EM on
 # the noisy patches would sort them by their noise too, and gain nothing.
 CLUSTERED_COEFFICIENTS, K_MEANS_ROUNDS = 21, 6
+# A class is to share a pattern, more than a level or a contrast. So the level counts less, and
+# detail is divided by this power of its energy, unless that is faint.
+LEVEL_WEIGHT, COMPRESSION, FAINT_ENERGY = 0.2, 0.25, 4.0
 # Patches are estimated in batches of this many pixels, which stay in the processor's cache.
-BATCH_PIXELS = 2**19
+BATCH_PIXELS = 2**20
 # A patch weighs the inverse root of its posterior's trace plus this, so that sure ones count more.
 LEAST_TRACE = 0.5
+
+
+def _features(patches: Floats) -> Floats:
+    level, detail = patches[:, :1], patches[:, 1:CLUSTERED_COEFFICIENTS]
+    contrast = 1 + np.sum(detail**2, axis=1, keepdims=True) / FAINT_ENERGY
+    return np.hstack([LEVEL_WEIGHT * (level - level.mean()), detail / contrast**COMPRESSION])
 
 
 def _clusters(features: Floats, count: int) -> Integers:
@@ -47,10 +56,9 @@ class TexturePrior:
         # A fixed seed: the same image gives the same result.
         chosen = np.random.default_rng(0).choice(corners, min(MAX_PATCHES, len(corners)), False)
         rows, guides = (patches.coefficients(own.ravel(), chosen) for own in (noisy, pilot))
-        guides = guides[:, :CLUSTERED_COEFFICIENTS]
         areas = len(corners) / math.prod(size)
         count = min(len(rows) / PATCHES_PER_CLASS, areas / AREAS_PER_CLASS)
-        labels = _clusters(guides - guides.mean(axis=0), math.ceil(count))
+        labels = _clusters(_features(guides), math.ceil(count))
         # A large patch has a coefficient for several pixels, so its neighbours tell little more.
         redundancy = len(rows) / areas / rows.shape[1]
         return cls(size, PatchMixture.fitted(rows, labels, max(redundancy, 1)))

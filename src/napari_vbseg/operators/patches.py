@@ -11,9 +11,10 @@ from ..core.arrays import Booleans, Floats, Integers, Shape
 
 # A patch is larger where the image is smoother, so more coefficients than this hold only noise.
 MAX_COEFFICIENTS = 64
-# So many patches cover a pixel along each axis of a plane, and of a volume. In a plane, 2.5 would
-# lose 0.1 dB.
-FLAT_OVERLAP, DEEP_OVERLAP = 3.5, 2.5
+# So many patches cover a pixel along each axis of a plane, and of a volume.
+FLAT_OVERLAP, DEEP_OVERLAP = 5.0, 2.5
+# A longer patch than this at every pixel would take most of the time.
+LARGEST_DENSE = 5
 
 
 @kernel
@@ -68,10 +69,11 @@ class Patches:
 
     def covering(self) -> Integers:
         """Evenly spaced patches that cover the image."""
-        overlap = DEEP_OVERLAP if min(self.size) > 1 else FLAT_OVERLAP
+        size, overlap = np.array(self.size), DEEP_OVERLAP if min(self.size) > 1 else FLAT_OVERLAP
+        strides = np.maximum(np.round(size / overlap), 1 + (size > LARGEST_DENSE)).astype(int)
         starts = [
-            np.append(np.arange(0, whole - n, max(round(n / overlap), 1)), whole - n)
-            for n, whole in zip(self.size, self.shape, strict=True)
+            np.append(np.arange(0, whole - n, stride), whole - n)
+            for n, whole, stride in zip(self.size, self.shape, strides, strict=True)
         ]
         return self._indices(starts)
 
