@@ -13,7 +13,7 @@ from ..methods.inputs import versions
 from ..methods.registry import solver_for
 from ..methods.result import Channel, Result
 from ..methods.solver import Solver
-from ..models.options import Options, PoissonOptions
+from ..models.options import Options
 from .counting import ObjectOptions
 
 
@@ -76,7 +76,7 @@ class Recipe:
             object.__setattr__(self, "tile_shape", tuple(np.array(self.tile_shape).tolist()))
         if self.objects is not None and not self.method.has_labels:
             raise InputError("Only a recipe that segments can measure objects.")
-        if self.across_time and not isinstance(self.options, PoissonOptions):
+        if self.across_time and not self.method.links_frames:
             raise InputError("Only a recipe that denoises can use neighbouring time points.")
         if not self.channels:
             raise InputError("A recipe needs one entry under channels, or one for each channel.")

@@ -203,6 +203,7 @@ class PoissonSolver(Solver[PoissonOptions, PoissonCalibration]):
     name, options_type = "denoise", PoissonOptions
     fields = ("image", "variance")
     outputs, extras = ("variance", "denoised"), ("deviation", "bounds")
+    links_frames = True
 
     @property
     def bytes_per_pixel(self) -> float:
