@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import tifffile
-from common import Padded, in_parallel, main, print_table, psnr
+from common import Padded, in_parallel, main, print_table, psnr, steepest
 from pictures import nuclei, pictures
 from scipy import ndimage, optimize, signal
 from skimage.io import imread
@@ -55,6 +55,7 @@ def known_case(picture, blur, decibels):
     image, truth, sd = degraded(picture, psf, decibels)
     result = vb.deconvolve(image, psf)
     ours = psnr(result.image, truth)
+    covered = np.abs(result.image - truth) <= 1.96 * np.sqrt(result.variance)
     hot = np.random.default_rng(1).random(image.shape) < 0.005
     salted = vb.deconvolve(np.where(hot, image.max() + np.ptp(image) / 2, image), psf)
     return (
@@ -63,6 +64,8 @@ def known_case(picture, blur, decibels):
         ours - psnr(padded_wiener(image, psf), truth),
         ours - psnr(salted.image, truth),
         result.noise_sd / sd,
+        covered.mean(),
+        covered[steepest(truth)].mean(),
     )
 
 
@@ -79,6 +82,8 @@ def known(options):
         "Over Wiener",
         "Lost to hot pixels",
         "Noise / true",
+        "Covered",
+        "At edges",
     ]
     print_table(header, rows)
 

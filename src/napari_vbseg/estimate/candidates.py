@@ -34,6 +34,8 @@ TERRACE = 0.1
 PLAINLY_APART = 2.2
 # A level with under this share of the pixels of either neighbour is a layer between them.
 LAYER = 0.02
+# The image itself shows at least this share of the step between two real classes.
+SEEN = 0.1
 # Grain counts when it is this many times as strong as the high frequencies foretell.
 GRAINY = 2.0
 # A grainy image has one peak, so borders are plain only while this share of it is one class.
@@ -65,7 +67,7 @@ class CandidateFit:
         is_terraced = len(gaps) > 1 and observation.noise_sd < observation.grey_step < TERRACE
         least = max(SAME_LEVEL, 1.5 * observation.grey_step * is_terraced)
         # Too wide a PSF rings, and each ring takes a class that the image itself contradicts.
-        rings = self.optics and sizes.all() and np.any(np.diff(self._seen[np.argsort(means)]) < 0)
+        rings = self.optics and sizes.all() and np.any(np.diff(self._seen[np.argsort(means)]) < SEEN * gaps)
         return gaps * (sizes.all() and np.all(gaps > least) and not rings)
 
     @cached_property

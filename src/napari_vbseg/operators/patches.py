@@ -1,0 +1,96 @@
+"""Overlapping patches of a (Z, Y, X) image, each as its coarsest cosine coefficients."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy import fft
+
+from ..backend import kernel
+from ..core.arrays import Booleans, Floats, Integers, Shape
+
+# A patch is larger where the image is smoother, so more coefficients than this hold only noise.
+MAX_COEFFICIENTS = 64
+# So many patches cover a pixel along each axis of a plane, and of a volume.
+FLAT_OVERLAP, DEEP_OVERLAP = 5.0, 2.5
+# A longer patch than this at every pixel would take most of the time.
+LARGEST_DENSE = 5
+
+
+@kernel
+def _gather(image: Floats, corners: Integers, offsets: Integers) -> Floats:
+    out = np.empty((len(corners), len(offsets)), np.float32)
+    for i in range(len(corners)):
+        for j in range(len(offsets)):
+            out[i, j] = image[np.uint64(corners[i] + offsets[j])]
+    return out
+
+
+@kernel
+def _scatter(
+    sums: Floats, corners: Integers, offsets: Integers, window: Floats, parts: tuple[Floats, ...]
+) -> None:
+    values, scalars = parts
+    for i in range(len(corners)):
+        weight, mark = scalars[i]
+        for j in range(len(offsets)):
+            at, share = np.uint64(corners[i] + offsets[j]), weight * window[j]
+            sums[at, 0] += share
+            sums[at, 1] += share * values[i, j]
+            sums[at, 2] += share * mark
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Those of one ``size`` in an image of some ``shape``, each known by its first pixel."""
+
+    size: Shape
+    shape: Shape
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Orthonormal columns, from the coarsest up."""
+        waves = reduce(np.kron, (fft.dct(np.eye(n), norm="ortho", axis=0) for n in self.size))
+        order = np.argsort(np.sum(np.indices(self.size) ** 2, axis=0), axis=None, kind="stable")
+        return np.ascontiguousarray(waves[order[:MAX_COEFFICIENTS]].T, np.float32)
+
+    @cached_property
+    def _offsets(self) -> Integers:
+        return self._indices([np.arange(n) for n in self.size])
+
+    @cached_property
+    def _window(self) -> Floats:
+        """A patch knows its middle best."""
+        arches = (np.sin(np.pi * (np.arange(n) + 0.5) / n) for n in self.size)
+        return reduce(np.kron, arches).astype(np.float32)
+
+    def _indices(self, along: list[Integers]) -> Integers:
+        return np.ravel_multi_index(np.ix_(*along), self.shape).ravel()
+
+    def covering(self) -> Integers:
+        """Evenly spaced patches that cover the image."""
+        size, overlap = np.array(self.size), DEEP_OVERLAP if min(self.size) > 1 else FLAT_OVERLAP
+        strides = np.maximum(np.round(size / overlap), 1 + (size > LARGEST_DENSE)).astype(int)
+        starts = [
+            np.append(np.arange(0, whole - n, stride), whole - n)
+            for n, whole, stride in zip(self.size, self.shape, strides, strict=True)
+        ]
+        return self._indices(starts)
+
+    def around(self, chosen: Booleans) -> Integers:
+        """The patches whose middle pixel is ``chosen``, or all if there are none."""
+        corners = self._indices(list(map(np.arange, np.subtract(self.shape, self.size) + 1)))
+        middle = np.ravel_multi_index(tuple(np.array(self.size) // 2), self.shape)
+        centred = corners[chosen.ravel()[corners + middle]]
+        return centred if len(centred) else corners
+
+    def coefficients(self, image: Floats, corners: Integers) -> Floats:
+        """A row for each patch of a flattened float32 ``image``."""
+        return _gather(image, corners, self._offsets) @ self.basis
+
+    def add(
+        self, sums: Floats, corners: Integers, coefficients: Floats, weights: Floats, marks: Floats
+    ) -> None:
+        """Add to each pixel's three ``sums`` the weights, and the weighted values and ``marks``."""
+        parts = coefficients @ self.basis.T, np.column_stack([weights, marks])
+        _scatter(sums, corners, self._offsets, self._window, parts)
