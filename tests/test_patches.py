@@ -84,7 +84,7 @@ def test_thinning_finds_the_best_blend_and_its_error():
     assert estimated == pytest.approx(error(blend(trial), KEPT * truth), rel=0.1)
 
 
-@pytest.mark.parametrize("shape", [(84, 84), (24, 32, 32)])
+@pytest.mark.parametrize("shape", [(100, 100), (24, 32, 32)])
 def test_a_weave_is_learnt_from_its_own_noisy_picture(shape):
     along = np.indices(shape)
     truth = 8 + 4 * np.sin(np.where(along[-1] < shape[-1] / 2, along[0], along.sum(axis=0)))

@@ -8,6 +8,7 @@ not. The spectrum is measured in the quietest blocks, and may have any form.
 from itertools import product
 
 import numpy as np
+from scipy import fft, ndimage
 
 from ..core.arrays import Floats
 from ..models.noise import UNIFORM_RATIO, NoiseSpectrum, cosine_frequencies
@@ -30,6 +31,9 @@ CAUTION = 2.0
 OBJECT_POWERS, SMOOTHINGS = (-2, -3, -4), (*WIDTHS, 1.5, 2.2, 3.3)
 # Where there are objects, a term is theirs if its widths along y and x add up to more than this.
 WIDEST_NOISE = 1.8
+# Noise never has this many times the median power round a frequency. A pattern has over half of
+# its power in such peaks, and that share is enough. They are sought in a square of this side.
+PEAK, PERIODIC, SIDE = 40.0, 0.1, 256
 
 
 def _noise_in(blocks: Blocks, power: Floats, widest: float) -> NoiseSpectrum:
@@ -46,6 +50,16 @@ def _noise_in(blocks: Blocks, power: Floats, widest: float) -> NoiseSpectrum:
     return NoiseSpectrum.of_power(pooled(np.where(blocks.radius > FINE[0], power, noise)))
 
 
+def _is_periodic(observation: Observation) -> bool:
+    """A weave or a lattice is as even as noise, but its power lies in a few sharp peaks."""
+    plane = observation.values[len(observation.values) // 2]
+    plane = plane[tuple(slice(max(n - SIDE, 0) // 2, (n + SIDE) // 2) for n in plane.shape)]
+    power = np.abs(fft.fft2((plane - plane.mean()) * np.outer(*map(np.hanning, plane.shape)))) ** 2
+    is_fine = 2 * np.pi * np.hypot(*np.ix_(*map(fft.fftfreq, plane.shape))) > COARSE[0]
+    is_peak = power > PEAK * ndimage.median_filter(power, 7, mode="wrap")
+    return bool(power[is_fine & is_peak].sum() > PERIODIC * power[is_fine].sum())
+
+
 def noise_correlation(observation: Observation) -> NoiseSpectrum | None:
     """The noise's spectrum within the planes; None unless it is clearly correlated."""
     blocks = Blocks.of(observation, SMALL)
@@ -57,6 +71,8 @@ def noise_correlation(observation: Observation) -> NoiseSpectrum | None:
         return None
     # If texture caused the excess over white noise, it would make that share of the band uneven.
     if blocks.quiet().unevenness(*FINE, CAUTION) > UNEVEN_FINE * (1 - 1 / ratio):
+        return None
+    if _is_periodic(observation):
         return None
     medium = Blocks.of(observation, MEDIUM)
     octave_lower = medium.unevenness(*np.divide(COARSE, 2)) if medium else np.inf
