@@ -76,11 +76,7 @@ def test_a_stroke_against_the_data_changes_its_own_pixels_and_no_others():
 def test_a_dab_fills_one_missed_object_in_haze():
     rows, columns = np.indices((110, 110))
     discs = {(25, 25): 1.0, (25, 80): 0.8, (80, 25): 1.2, (80, 80): 0.12}
-    # A dim object of the usual size is found unaided.
-    truth = sum(
-        grey * (np.hypot(rows - y, columns - x) < (10 if grey > 0.5 else 6))
-        for (y, x), grey in discs.items()
-    )
+    truth = sum(grey * (np.hypot(rows - y, columns - x) < 10) for (y, x), grey in discs.items())
     image = ndimage.gaussian_filter(truth, 1.2) + 0.7 * ndimage.gaussian_filter(truth, 10)
     first = vb.segment(
         image + np.random.default_rng(0).normal(0, 0.03, image.shape), PSF, n_classes=2

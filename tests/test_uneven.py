@@ -74,7 +74,7 @@ def test_tiles_and_later_frames_agree():
 
 
 def test_a_stroke_on_one_missed_object_finds_those_like_it():
-    image, numbers, _ = nuclei(dimmest=0.02)
+    image, numbers, _ = nuclei(dimmest=0.03)
     first, strokes = vb.segment(image, PSF), 2 * ndimage.binary_erosion(numbers == 1, iterations=5)
     assert np.mean(first.labels[numbers == 2] == 2) < 0.3
     revised = vb.revise(first, strokes)
@@ -313,3 +313,17 @@ def test_one_darker_pore_does_not_make_the_others_solid():
 def test_a_clean_part_with_rare_inclusions_has_three_classes(chips):
     result = scanned(100.0 * discs((55, 55, 45), *chips) + 150 * discs((40, 40, 5), (70, 60, 6)), 4)
     assert result.class_means == pytest.approx([0, 100, 250], abs=5)
+
+
+def test_two_brightnesses_in_the_crops_do_not_hide_a_continuum():
+    y, x = np.indices((400, 400))
+    numbers = (np.hypot(y % 100 - 50, x % 100 - 50) < 22) * (1 + 4 * (y // 100) + x // 100)
+    heights = np.array([0, 400, 400, 150, 150, *np.geomspace(25, 110, 12)])[numbers]
+    grain = np.exp(0.08 * phantoms.smooth_noise(y.shape, 3, np.random.default_rng(0)))
+    result = vb.segment(imaged(20 + heights * grain), PSF)
+    assert "local-levels" in codes(result) and len(vb.measure_objects(result).table) == 16
+
+
+def test_faint_objects_of_the_usual_size_are_found():
+    image, numbers, _ = nuclei(radius=16, dimmest=0.04)
+    assert np.mean(vb.segment(image, PSF).labels[(numbers == 2) | (numbers == 3)] == 2) > 0.6

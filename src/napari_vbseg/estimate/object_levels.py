@@ -33,6 +33,10 @@ DIMMEST, DETECTION_SDS = 0.45, 3.0
 # Haze and debris seldom have the size of an object. A piece within these multiples of a typical
 # one's size may therefore be fainter still.
 TYPICAL_SIZES, FAINTEST, FAINT_SDS = (0.5, 2.5), 0.2, 4.0
+# That holds above this radius, in pixels. Smaller objects have the size of blurs out of focus.
+WELL_RESOLVED = 12
+# A height is at a level if it differs from that by less than this share.
+NEAR = 0.2
 # No background is taken to be more even than this share of the image's range.
 MIN_SPREAD = 1e-3
 # A speck has less light than a typical object has within this many pixels, or half its radius.
@@ -192,6 +196,16 @@ class ObjectLevels:
         # Glow and dim objects raise a mean, but not the median.
         return heights - _median(heights[known & ~near])
 
+    def share_at(self, levels: Floats, image: Floats, known: Booleans, coupling: Floats) -> float:
+        """How much of the objects' insides is about as high as one of these ``levels``."""
+        heights = self.heights(image, known, coupling)
+        inside = known & (heights > self.floor)
+        cores = ndimage.binary_erosion(inside, face_links(coupling), 3)
+        values = sample(heights[cores if cores.any() else inside])
+        return float(
+            np.mean(np.any(np.abs(values - levels[:, None]) < NEAR * levels[:, None], axis=0))
+        )
+
     def _detail(self, image: Floats, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
         """What the smoothing took away, where it stands out from the texture and the noise."""
         sigmas = MIN_SIGMA, self._sigma
@@ -220,7 +234,7 @@ class ObjectLevels:
         heights += self._detail(image, heights, known, coupling)
         odds = self._odds(heights, known, coupling)
         faintest = max(FAINTEST * self.threshold, FAINT_SDS * self.spread)
-        if faintest < self.floor:
+        if faintest < self.floor and self.radius > WELL_RESOLVED:
             faint = replace(self, floor=faintest)._odds(heights, known, coupling)
             odds = np.where(self._are_missed(faint > 0, odds > 0, coupling), faint, odds)
         return np.array([-odds / 2, odds / 2], np.float32)

@@ -32,8 +32,8 @@ MIN_HALO = 12
 # Once split, half of the cells' volume is in bodies this compact, and at most this elongated.
 # Uneven objects have ragged outlines, and the segmentation has found them separate already.
 COMPACT, COMPACT_IF_UNEVEN, ELONGATED = -0.05, -0.12, 3.5
-# If the quartiles of the radii are further apart than this factor, small objects are no specks.
-ONE_SIZE = 2.0
+# If the quartiles of the cross-sections differ by more than this factor, small ones are no specks.
+ONE_SIZE = 2.5
 # A speck has less than this share of a typical object's size. Uneven objects come with debris,
 # while a small body of an even material is mostly real.
 UNEVEN_SPECK, EVEN_SPECK = 0.1, 0.04
@@ -89,7 +89,11 @@ def _surveyed(tiling: Tiling, selection: Selection) -> Work[_Survey]:
     for image in tiling.images:
         radii = np.concatenate([sized[number].radii for number in image])
         # Each clump weighs as much as its radius, so that specks hardly count.
-        low, radius, high = weighted_quantile(radii if radii.size else [widest], (0.25, 0.5, 0.75))
+        radii = radii if radii.size else np.array([widest])
+        (radius,), (low, high) = (
+            weighted_quantile(radii, [0.5]),
+            weighted_quantile(radii**2, (0.25, 0.75)),
+        )
         if selection.diameter:
             radius = selection.diameter / 2 / outline.steps.min()
         scales.append(Scale(float(radius), greys))

@@ -46,6 +46,8 @@ PLAIN_HEIGHT = 6.0
 MIN_BACKGROUND = 0.25
 # Classes that vary by this share of the step between them overlap.
 OVERLAPPING = 0.3
+# Materials are distinct if this share of the objects' insides lies at one of their levels.
+AT_LEVELS = 0.7
 OWN_LEVELS = Note(
     "local-levels", "The objects differ in brightness, so each was outlined at its own level."
 )
@@ -117,8 +119,10 @@ def _objects_in(run: Run, trial: CandidateFit) -> ObjectLevels | None:
     objects, observation = ObjectLevels.of(image, known, coupling), run.inputs.observation
     if objects is None or (trial.classes == 1 and objects.height < PLAIN_HEIGHT * objects.spread):
         return None
-    # Distinct materials keep their classes, unless those leave a typical object in the background.
-    if trial.classes > 2 and not classes_overlap(trial) and objects.height > trial.gaps[0] / 2:
+    # A few crops can show two brightnesses of a continuum, so the whole image has to agree.
+    means = np.sort(trial.fit.class_moments[0])
+    is_distinct = trial.classes > 2 and not classes_overlap(trial)
+    if is_distinct and objects.share_at(means[1:] - means[0], image, known, coupling) > AT_LEVELS:
         return None
     levels = [level for group in run.inputs.setup.levels or () for level in group]
     if len(levels) == 2:
