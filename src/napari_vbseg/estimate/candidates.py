@@ -67,7 +67,11 @@ class CandidateFit:
         is_terraced = len(gaps) > 1 and observation.noise_sd < observation.grey_step < TERRACE
         least = max(SAME_LEVEL, 1.5 * observation.grey_step * is_terraced)
         # Too wide a PSF rings, and each ring takes a class that the image itself contradicts.
-        rings = self.optics and sizes.all() and np.any(np.diff(self._seen[np.argsort(means)]) < SEEN * gaps)
+        rings = (
+            self.optics
+            and sizes.all()
+            and np.any(np.diff(self._seen[np.argsort(means)]) < SEEN * gaps)
+        )
         return gaps * (sizes.all() and np.all(gaps > least) and not rings)
 
     @cached_property
