@@ -90,7 +90,8 @@ def test_its_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", PAGES[page]):
         assert (folder / target).exists(), target
         headings = re.findall(r"^#+ (.*)", PAGES.get(Path(target or page).name, ""), re.MULTILINE)
-        assert not anchor or anchor in [own.lower().replace(" ", "-") for own in headings], anchor
+        anchors = [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+        assert not anchor or anchor in anchors, anchor
 
 
 def test_the_code_that_the_models_cite_exists():

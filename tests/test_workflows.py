@@ -313,7 +313,8 @@ def test_a_psf_for_each_channel_from_the_optics(viewer, dock, run):
     widget.blur.layer.choose(viewer.layers["dyes PSF"])
     run(widget)
     blue, red = (vb.psf_fwhm(own.psf, 50)[0] for own in widget.series.references)
-    assert (blue, red) == pytest.approx((0.51 * 450 / 1.4, 0.51 * 670 / 1.4), rel=0.1)
+    # At this aperture, polarisation makes the focus a tenth wider than the Airy disc's 0.51.
+    assert (blue, red) == pytest.approx((0.56 * 450 / 1.4, 0.56 * 670 / 1.4), rel=0.05)
 
 
 def test_a_hundred_thousand_objects_fill_the_table(viewer, dock, run):
