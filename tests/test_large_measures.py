@@ -197,7 +197,7 @@ def test_refined_porosity_agrees_well_within_its_interval(monkeypatch):
     assert sum(~parts.pores.table["open"]) == sum(~whole.pores.table["open"])
     part, labels, pores = da.compute(parts.part, parts.labels, parts.pores.labels)
     np.testing.assert_array_equal(pores > 0, part & (labels == 1))
-    assert parts.total == pytest.approx(np.mean(labels[part] == 1))
+    assert parts.total == pytest.approx(np.mean(labels[part] == 1), rel=0.02)
     assert parts.html().count("data:image/png") == 2
 
 

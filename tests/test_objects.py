@@ -13,8 +13,8 @@ from skimage.measure import regionprops_table
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.measure.distances import distance_to
 from napari_vbseg.measure.tables import write_csv
+from napari_vbseg.operators.distances import distance_to
 
 SPACINGS = [(1, 1, 1), (1, 0.25, 0.25), (1.5, 0.4, 1), (1, 1), (1, 0.25)]
 seeds = st.integers(0, 10**6)

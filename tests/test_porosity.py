@@ -219,7 +219,9 @@ def test_a_scan_gives_its_porosity_within_a_narrow_interval(scanned, measured):
     low, high = result.interval
     assert result.total == pytest.approx(scene.porosity, rel=0.1)
     assert low < scene.porosity < high < low + 0.3 * result.total
-    assert result.total == np.mean(result.labels[result.part] == 1) == result.phase_fractions[1]
+    assert result.total == pytest.approx(result.void.sum(dtype=float) / result.part.sum())
+    assert result.total == result.phase_fractions[1]
+    assert np.mean(result.labels[result.part] == 1) == pytest.approx(result.total, rel=0.01)
     plain = vb.measure_porosity(segmentation, refine=False, level=0.999)
     assert plain.total == result.labelled == np.mean(segmentation.labels[result.part] == 1)
     assert plain.interval[0] < low < high < plain.interval[1]
@@ -286,7 +288,9 @@ def test_edits_overrule_the_grey_values(scanned, measured):
     after = vb.measure_porosity(segmentation, labels=edited)
     assert not after.pores.labels[largest].any()
     assert after.pores.table["confidence"][after.pores.labels[14].flat[spot] - 1] == 1
-    assert after.total == pytest.approx(before.total - (largest.sum() - 1) / before.part.sum())
+    assert after.total == pytest.approx(
+        before.total - (largest.sum() - 1) / before.part.sum(), rel=0.01
+    )
 
 
 def test_a_segmentations_mask_is_the_part_in_any_units():

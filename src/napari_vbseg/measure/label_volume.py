@@ -13,7 +13,7 @@ from ..core.arrays import Booleans, Floats, Integers, Shape, loaded, unwrapped
 from ..core.validation import InputError, checked_spacing, without_spare_axes
 from ..files.units import PIXEL_UNIT, UNNAMED_UNIT
 from ..methods.segmentation.result import Segmentation
-from .distances import in_finest
+from ..operators.distances import in_finest
 
 Classes = int | Sequence[int]
 # A volume's arrays, in memory or not: "classes", any "raw", and a segmentation's by their names.

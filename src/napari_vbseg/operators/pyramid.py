@@ -125,7 +125,11 @@ def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[PyramidLevel]
 
 
 def smoothed(
-    values: Floats, known: Booleans, coupling: Floats, pitch: float, default: float | None = None
+    values: Floats,
+    known: Booleans | Floats,
+    coupling: Floats,
+    pitch: float,
+    default: float | None = None,
 ) -> Floats:
     """A local mean of the ``known`` values, over about twice ``pitch`` pixels.
 

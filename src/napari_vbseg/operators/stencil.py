@@ -64,3 +64,18 @@ def ball_volume(radius: float, steps: Floats) -> float:
     """The number of voxels in a disc or a ball, if they have these sides."""
     half = len(steps) / 2
     return float(math.pi**half / math.gamma(half + 1) * np.prod(radius / steps))
+
+
+def reaching(regions: Integers, where: Booleans) -> Booleans:
+    """For each label, whether its region has a voxel in ``where``. Label 0 has none."""
+    reached = np.zeros(regions.max() + 1, bool)
+    reached[regions[where]] = True
+    reached[0] = False
+    return reached
+
+
+def extents_of(regions: Integers) -> Integers:
+    """The sides of each region's bounding box, in voxels."""
+    boxes = ndimage.find_objects(regions)
+    sides = [[side.stop - side.start for side in box] for box in boxes]
+    return np.array(sides, int).reshape(-1, regions.ndim)

@@ -9,7 +9,7 @@ from scipy import ndimage
 from ...backend import kernel, launch
 from ...core.arrays import Floats, Integers
 from ...core.validation import as_volume
-from ..distances import distance_to
+from ...operators.distances import distance_to
 
 # Heights and grey values are smoothed over these shares of a typical object's radius, which hides
 # ragged outlines and texture.

@@ -10,7 +10,7 @@ from skimage.segmentation import watershed
 
 from ...core.arrays import Booleans, Floats, Integers, Region, Shape, loaded
 from ...core.validation import InputError, check_choice
-from ..distances import distance_to
+from ...operators.distances import distance_to
 from .basins import GREY_SMOOTHING, MIN_SMOOTHING
 
 Action = Literal["merge", "split", "add", "remove"]

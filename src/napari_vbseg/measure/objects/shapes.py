@@ -6,7 +6,7 @@ from scipy.spatial import ConvexHull
 from ...backend import kernel
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.validation import as_volume
-from ..distances import in_finest
+from ...operators.distances import in_finest
 
 # A slope is read over this many of the coarser voxel side each way: enough to span a few stairs,
 # and short enough to follow a ball of radius three.

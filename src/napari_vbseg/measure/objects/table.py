@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from ...core.arrays import Booleans, Integers
+from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
 from ...core.saving import PathLike
 from ..label_volume import LabelVolume
@@ -24,6 +24,10 @@ POWERS = {
     "centroid_y": "",
     "centroid_x": "",
     "distance_to_surface": "",
+    "length": "",
+    "opening": "",
+    "diameter_sd": "",
+    "length_sd": "",
 }
 
 
@@ -74,11 +78,16 @@ class Objects:
         write_csv(self.table.assign(unit=self.unit), path, overwrite)
 
 
+def equivalent_diameter(size: Floats, ndim: int) -> Floats:
+    """That of the disc or the ball of this area or volume."""
+    return np.sqrt(4 * size / np.pi) if ndim == 2 else np.cbrt(6 * size / np.pi)
+
+
 def objects_from(volume: LabelVolume, labels: Integers, totals: Totals) -> Objects:
     classes, means = totals.commonest_classes, totals.means
     kinds, kind_of = np.unique(classes, return_inverse=True)
     size = totals.voxels * volume.voxel_size
-    diameter = np.sqrt(4 * size / np.pi) if volume.flat else np.cbrt(6 * size / np.pi)
+    diameter = equivalent_diameter(size, volume.ndim)
     for name, step in zip("zyx"[-labels.ndim :], volume.spacing, strict=True):
         means[f"centroid_{name}"] *= step
     columns = {

@@ -17,11 +17,13 @@ from skimage.morphology import local_maxima, reconstruction
 
 from ...core.arrays import Booleans, Floats, Integers, Shape
 from ...core.steps import Work
+from ...operators.distances import distance_to, in_finest
+from ...operators.stencil import extents_of, reaching
 from ..cells import Cells, Enlarged
-from ..distances import distance_to, in_finest
 from ..objects.shapes import surface_areas
 from ..packed import Mosaic, Packed
 from ..passes import Patch, Tiling
+from .channels import channels_in
 
 # The ball is this much wider than nine pores in ten, so that it enters next to none.
 BALL_OVER_PORE, PORE_QUANTILE = 1.25, 0.9
@@ -66,20 +68,14 @@ JUST_SHORT = 0.03
 class Envelope:
     """How a part was found: the diameter above which an opening counted as its shape.
 
-    Left out of the part are ``dents`` voxels that may be shallow pores, and some 2-D ``bores``.
+    Left out of the part are ``dents`` voxels that may be shallow pores, some 2-D ``bores``,
+    and ``channels`` voxels of narrow drilled holes.
     """
 
     largest_pore: float
     dents: int = 0
     bores: int = 0
-
-
-def reaching(regions: Integers, where: Booleans) -> Booleans:
-    """For each label, whether its region has a voxel in ``where``. Label 0 has none."""
-    reached = np.zeros(regions.max() + 1, bool)
-    reached[regions[where]] = True
-    reached[0] = False
-    return reached
+    channels: int = 0
 
 
 def _edge(shape: Shape) -> Booleans:
@@ -142,13 +138,6 @@ def swept(solid: Booleans, spacing: Floats, radius: float, air: Booleans | None 
         centres = reaching(regions, np.pad(air, rim, "edge"))[regions]
     inner = tuple(slice(margin, -margin) for margin in margins)
     return (distance_to(centres, spacing)[inner] <= radius) & ~solid
-
-
-def extents_of(regions: Integers) -> Integers:
-    """The sides of each region's bounding box, in voxels."""
-    boxes = ndimage.find_objects(regions)
-    sides = [[side.stop - side.start for side in box] for box in boxes]
-    return np.array(sides, int).reshape(-1, regions.ndim)
 
 
 def _open_air(solid: Booleans, spacing: Floats, radius: float) -> Booleans:
@@ -255,6 +244,10 @@ def _solid_and_all(patch: Patch) -> list[Booleans]:
     return [patch.volume.solid, np.ones(patch.tile.shape, bool)]
 
 
+def _without_channels(patch: Patch) -> Packed:
+    return Packed(patch.arrays["body"] & ~(patch.arrays["channels"] & ~patch.volume.solid))
+
+
 def _coarse_solid(tiling: Tiling, image: range) -> Work[Booleans]:
     arrays = tiling.only()
     solid, voxels = yield from tiling.binned("Finding the part", _solid_and_all, arrays, image)
@@ -318,9 +311,12 @@ def envelope_of(tiling: Tiling, largest_pore: float | None) -> Work[tuple[Mosaic
     if largest_pore:
         largest_pore = float(in_finest(np.array(largest_pore), outline.steps))
     parts, widest, dents, bores = list[Packed](), 0.0, 0, 0
+    channels = np.zeros(cells.grid, bool)
     for image in tiling.images:
         solid = yield from _coarse_solid(tiling, image)
         part, coarse = find_envelope(solid, steps * cells.factors, largest_pore)
+        if not (largest_pore or outline.flat):
+            channels = channels_in(part & ~solid, ~part, steps * cells.factors)
         widest, bores = max(widest, coarse.largest_pore), bores + coarse.bores
         if max(cells.factors) == 1:
             parts += [Packed(Enlarged(cells, part)[tiling.cores[number]]) for number in image]
@@ -330,7 +326,16 @@ def envelope_of(tiling: Tiling, largest_pore: float | None) -> Work[tuple[Mosaic
         sharpen = partial(_sharpened, cells=cells, radius=radius)
         arrays = tiling.only() | {"places": Enlarged(cells, _places(part, solid))}
         halo = LARGE_BALL * radius / steps
-        found = yield from tiling.run("Following the surface", sharpen, arrays, halo, image)
-        parts += [own for own, _ in found]
-        dents += sum(count for _, count in found)
-    return tiling.mosaic(parts, bool), Envelope(widest * float(outline.steps.min()), dents, bores)
+        tiles = yield from tiling.run("Following the surface", sharpen, arrays, halo, image)
+        parts += [own for own, _ in tiles]
+        dents += sum(count for _, count in tiles)
+    if channels.any():
+        # The wall of a channel runs through the cells next to it.
+        near = ndimage.maximum_filter(channels, 3) if tiling.is_cut else channels
+        arrays = tiling.only() | {
+            "body": tiling.mosaic(parts, bool),
+            "channels": Enlarged(cells, near),
+        }
+        parts = yield from tiling.run("Leaving out channels", _without_channels, arrays)
+    found = Envelope(widest * float(outline.steps.min()), dents, bores, int(channels.sum()))
+    return tiling.mosaic(parts, bool), found

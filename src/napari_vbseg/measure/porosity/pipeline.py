@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import Booleans, Integers
+from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import Work
 from ...core.validation import InputError, selected
 from ...files.lazy import as_dask
@@ -14,11 +14,15 @@ from ..joining import Numbered
 from ..label_volume import class_map
 from ..packed import Mosaic, Packed
 from ..passes import Patch, Tiling
+from .defects import zones_of
 from .envelope import Envelope, envelope_of
 from .haze import without_haze
+from .inclusions import inclusions_of
+from .outlines import FRINGE, SHARE_STEPS
 from .pores import pores_of
 from .refinement import refinement_of
-from .result import Counts, Part, Porosity, PorosityOptions, summarised
+from .result import Counts, Defects, Part, Porosity, PorosityOptions, summarised
+from .uncertainty import Refined
 
 # A mask that leaves out more than this share of the solid is a region of a part, not its outline.
 MAX_LEFT_OUT = 0.1
@@ -59,28 +63,43 @@ def _with_part(
     return tiling.having(part=inside), counts, envelope
 
 
+def _void_tile(patch: Patch) -> Packed:
+    return Packed(np.uint8(SHARE_STEPS) * (patch.volume.void & patch.arrays["part"]))
+
+
 def _count_tile(patch: Patch) -> tuple[Integers, dict[int, int]]:
-    part, states = patch.arrays["part"], patch.arrays["states"]
-    slices = [own.reshape(len(own), -1).sum(axis=1) for own in (part, states > 0, states > 1)]
-    kinds, counts = np.unique(patch.volume.classes[part], return_counts=True)
+    part, void = patch.core(patch.arrays["part"]), patch.core(patch.arrays["void"])
+    is_open = patch.core(zones_of(patch.outline, patch.arrays["states"])) > 1
+    fields = part, void, void * is_open
+    slices = [own.reshape(len(own), -1).sum(axis=1, dtype=np.int64) for own in fields]
+    kinds, counts = np.unique(patch.core(patch.volume.classes)[part], return_counts=True)
     return np.array(slices), dict(zip(kinds.tolist(), counts.tolist(), strict=True))
 
 
 def _counted(
     tiling: Tiling, pores: Numbered, opened: Booleans
-) -> Work[tuple[Integers, Counter[int]]]:
-    """Each slice's voxels of part, pore and open pore, and the part's voxels of each class."""
+) -> Work[tuple[Floats, Counter[int]]]:
+    """Each slice's voxels of part, void and open void, and the part's voxels of each class."""
     slices, classes = np.zeros((3, tiling.shape[0]), np.int64), Counter[int]()
 
     def take(number: int, counts: tuple[Integers, dict[int, int]]) -> None:
         slices[:, tiling.cores[number][0]] += counts[0]
         classes.update(counts[1])
 
-    arrays = tiling.only("part", "refined")
+    arrays = tiling.only("part", "refined", "void")
     # 0 for no pore, 1 for a closed one and 2 for an open one.
     arrays["states"] = pores.labels.looked_up(np.append(0, 1 + opened).astype(np.uint8))
-    yield from tiling.run("Adding up", _count_tile, arrays, take=take)
-    return slices, classes
+    yield from tiling.run("Adding up", _count_tile, arrays, FRINGE, take=take)
+    return slices / np.array([[1], [SHARE_STEPS], [SHARE_STEPS]]), classes
+
+
+def _with_void(tiling: Tiling, part: Part, refine: bool) -> Work[tuple[Tiling, Refined | None]]:
+    """Add the ``void`` in `SHARE_STEPS` and, if it is refined, the ``refined`` classes."""
+    found = (yield from refinement_of(tiling, part)) if tiling.outline.segmentation else None
+    if found and refine:
+        return tiling.having(refined=found.classes, void=found.void), found.refined
+    tiles = yield from tiling.run("Marking pores", _void_tile, tiling.only("part"))
+    return tiling.having(void=tiling.mosaic(tiles, np.uint8)), found.refined if found else None
 
 
 def _measured_classes(tiling: Tiling) -> Any:
@@ -106,13 +125,12 @@ def porosity_of(tiling: Tiling, options: PorosityOptions) -> Work[Porosity]:
     cleared = None if has_unseen else (yield from without_haze(tiling))
     tiling = cleared or tiling
     tiling, counts, envelope = yield from _with_part(tiling, has_blank, options.largest_pore)
-    inside, refined = tiling.array(tiling.arrays["part"]), None
-    part = Part(inside, counts, envelope, had_haze=cleared is not None)
-    if outline.segmentation:
-        classes, refined = yield from refinement_of(tiling, part)
-        if options.refine:
-            tiling = tiling.having(refined=classes)
-    numbered, pores = yield from pores_of(tiling)
+    part = Part(tiling.array(tiling.arrays["part"]), counts, envelope, had_haze=cleared is not None)
+    tiling, refined = yield from _with_void(tiling, part, options.refine)
+    numbered, pores = yield from pores_of(tiling, refined)
+    inclusions = yield from inclusions_of(tiling, pores, counts.part)
     slices, phases = yield from _counted(tiling, numbered, pores.table["open"].to_numpy())
+    shares = np.linspace(0, 1, SHARE_STEPS + 1, dtype=np.float32)
+    defects = Defects(pores, inclusions, tiling.array(tiling.arrays["void"].looked_up(shares)))
     volume = replace(outline, classes=_measured_classes(tiling), raw=tiling.arrays.get("raw"))
-    return summarised(volume, options, part, refined, pores, slices, phases)
+    return summarised(volume, options, part, refined, defects, slices, phases)

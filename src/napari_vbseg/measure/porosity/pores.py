@@ -10,17 +10,23 @@ from skimage.measure import label
 
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import Work
+from ...operators.distances import distance_to
 from ..cells import Cells
-from ..distances import distance_to
 from ..joining import Joiner, Numbered, Pieces, pieces_of
 from ..objects.shapes import corner_voxels
 from ..objects.table import Objects
 from ..objects.tabulating import own_objects, tabulated
 from ..passes import Patch, Tiling
+from .defects import CRACK, described, void_sums
+from .uncertainty import Refined
 
 # Walls thinner than this many voxels are measured exactly, within a tile's halo. Thicker ones are
 # measured to one voxel of the surface in each cell, and lying sideways then hardly adds to them.
 EXACT_WALL = 16
+# The error of a length, in voxels: between a crack's tips, which fade out, and between two walls.
+TIP_SD, WALL_SD = 1.5, 0.5
+# The blur of the surface hides the mouth of a thin crack, so one that comes this near is open.
+HIDDEN_MOUTH = 2.5
 
 
 class Contacts(NamedTuple):
@@ -94,12 +100,27 @@ def _walls(tiling: Tiling, pores: Numbered) -> Work[tuple[Floats, Booleans]]:
     return np.where(np.isfinite(walls), walls, np.nan), opened
 
 
-def pores_of(tiling: Tiling) -> Work[tuple[Numbered, Objects]]:
-    """The tiling's arrays have the ``part``, and any ``refined`` classes."""
-    joiner, arrays = Joiner(tiling), tiling.only("part", "refined")
+def with_walls(tiling: Tiling, numbered: Numbered) -> Work[Objects]:
+    """The table of some defects, with their distances to the surface."""
+    found = yield from tabulated(tiling, numbered)
+    walls, opened = yield from _walls(tiling, numbered)
+    return replace(found, table=found.table.assign(distance_to_surface=walls, open=opened))
+
+
+def pores_of(tiling: Tiling, refined: Refined | None) -> Work[tuple[Numbered, Objects]]:
+    """The tiling's arrays have the ``part``, its ``void``, and any ``refined`` classes."""
+    outline, joiner, arrays = tiling.outline, Joiner(tiling), tiling.only("part", "refined")
     yield from tiling.run("Finding pores", _find_pores, arrays, 1, take=joiner.add)
     numbered = joiner.numbered()
-    pores = yield from tabulated(tiling, numbered)
-    walls, opened = yield from _walls(tiling, numbered)
-    table = pores.table.assign(distance_to_surface=walls, open=opened)
+    pores = yield from with_walls(tiling, numbered)
+    sums = yield from void_sums(tiling, numbered)
+    table, side = described(outline, pores.table, sums), float(outline.steps.max())
+    errors = refined.relative_errors(sums[0]) if refined else np.nan
+    table = table.assign(
+        diameter_sd=table["equivalent_diameter"] * errors / outline.ndim,
+        length_sd=np.where(table["kind"] == CRACK, TIP_SD, WALL_SD) * side if refined else np.nan,
+    )
+    if "refined" in tiling.arrays:
+        is_near = table["distance_to_surface"] <= HIDDEN_MOUTH * side
+        table["open"] |= (table["kind"] == CRACK) & is_near
     return numbered, replace(pores, table=table)

@@ -1,7 +1,7 @@
 """The porosity of a part: the options, the result, and how counts become one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from .uncertainty import Refined
 class Porosity:
     """The pores of a part. Every share is a fraction of the part, pores included.
 
-    Measured in tiles, ``part``, ``labels`` and the pores' labels are lazy.
+    Measured in tiles, ``part``, ``labels``, ``void`` and the defects' labels are lazy.
 
     Attributes
     ----------
@@ -44,8 +44,16 @@ class Porosity:
     profile
         One row a slice along the first axis: slice, position, part_size, total, closed and open.
         The shares are NaN where a slice misses the part.
-    pores
-        The pores as objects, with the columns ``distance_to_surface`` and ``open`` too.
+    pores, inclusions
+        The pores and cracks, and the dense inclusions, as objects. Their tables have the further
+        columns ``kind``, ``length``, ``opening``, ``distance_to_surface`` and ``open``, and the
+        standard errors ``diameter_sd`` and ``length_sd``.
+    void
+        Each voxel's share of pore, which is 0 outside the part.
+    detection_limit
+        The diameter of the smallest pore that is found nine times in ten; None for a plain array.
+    has_surface
+        Whether any air is in view. If not, nothing is known of which pores are open.
     class_names, picture, settings, versions
         For the report: each label's name, the grey values if known, and how the result came about.
     notes
@@ -64,11 +72,25 @@ class Porosity:
     phase_fractions: dict[int, float]
     profile: pd.DataFrame
     pores: Objects
+    inclusions: Objects
+    void: Floats
+    detection_limit: float | None
+    has_surface: bool
     class_names: dict[int, str]
     picture: Floats | None
     settings: dict[str, Any]
     versions: dict[str, str]
     notes: tuple[Note, ...]
+    refined: Refined | None = field(default=None, repr=False)
+
+    @property
+    def defects(self) -> pd.DataFrame:
+        """One table of the pores, the cracks and the inclusions."""
+        return pd.concat([self.pores.table, self.inclusions.table], ignore_index=True)
+
+    def interval_of(self, void_voxels: float, part_voxels: float) -> tuple[float, float] | None:
+        """Bounds on the porosity of a region of the part that holds this much `void`."""
+        return self.refined.interval(self.level, void_voxels, part_voxels) if self.refined else None
 
     def html(self, title: str = DEFAULT_TITLE) -> str:
         """The report, as one page that needs no other file."""
@@ -124,6 +146,12 @@ class Part(NamedTuple):
     had_haze: bool
 
 
+class Defects(NamedTuple):
+    pores: Objects
+    inclusions: Objects
+    void: Floats
+
+
 def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tuple[Note, ...]:
     envelope, air, notes = part.envelope, part.counts.air, []
     if envelope and air:
@@ -145,6 +173,14 @@ def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tu
     if envelope and envelope.bores:
         notes.append(
             Note("bore", "A large central hole was taken for a bore. Give a mask if it is a pore.")
+        )
+    if envelope and envelope.channels:
+        notes.append(
+            Note(
+                "channel",
+                "A round hole of constant width was taken for a drilled hole or a channel, and is "
+                "no porosity. Give a mask or largest_pore if it is a defect.",
+            )
         )
     if not air:
         notes.append(
@@ -174,7 +210,7 @@ def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tu
     return (*notes, *(volume.segmentation.notes if volume.segmentation else ()))
 
 
-def _profile(volume: LabelVolume, counts: Integers) -> pd.DataFrame:
+def _profile(volume: LabelVolume, counts: Floats) -> pd.DataFrame:
     size, total, open_ = counts
     slices, divisor = np.arange(len(size)), np.where(size > 0, size, np.nan)
     return pd.DataFrame(
@@ -218,13 +254,31 @@ def as_sound_solid(run: Segmentation) -> Segmentation:
     )
 
 
+def _phase_fractions(
+    counts: Mapping[int, int], void_classes: tuple[int, ...], total: float
+) -> dict[int, float]:
+    """The void's classes share the porosity, and the others the rest, as their voxels do."""
+    void = sum(counts.get(kind, 0) for kind in void_classes)
+    solid = sum(counts.values()) - void
+    return {
+        kind: count / void * total if kind in void_classes else count / solid * (1 - total)
+        for kind, count in counts.items()
+    }
+
+
+def _interval(refined: Refined, level: float, total: float) -> tuple[float, float]:
+    """Stretched, if the labels were counted as they stand, to hold their ``total`` too."""
+    low, high = refined.interval(level, refined.void, refined.size)
+    return min(low, total), max(high, total)
+
+
 def summarised(
     volume: LabelVolume,
     options: PorosityOptions,
     part: Part,
     refined: Refined | None,
-    pores: Objects,
-    slices: Integers,
+    defects: Defects,
+    slices: Floats,
     phases: Mapping[int, int],
 ) -> Porosity:
     """The result, from counts of voxels.
@@ -242,7 +296,7 @@ def summarised(
         **_run_settings(volume, options.refine, counts.edited),
     }
     fractions = dict.fromkeys(range(1, len(run.class_means) + 1) if run else void_classes, 0.0)
-    fractions |= {kind: count / size for kind, count in phases.items()}
+    fractions |= _phase_fractions(phases, void_classes, total)
     notes = _notes(volume, part, total, labelled)
     if options.pore_classes is None and void_classes == (0,):
         notes = (
@@ -257,17 +311,20 @@ def summarised(
         closed=total - open_,
         open=open_,
         labelled=labelled,
-        interval=refined.interval(level, total) if refined else None,
+        interval=_interval(refined, level, total) if refined else None,
         level=float(level),
         uncertainty=refined.deviations if refined else {},
         part=part.inside,
         labels=volume.classes,
         phase_fractions=dict(sorted(fractions.items())),
         profile=_profile(volume, slices),
-        pores=pores,
+        **defects._asdict(),
+        detection_limit=refined.detection_limit if refined else None,
+        has_surface=counts.air > 0,
         class_names={k: volume.class_name(k) for k in fractions},
         picture=volume.raw,
         settings=settings,
         versions=dict(run.setup.versions) if run else versions(),
         notes=notes,
+        refined=refined,
     )

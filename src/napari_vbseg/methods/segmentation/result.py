@@ -171,8 +171,8 @@ class Segmentation(DeblurredResult):
         They are computed when first asked for, and sum to 1 inside the mask.
         """
         own = self.in_grey()
-        fields = own.source, own.image, own.labels, own.residual
-        return fractions_of(fields, own.probabilities, own.class_means, own.psf, own.setup)
+        fields = own.source, own.labels, own.residual
+        return fractions_of(fields, own.class_means, own.psf, own.setup)
 
     @property
     def materials(self) -> tuple[tuple[float, ...], ...]:

@@ -1,0 +1,97 @@
+"""The grey level within pores, and the blur of their walls, fitted together.
+
+Beam hardening makes a pore lighter than the air. Only pores wider than the blur can show that, as
+a narrower one with more contrast looks the same.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Booleans, Floats
+from ...operators.stencil import reaching
+from .scan import Scan
+from .shares import slope
+
+# A pore is wide enough if, blurred, its middle is this empty.
+WIDE = 0.6
+# Hardening lifts a pore by this share of the depth of the cupping, give or take the second share.
+# Cupping of other causes does not, and pores may differ from the air by the third in any scan.
+LIFT, LIFT_SD, LEVEL_SD = 0.4, 0.6, 0.02
+# With no air to go by, the pores' level is known to this share from that of their class.
+CLASS_SD = 0.06
+# The relative error of the blur's variance, by whether the PSF was given.
+BLUR_SD = {True: 0.1, False: 0.5}
+# An error in the blur's shape passes for about this much contrast in the middle of a pore.
+BLUR_SHAPE_SD = 0.012
+# The variance of the blur may change by this factor a round, and its deviation stays above that.
+BLUR_STEP, MIN_BLUR = 2.0, 0.35
+
+
+class PoreWalls(NamedTuple):
+    """How much lighter than the air the pores are, with its error, and the blur in voxels."""
+
+    lift: float
+    lift_sd: float
+    sigmas: Floats
+
+
+def _curvatures(scan: Scan, field: Floats) -> list[Floats]:
+    """How a blurred field changes with the variance of its blur: along z, and within the plane."""
+    z, y, x = (
+        ndimage.correlate1d(field, [0.5, -1, 0.5], axis, mode="nearest") for axis in range(3)
+    )
+    return [z, y + x] if scan.coupling[0] > 0 else [y + x]
+
+
+def _columns(
+    scan: Scan, void: Floats, deficit: Floats, usable: Booleans
+) -> tuple[Floats, Floats] | None:
+    """How the level and the blur would change the grey round the wide pores, and their deficit."""
+    bodies = ndimage.label(void > 0.5, scan.links)[0]
+    bodies *= reaching(bodies, usable & (scan.blurred(void) > WIDE))[bodies]
+    if not bodies.any():
+        return None
+    fill = scan.blurred(scan.grown(bodies > 0) * void)
+    near = usable & (fill > 0.02)
+    zones = scan.grown(bodies, np.ceil(2.5 * scan.sigmas))[near]
+    columns = np.array([own[near] for own in (-fill, *_curvatures(scan, fill), deficit)], float)
+    # Each pore's wall may lie a little further in or out, so that is projected away.
+    wall = slope(scan, fill)[near]
+    norms = np.bincount(zones, wall**2) + 1e-12
+    columns -= [wall * (np.bincount(zones, wall * column) / norms)[zones] for column in columns]
+    return columns[:-1], columns[-1]
+
+
+def fitted_walls(
+    scan: Scan,
+    void: Floats,
+    deficit: Floats,
+    usable: Booleans,
+    noise: float,
+    cupping: float | None,
+    last: float,
+) -> PoreWalls:
+    """One Gauss-Newton step from the ``last`` lift. Greys are in units of the pores' contrast.
+
+    ``deficit`` is the void that the share ``void`` leaves unexplained, with the variance ``noise``.
+    ``cupping`` is None with no air in view: the lift is then from the level of the pores' class.
+    """
+    prior = LIFT * (cupping or 0)
+    prior_variance = CLASS_SD**2 if cupping is None else LEVEL_SD**2 + (LIFT_SD * cupping) ** 2
+    if (columns := _columns(scan, void, deficit, usable)) is None:
+        return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
+    (design, target), now = columns, scan.sigmas**2
+    spread = BLUR_SD[scan.is_psf_given] * now[[0, 2] if len(design) == 3 else [2]] + 0.05
+    noise = max(noise, 1e-6)
+    covariance = np.linalg.inv(design @ design.T / noise + np.diag(np.append(1, spread**-2)))
+    step = covariance @ design @ target / noise
+    seen, error = last + (1 - last) * step[0], covariance[0, 0] + BLUR_SHAPE_SD**2
+    lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
+    # The blur follows the level that was taken, not the one that the pores alone would give.
+    step += covariance[0] / error * (lift - seen)
+    # If the prior held back more than noise explains, it may be the prior that is wrong.
+    variance = 1 / (1 / prior_variance + 1 / error) + max((seen - lift) ** 2 - error, 0) / 2
+    sigmas = np.sqrt(np.clip(now + step[[1, -1, -1]], now / BLUR_STEP, now * BLUR_STEP))
+    return PoreWalls(float(lift), float(np.sqrt(variance)), np.maximum(sigmas, MIN_BLUR))

@@ -1,0 +1,86 @@
+"""Pores, cracks and specks that are too thin to have labels, told from noise by matched filters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Booleans, Floats
+from ...core.statistics import CLIP, median_sd
+from ...operators.pyramid import smoothed
+from .rings import Rings
+from .scan import Scan, smooth
+
+# Features are sought at these multiples of the blur's width. The wider one finds faint sheets.
+SCALES = (0.7, 1.5)
+# The highest of n normal values is near sqrt(2 ln n). This margin leaves about one sound scan in
+# a hundred with a false pore.
+FALSE_ALARM_MARGIN = 0.6
+# A fainter dip, as a share of the contrast, is more likely texture than void, however significant.
+FAINTEST = 0.075
+# A feature goes on for as long as it reaches this share of what it needs somewhere.
+GOES_ON = 0.55
+# Noise and streaks vary over the part, so they are read over about twice this many voxels.
+NOISE_PITCH = 12.0
+# Within about this many voxels of the axis, a ring is too short to be told from a pore.
+AXIS_REACH = 3.0
+
+
+def _noise_map(scan: Scan, response: Floats, clear: Booleans) -> Floats:
+    """The deviation of a filter's response: that of each class, and more where it is rougher."""
+    classes = range(len(scan.means) + 1)
+    usual = np.array([median_sd(response[clear & (scan.labels == k)]) for k in classes], np.float32)
+    usual = np.where(usual > 0, usual, max(usual.max(), np.float32(1e-6)))[scan.labels]
+    squares = np.minimum((response / usual) ** 2, np.float32(2 * CLIP**2))
+    return usual * np.sqrt(np.maximum(smoothed(squares, clear, scan.coupling, NOISE_PITCH, 1), 1))
+
+
+def _axis_variance(rings: Rings, sigmas: Floats) -> Floats:
+    """A ring's variance falls as its radius grows, so the outer ones foretell the innermost."""
+    radius, squares = rings.radius, np.mean(smooth(rings.pattern, sigmas) ** 2, axis=0)
+    outer = (radius > AXIS_REACH) & (radius < 5 * AXIS_REACH)
+    strength = np.mean(squares[outer] * radius[outer]) if outer.any() else 0
+    return (4 * strength / (radius + 0.3) * np.exp(-radius / AXIS_REACH)).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Detector:
+    """Smoothing ``sigmas`` for each scale, and the response that ``noise`` alone hardly reaches."""
+
+    sigmas: list[Floats]
+    noise: list[Floats]
+
+    @classmethod
+    def of(cls, scan: Scan, residual: Floats, clear: Booleans, rings: Rings | None) -> "Detector":
+        """From the ``residual`` where it is ``clear`` of borders and features."""
+        threshold = np.sqrt(2 * np.log(scan.voxels + 2)) + FALSE_ALARM_MARGIN
+        sigmas, noise = [scale * scan.widths for scale in SCALES], []
+        for own in sigmas:
+            variance = _noise_map(scan, smooth(residual, own), clear) ** 2
+            variance += _axis_variance(rings, own) if rings else 0
+            noise.append(np.float32(threshold) * np.sqrt(variance))
+        return cls(sigmas, noise)
+
+    def responses(self, excess: Floats) -> list[Floats]:
+        return [smooth(excess, own) for own in self.sigmas]
+
+    def strengths(self, excess: Floats, down: Floats, up: Floats) -> tuple[Floats, Floats]:
+        """The `strength` of dips and of peaks in an ``excess`` of grey, with these contrasts."""
+        responses = self.responses(excess)
+        dips = [-response for response in responses]
+        return strength(dips, self.noise, down), strength(responses, self.noise, up)
+
+
+def strength(responses: list[Floats], noise: list[Floats], contrast: Floats) -> Floats:
+    """A response over the least that counts, so that 1 or more is a find."""
+    significance = np.max([r / own for r, own in zip(responses, noise, strict=True)], axis=0)
+    return np.minimum(significance, responses[0] / (np.float32(FAINTEST) * contrast))
+
+
+def features(scan: Scan, strengths: Floats, searched: Booleans) -> Booleans:
+    """The regions round the finds of a `Detector`."""
+    cores = searched & (strengths >= 1)
+    if not cores.any():
+        return cores
+    regions = ndimage.label(searched & (strengths > GOES_ON), scan.links)[0]
+    return np.bincount(regions[cores], minlength=regions.max() + 1)[regions] > 0
