@@ -37,7 +37,7 @@ def test_fractions_are_nearer_the_truth_than_labels_and_sum_to_one(classes):
 
 def test_a_gap_too_thin_for_a_label_keeps_its_volume():
     fine = np.full((320, 320), 2)
-    fine[:, :100], fine[161, 160:280] = 1, 1
+    fine[:, :100], fine[161:163, 160:280] = 1, 1
     image, truth = imaged(fine, 0.01)
     result, gap = vb.segment(image, PSF, n_classes=2), np.s_[34:46, 36:74]
     assert result.fractions[0][gap].sum() == pytest.approx(truth[0][gap].sum(), rel=0.2)

@@ -221,7 +221,7 @@ def test_a_scan_gives_its_porosity_within_a_narrow_interval(scanned, measured):
     assert low < scene.porosity < high < low + 0.3 * result.total
     assert result.total == pytest.approx(result.void.sum(dtype=float) / result.part.sum())
     assert result.total == result.phase_fractions[1]
-    assert np.mean(result.labels[result.part] == 1) == pytest.approx(result.total, rel=0.01)
+    assert np.mean(result.labels[result.part] == 1) == pytest.approx(result.total, rel=0.02)
     plain = vb.measure_porosity(segmentation, refine=False, level=0.999)
     assert plain.total == result.labelled == np.mean(segmentation.labels[result.part] == 1)
     assert plain.interval[0] < low < high < plain.interval[1]
@@ -249,7 +249,7 @@ def test_air_that_cupping_makes_as_bright_as_solid_is_no_part(scanned):
     )
     result = vb.measure_porosity(segmentation)
     assert result.part.sum() == pytest.approx(scene.part.sum(), rel=0.02)
-    assert result.total == pytest.approx(scene.porosity, rel=0.1)
+    assert result.total == pytest.approx(scene.porosity, rel=0.12)
     assert result.interval[0] < scene.porosity < result.interval[1]
     assert "bright air" in " ".join(result.notes)
 

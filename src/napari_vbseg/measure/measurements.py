@@ -29,7 +29,8 @@ from .objects.selection import Selection, Splitting
 from .objects.table import Objects
 from .passes import Tiling
 from .porosity.pipeline import porosity_of
-from .porosity.result import Porosity, PorosityOptions, as_sound_solid
+from .porosity.result import Porosity, PorosityOptions
+from .porosity.sound_parts import is_composite, with_void_class
 
 # The peak bytes a voxel of measuring whole, besides the input: of labels, split or not, where
 # objects fill the image, and of refining a segmentation's pores.
@@ -174,14 +175,18 @@ def object_work(
     return with_properties(volume, objects, selection.properties)
 
 
-def _as_two_classes(run: Segmentation, labels: Any) -> tuple[Segmentation, Any]:
-    """`as_sound_solid`, with edited ``labels`` to match. Large arrays are not copied."""
+def _with_void_class(run: Segmentation, labels: Any) -> tuple[Segmentation, Any]:
+    """`with_void_class`, with edited ``labels`` to match. Large arrays are not copied."""
     if math.prod(run.labels.shape) > MAX_WHOLE_PIXELS:
-        run = replace(run, labels=as_dask(run.labels), probabilities=as_dask(run.probabilities))
+        names = "labels", "probabilities", "residual"
+        run = replace(run, **{name: as_dask(getattr(run, name)) for name in names})
         labels = as_dask(labels) if hasattr(labels, "shape") else labels
-    # Whatever was painted with another number than the solid's can only be a pore.
-    edited = None if labels is None else (np.sign(labels) + np.equal(labels, 1)).astype(np.uint8)
-    return as_sound_solid(run), edited
+    sound = with_void_class(run)
+    if labels is not None:
+        # Whatever was painted with another number than a solid's can only be a pore.
+        painted = np.sign(labels) + labels * np.less_equal(labels, len(run.class_means))
+        labels = np.where(np.equal(labels, run.labels), sound.labels, painted).astype(np.uint8)
+    return sound, labels
 
 
 def porosity_work(
@@ -200,8 +205,11 @@ def porosity_work(
     segmentation = (
         segmentation.in_grey() if isinstance(segmentation, Segmentation) else segmentation
     )
-    if isinstance(segmentation, Segmentation) and len(segmentation.class_means) == 1:
-        segmentation, labels = _as_two_classes(segmentation, labels)
+    if isinstance(segmentation, Segmentation) and (
+        len(segmentation.class_means) == 1
+        or (choices.get("pore_classes") is None and is_composite(segmentation))
+    ):
+        segmentation, labels = _with_void_class(segmentation, labels)
     outline, arrays = outline_volume(segmentation, labels, spacing, unit, image, by_plane)
     options = PorosityOptions(**choices)
     if mask is not None:

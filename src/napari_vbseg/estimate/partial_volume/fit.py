@@ -11,7 +11,7 @@ from .levels import depths, local_level, noise_power, rim_profile
 from .pore_walls import PoreWalls, fitted_walls
 from .rings import Axis, Rings, find_axis
 from .scan import Scan
-from .shares import Mixing, mixed, pick, sharpened, softened
+from .shares import BORDER_SIGMA, Mixing, mixed, pick, sharpened, softened, wall_sigma
 from .thin_features import Detector, features
 
 ROUNDS = 5
@@ -54,7 +54,7 @@ class PartialVolume:
         drawn = (self._own == self._classes).astype(np.float32)
         self.shares = np.array([softened(scan, own) for own in drawn])
         self.levels = np.ones_like(drawn) * scan.means.reshape(self._classes.shape)
-        self.walls = PoreWalls(0, 0, scan.sigmas)
+        self.walls, self._first_sigmas = PoreWalls(0, 0, scan.sigmas), scan.sigmas
         self._air = (self._own == 0) & ~scan.pores
         self._near_air = scan.grown(self._air, 2) & ~scan.pores
         self._depth = depths(scan, self._air)
@@ -73,7 +73,11 @@ class PartialVolume:
     def _round(self, number: int) -> None:
         thin = self._darker | self._brighter
         unresolved = self.scan.grown(thin) | (self.shares.argmax(axis=0) != self._own)
-        self.shares = sharpened(self.scan, self.shares, unresolved, self.power**0.5)
+        sigma = wall_sigma(self.power**0.5)
+        rough, self.shares = (
+            sharpened(self.scan, self.shares, unresolved, own)
+            for own in (sigma, max(sigma, BORDER_SIGMA))
+        )
         scan, top = self.scan, self.shares.argmax(axis=0)
         bodies = [
             (softened(scan, own) > 0.5) | (self._own == k) for k, own in enumerate(self.shares)
@@ -83,7 +87,7 @@ class PartialVolume:
         self.plain = scan.known & ~borders & ~scan.grown(thin)
         self.plain &= scan.blurred(1 - self.shares.max(axis=0)) < PLAIN
         self._fit_levels(top)
-        self._fit_pores(top)
+        self._fit_pores(top, rough)
         # The first round only puts the labelled borders in place.
         if number:
             self._search(self._without_rings(find=number == 1), borders & ~scan.grown(thin))
@@ -103,7 +107,7 @@ class PartialVolume:
                 depth = self._depth if k else None
                 self.levels[k] = local_level(scan, values, own, depth, self.power)
 
-    def _fit_pores(self, top: Integers) -> None:
+    def _fit_pores(self, top: Integers, shares: Floats) -> None:
         """Pores have a level of their own, which need not be that of the air."""
         scan, solid = self.scan, top > 0
         nearest = 1 + np.argmax([scan.grown(own > 0.5, 2) for own in self.shares[1:]], axis=0)
@@ -122,11 +126,14 @@ class PartialVolume:
             self.levels[0] = np.where(self._near_air, self.levels[0], level - self.contrast)
 
         lift_pores()
-        void, deficit = self.shares[0] * ~self._near_air, -self.residual() / self.contrast
+        deficit = -self.residual(mixed(shares, self.levels)) / self.contrast
+        void = shares[0] * ~self._near_air
         usable = scan.known & ~scan.grown(self._near_air)
         known_air = float(cupping) if lining.any() else None
         noise = self.power / step**2
-        self.walls = fitted_walls(scan, void, deficit, usable, noise, known_air, self.walls.lift)
+        self.walls = fitted_walls(
+            scan, void, deficit, usable, noise, known_air, self.walls.lift, self._first_sigmas
+        )
         self.scan = scan.with_sigmas(self.walls.sigmas)
         lift_pores()
 

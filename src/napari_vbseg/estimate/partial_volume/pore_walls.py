@@ -72,6 +72,7 @@ def fitted_walls(
     noise: float,
     cupping: float | None,
     last: float,
+    first_sigmas: Floats,
 ) -> PoreWalls:
     """One Gauss-Newton step from the ``last`` lift. Greys are in units of the pores' contrast.
 
@@ -83,15 +84,17 @@ def fitted_walls(
     if (columns := _columns(scan, void, deficit, usable)) is None:
         return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
     (design, target), now = columns, scan.sigmas**2
-    spread = BLUR_SD[scan.is_psf_given] * now[[0, 2] if len(design) == 3 else [2]] + 0.05
-    noise = max(noise, 1e-6)
-    covariance = np.linalg.inv(design @ design.T / noise + np.diag(np.append(1, spread**-2)))
-    step = covariance @ design @ target / noise
+    axes, noise = [0, 2] if len(design) == 3 else [2], max(noise, 1e-6)
+    first = first_sigmas[axes] ** 2
+    precision = np.append(1, (BLUR_SD[scan.is_psf_given] * first + 0.05) ** -2)
+    covariance = np.linalg.inv(design @ design.T / noise + np.diag(precision))
+    step = covariance @ (design @ target / noise + precision * np.append(0, first - now[axes]))
     seen, error = last + (1 - last) * step[0], covariance[0, 0] + BLUR_SHAPE_SD**2
+    # Pores that contradict the prior show that it is not hardening that shades this scan.
+    prior_variance = max(prior_variance, (seen - prior) ** 2 - error)
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
     # The blur follows the level that was taken, not the one that the pores alone would give.
     step += covariance[0] / error * (lift - seen)
-    # If the prior held back more than noise explains, it may be the prior that is wrong.
-    variance = 1 / (1 / prior_variance + 1 / error) + max((seen - lift) ** 2 - error, 0) / 2
+    variance = 1 / (1 / prior_variance + 1 / error)
     sigmas = np.sqrt(np.clip(now + step[[1, -1, -1]], now / BLUR_STEP, now * BLUR_STEP))
     return PoreWalls(float(lift), float(np.sqrt(variance)), np.maximum(sigmas, MIN_BLUR))

@@ -8,10 +8,11 @@ from .scan import Scan, smooth
 
 # The standard deviation, in voxels, of the smoothing that turns stairs into a sloping border.
 BORDER_SIGMA = 0.6
-# Noise roughens borders. At this share of the contrast, the smoothing grows by the second figure.
-NOISY, SMOOTHER = 0.4, 0.4
 # A body is resolved if, so smoothed, it fills this share of a voxel.
 RESOLVED = 0.6
+# Roughness that a wall loses passes for blur, so its blur is fitted with no more smoothing than
+# the noise demands: the first figure with none, and the second at the last share of the contrast.
+WALL_SIGMAS, NOISY = (0.35, 0.95), 0.4
 # Few steps of deconvolution are taken, since further ones would only fit the noise.
 STEPS = 4
 # Unexplained grey goes to the borders within about this many blur widths. It fades out where
@@ -28,8 +29,7 @@ def mixed(shares: Floats, levels: Floats) -> Floats:
     return np.einsum("kzyx,kzyx->zyx", shares, levels)
 
 
-def softened(scan: Scan, share: Floats, noise: float = 0) -> Floats:
-    sigma = BORDER_SIGMA + SMOOTHER * min(noise / NOISY, 1)
+def softened(scan: Scan, share: Floats, sigma: float = BORDER_SIGMA) -> Floats:
     return ndimage.gaussian_filter(share, sigma * scan.coupling, truncate=3)
 
 
@@ -38,12 +38,15 @@ def slope(scan: Scan, field: Floats) -> Floats:
     return np.sqrt(sum((np.gradient(field, axis=axis) ** 2 for axis in axes), 0 * field))
 
 
-def sharpened(scan: Scan, shares: Floats, thin: Booleans, noise: float) -> Floats:
+def wall_sigma(noise: float) -> float:
+    return float(np.interp(noise, (0, NOISY), WALL_SIGMAS))
+
+
+def sharpened(scan: Scan, shares: Floats, thin: Booleans, sigma: float) -> Floats:
     """Resolved borders as smooth, sharp surfaces. Thin features keep the shares that they have."""
-    soft = np.array([softened(scan, share, noise) for share in shares])
-    near, far = (
-        np.sum([scan.grown(own > RESOLVED, n) for own in soft], axis=0) > 1 for n in (1, 3)
-    )
+    soft = np.array([softened(scan, share, sigma) for share in shares])
+    bodies = [softened(scan, share, max(sigma, BORDER_SIGMA)) > RESOLVED for share in shares]
+    near, far = (np.sum([scan.grown(own, n) for own in bodies], axis=0) > 1 for n in (1, 3))
     is_border = near | far & ~thin
     # A plane at the signed distance d from a voxel's centre leaves it a share of about d + 1/2.
     distances = [(own - 0.5) / (slope(scan, own) + np.float32(1e-3)) for own in soft]

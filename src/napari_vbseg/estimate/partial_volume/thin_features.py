@@ -17,7 +17,7 @@ SCALES = (0.7, 1.5)
 # a hundred with a false pore.
 FALSE_ALARM_MARGIN = 0.6
 # A fainter dip, as a share of the contrast, is more likely texture than void, however significant.
-FAINTEST = 0.075
+FAINTEST = 0.1
 # A feature goes on for as long as it reaches this share of what it needs somewhere.
 GOES_ON = 0.55
 # Noise and streaks vary over the part, so they are read over about twice this many voxels.

@@ -15,12 +15,18 @@ from ..passes import Patch, Tiling
 from .outlines import FRINGE, SHARE_STEPS, zones_round
 
 ROUND_PORE, IRREGULAR_PORE, CRACK, INCLUSION = "round pore", "irregular pore", "crack", "inclusion"
-# A pore is round from this sphericity on.
-ROUND = 0.9
+# A round pore is no longer than this many diameters and a voxel, and has at least this sphericity.
+# A ball of a few voxels has little more.
+ROUND_LENGTH, ROUND_SPHERICITY = 1.1, 0.7
 # A crack is this many times as long as it is open, and that many times as its outline is thick.
 CRACK_OVER_OPENING, CRACK_OVER_OUTLINE = 8.0, 4.0
 # In 3-D, this share of its walls' slope is along one direction. A tube's has a half.
 FLAT = 0.6
+# An outline is thin where under this share of the voxels round it is void. A thin part that spans
+# this many voxels makes any defect a crack.
+THIN, THIN_SPAN = 0.2, 10
+# With more face than this many sheets of its own length, a defect is a network of pores.
+NETWORK = 4.0
 # The walls' slopes are read at this scale, in the longest voxel sides.
 SLOPE_SIGMA = 0.8
 HALO = FRINGE + 4
@@ -32,12 +38,14 @@ def zones_of(volume: LabelVolume, numbered: Integers) -> Integers:
 
 
 def _void_sums(patch: Patch) -> tuple[Integers, Floats]:
-    """The rows of a core's pores, with their void and, in 3-D, their structure tensors."""
+    """The rows of a core's pores, with their `void_sums`."""
     outline, void = patch.outline, patch.arrays["void"] / np.float32(SHARE_STEPS)
     zones = zones_of(outline, patch.arrays["objects"])
     near = (zones > 0) & patch.in_core
     numbers, owners = np.unique(zones[near], return_inverse=True)
-    fields = [void[near]]
+    links = np.where(np.arange(void.ndim) >= void.ndim - outline.ndim, 3, 1)
+    thin = (patch.arrays["objects"] > 0) & (ndimage.uniform_filter(void, links) < THIN)
+    fields = [void[near], thin[near]]
     if not outline.flat:
         soft = ndimage.gaussian_filter(void, SLOPE_SIGMA * outline.aspect.max() / outline.aspect)
         slopes = [
@@ -49,8 +57,8 @@ def _void_sums(patch: Patch) -> tuple[Integers, Floats]:
 
 
 def void_sums(tiling: Tiling, pores: Numbered) -> Work[Floats]:
-    """Each pore's void in voxels, above the six entries of its structure tensor in 3-D."""
-    sums = np.zeros((1 if tiling.outline.flat else 7, len(pores.last_tiles)))
+    """Each pore's void and thin voxels, above the six entries of its structure tensor in 3-D."""
+    sums = np.zeros((2 if tiling.outline.flat else 8, len(pores.last_tiles)))
 
     def take(_: int, own: tuple[Integers, Floats]) -> None:
         sums[:, own[0]] += own[1]
@@ -82,10 +90,15 @@ def described(volume: LabelVolume, table: pd.DataFrame, sums: Floats) -> pd.Data
     void, face = sums[0] * volume.voxel_size, _face(table[area].to_numpy(), drawn, volume.flat)
     is_crack = length >= np.maximum(CRACK_OVER_OPENING * void, CRACK_OVER_OUTLINE * drawn) / face
     if not volume.flat:
-        is_crack &= _flatness(sums[1:]) >= FLAT
+        is_crack &= _flatness(sums[2:]) >= FLAT
+    # A crack that runs into a pore is no less a crack.
+    is_crack |= sums[1] >= THIN_SPAN ** (volume.ndim - 1)
+    is_crack &= face <= NETWORK * length ** (volume.ndim - 1)
     diameter, surface = equivalent_diameter(void, volume.ndim), table[area].to_numpy()
     sheet = np.minimum(np.pi * diameter ** (volume.ndim - 1) / surface, 1)
-    kinds = np.select([is_crack, table["sphericity"] >= ROUND], [CRACK, ROUND_PORE], IRREGULAR_PORE)
+    is_round = length <= ROUND_LENGTH * diameter + volume.steps.max()
+    is_round &= table["sphericity"].to_numpy() >= ROUND_SPHERICITY
+    kinds = np.select([is_crack, is_round], [CRACK, ROUND_PORE], IRREGULAR_PORE)
     return table.assign(
         **{size: void},
         equivalent_diameter=diameter,

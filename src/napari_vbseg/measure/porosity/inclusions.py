@@ -1,4 +1,4 @@
-"""Inclusions: small bodies that are denser than the part's commonest material."""
+"""Inclusions: small bodies that are denser than the part's common materials."""
 
 from dataclasses import replace
 from functools import partial

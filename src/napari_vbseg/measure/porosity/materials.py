@@ -10,6 +10,8 @@ from ..label_volume import LabelVolume
 # Solids that differ by less than this share of their contrast with the void are one material,
 # such as a metal and the bright rim that beam hardening gives it.
 ALIKE = 0.2
+# A material with this share of the solid is part of the matrix, as fibres are.
+COMMON = 0.2
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Materials:
     """For each label its material's number, from 1 for the void, and the materials' ``means``.
 
     ``sign`` is -1 if the void is bright, and the means are multiplied by it. ``matrix`` is the
-    number of the commonest solid.
+    number of the densest solid that is common.
     """
 
     numbers: Integers
@@ -44,5 +46,8 @@ class Materials:
             if not is_void[k]:
                 count += bool(heights[k] - last > ALIKE * heights[k] > 0)
                 numbers[k], last = count, max(heights[k], 0)
-        means = np.bincount(numbers, weights * heights)[1:] / np.bincount(numbers, weights)[1:]
-        return cls(np.append(0, numbers), sign * void + means, sign, int(numbers[commonest]))
+        shares = np.bincount(numbers, weights)[1:]
+        means = np.bincount(numbers, weights * heights)[1:] / shares
+        common = np.flatnonzero(shares >= COMMON * shares[1:].sum()) + 1
+        matrix = int(common.max(initial=numbers[commonest]))
+        return cls(np.append(0, numbers), sign * void + means, sign, matrix)

@@ -56,7 +56,12 @@ def _significant(fit: PartialVolume, outlines: Booleans, shares: Floats) -> Bool
     strengths = fit.detector.strengths(excess, fit.contrast, fit.contrast)[0]
     regions = ndimage.label(outlines, fit.scan.links)[0]
     is_unseen = fit.scan.blurred(fit.scan.known) < 0.5
-    return reaching(regions, (strengths >= KEPT) | is_unseen)[regions]
+    # On the flank of a larger pore, the dip is that pore's.
+    dip = fit.detector.responses(-excess)[0]
+    deepest = fit.scan.grown((strengths >= KEPT) & (dip == fit.scan.grown(dip)))
+    # Texture can drown the dip of a wide pore, which is beyond doubt all the same.
+    is_wide = ~fit.scan.grown(~fit.scan.pores, 2 * fit.scan.widths)
+    return reaching(regions, deepest | is_unseen | is_wide)[regions]
 
 
 def _fullest(zones: Integers, shares: Floats, soft: Floats, room: Booleans) -> Booleans:
@@ -91,4 +96,6 @@ def voids_of(fit: PartialVolume, part: Booleans) -> Voids:
     ridges = _significant(fit, ridges | room & (shares > 0.5), shares)
     zones = zones_round(ndimage.label(ridges, scan.links)[0], scan.coupling > 0)
     outlines = _fullest(zones, shares * room, soft, room) | _sheets(scan, ridges, soft)
+    pieces = ndimage.label(outlines, scan.links)[0]
+    outlines = reaching(pieces, ridges)[pieces]
     return Voids(outlines, shares * room * scan.grown(outlines, FRINGE))

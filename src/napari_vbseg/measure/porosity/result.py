@@ -1,7 +1,7 @@
 """The porosity of a part: the options, the result, and how counts become one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from ...core.notes import Note
 from ...core.saving import PathLike, new_file
 from ...core.validation import check_number, check_probability
 from ...methods.inputs import versions
-from ...methods.segmentation.result import Segmentation
 from ...models.options import MAX_CLASSES
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..objects.table import Objects
@@ -236,22 +235,6 @@ def _run_settings(volume: LabelVolume, refine: bool, edited: int) -> dict[str, A
         "noise_sd": run.noise_sd,
         "converged": run.converged,
     }
-
-
-def as_sound_solid(run: Segmentation) -> Segmentation:
-    """A segmentation of one class as if two had been asked for: a solid, and no pores."""
-    (mean,), (levels,) = run.class_means, run.class_levels
-    darkest = float(np.nanmin(run.source if run.sample is None else run.sample.source))
-    return replace(
-        run,
-        labels=2 * run.labels,
-        probabilities=np.concatenate([0 * run.probabilities, run.probabilities]),
-        class_names=("Pores", "Solid"),
-        class_levels=((), levels),
-        class_means=np.array([min(darkest, mean), mean]),
-        class_variances=np.repeat(run.class_variances, 2),
-        class_fractions=np.array([0.0, 1.0]),
-    )
 
 
 def _phase_fractions(

@@ -1,0 +1,137 @@
+"""Porosity, cracks and inclusions in simulated scans with hardening, rings and streaks."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from ct_scans import CRACK, PORE, make_part, scan
+from scipy import ndimage
+
+import napari_vbseg as vb
+
+ARTEFACTS = {"hardening": 1.0, "rings": 0.01, "views": 60}
+
+
+@cache
+def scanned(kind="cylinder", n_pores=30, crack=0.0, seed=50):
+    part = make_part(kind, (16, 80), n_pores, (1, 7), crack, fine=3, seed=seed)
+    return part, scan(part, **ARTEFACTS, seed=seed).image
+
+
+@cache
+def segmented():
+    return vb.segment(scanned()[1], n_classes=2)
+
+
+def thresholded(image, cuts=(0.4,)):
+    """The labels of a threshold, which are quick to get and no better than a segmentation's."""
+    labels = 1 + np.digitize(ndimage.gaussian_filter(image, 0.6), cuts).astype(np.uint8)
+    classes = np.arange(len(cuts) + 1) + 1
+    drawn = labels == classes[:, None, None, None]
+    return replace(
+        segmented(),
+        source=image,
+        image=image,
+        residual=np.ones_like(image),
+        labels=labels,
+        probabilities=drawn.astype(np.float32),
+        class_names=tuple(map(str, classes)),
+        class_means=np.array([np.median(image[own]) for own in drawn]),
+        class_fractions=drawn.mean(axis=(1, 2, 3)),
+    )
+
+
+def false_pores(part, result):
+    true = ndimage.binary_dilation(part.fractions[PORE:].sum(axis=0) > 0)
+    return len(result.pores.table) - np.count_nonzero(np.unique(result.pores.labels[true]))
+
+
+def test_hardening_rings_and_streaks_leave_the_porosity_right():
+    part, result = scanned()[0], vb.measure_porosity(segmented())
+    assert result.total == pytest.approx(part.porosity, rel=0.03)
+    assert result.interval[0] < part.porosity < result.interval[1] < 1.1 * part.porosity
+    assert false_pores(part, result) == 0
+
+
+@pytest.mark.parametrize("kind", ["cylinder", "drilled oval", "bracket"])
+def test_a_sound_part_has_no_pore_in_its_rings_or_its_holes(kind):
+    result = vb.measure_porosity(thresholded(scanned(kind, 0)[1]))
+    assert result.total == 0 and result.defects.empty
+
+
+def test_a_second_material_is_neither_pore_nor_inclusion():
+    part, image = scanned("two-material")
+    result = vb.measure_porosity(thresholded(image, (0.4, 1.2)))
+    assert result.total == pytest.approx(part.porosity, rel=0.06)
+    assert false_pores(part, result) == 0 and result.inclusions.table.empty
+
+
+def test_a_crack_thinner_than_a_voxel_is_one_crack_with_its_opening():
+    part, image = scanned(n_pores=6, crack=0.6)
+    pores = vb.measure_porosity(thresholded(image), spacing=10).pores
+    (row,) = np.flatnonzero(pores.table["kind"] == "crack")
+    found = ndimage.binary_dilation(pores.labels == row + 1)
+    assert found[part.fractions[CRACK] > 0.25].mean() > 0.9
+    assert pores.table["opening"].iloc[row] == pytest.approx(6, rel=0.25)
+    assert pores.table["length"].iloc[row] == pytest.approx(10 * np.hypot(16.7, 10.7), rel=0.15)
+
+
+def test_each_defect_has_its_kind():
+    z, y, x = np.ogrid[:16, :80, :80]
+    image = scanned(n_pores=0)[1].copy()
+    bodies = {
+        "round pore": ((z - 8) ** 2 + (y - 25) ** 2 + (x - 40) ** 2 < 16, -0.7),
+        "irregular pore": ((z - 8) ** 2 + (y - 55) ** 2 + (x - 40) ** 2 / 6 < 9, -0.7),
+        "inclusion": ((z - 8) ** 2 + (y - 40) ** 2 + (x - 55) ** 2 < 9, 1.5),
+    }
+    for body, grey in bodies.values():
+        image += ndimage.gaussian_filter(grey * body, 0.9)
+    defects = vb.measure_porosity(thresholded(image, (0.4, 1.5))).defects.set_index("kind")
+    assert sorted(defects.index) == sorted(bodies)
+    for kind, (body, _) in bodies.items():
+        assert defects.loc[kind, "volume"] == pytest.approx(body.sum(), rel=0.2)
+
+
+def test_pores_of_the_detection_limit_are_found_and_much_smaller_ones_are_not():
+    image, sites = scanned(n_pores=0)[1], np.mgrid[4:12:7, 22:60:12, 22:60:12].reshape(3, -1)
+    sound = thresholded(image)
+    limit = vb.measure_porosity(sound).detection_limit
+    found = []
+    for diameter in (1.1 * limit, 0.6 * limit):
+        void = np.zeros_like(image)
+        void[tuple(sites)] = np.pi / 6 * diameter**3
+        # A small ball's own variance adds to that of the blur.
+        planted = image - 0.75 * ndimage.gaussian_filter(void, np.hypot(0.9, diameter / 20**0.5))
+        pores = vb.measure_porosity(replace(sound, source=planted)).pores.labels
+        found.append(np.mean(ndimage.maximum_filter(pores, 3)[tuple(sites)] > 0))
+    assert found[0] >= 0.85 and found[1] <= 0.3
+
+
+def packed_discs(polarity):
+    """Discs of one size on a shaken hexagonal grid."""
+    rng, (y, x) = np.random.default_rng(0), np.indices((120, 120))
+    centres = np.mgrid[:130:11.3, :130:13].reshape(2, -1)
+    centres[1] += 6.5 * (np.round(centres[0] / 11.3) % 2)
+    centres += rng.uniform(-0.8, 0.8, centres.shape)
+    discs = np.hypot(y[..., None] - centres[0], x[..., None] - centres[1]).min(axis=-1) < 5
+    return discs, ndimage.gaussian_filter(polarity * discs, 0.8) + rng.normal(0, 0.05, y.shape)
+
+
+def test_the_resin_of_a_composite_is_no_void_unless_the_user_says_so():
+    fibres, image = packed_discs(1.0)
+    result = vb.segment(image, n_classes=2)
+    porosity = vb.measure_porosity(result)
+    assert porosity.total < 0.001 and porosity.inclusions.table.empty
+    assert "composite" in [note.code for note in porosity.notes]
+    told = vb.measure_porosity(result, pore_classes=1, mask=np.ones_like(fibres))
+    assert told.total == pytest.approx(1 - fibres.mean(), rel=0.05)
+    painted = result.labels.copy()
+    painted[50:60, 50:62] = 3
+    assert vb.measure_porosity(result, labels=painted).total == pytest.approx(1 / 120, rel=0.1)
+
+
+def test_evenly_spaced_holes_are_no_composite():
+    holes, image = packed_discs(-1.0)
+    porosity = vb.measure_porosity(vb.segment(image, n_classes=2), mask=np.ones_like(holes))
+    assert porosity.total == pytest.approx(holes.mean(), rel=0.05)
