@@ -19,7 +19,7 @@ from napari_vbseg.cli import app
 from napari_vbseg.measure import cells, measurements
 from napari_vbseg.tiling import driver
 from napari_vbseg.workflow.frames import Frame
-from napari_vbseg.workflow.products import Findings
+from napari_vbseg.workflow.findings import Findings
 
 PSF = vb.gaussian_psf(1.2)
 FIELDS = ("labels", "image", "source", "residual", "probabilities")
@@ -126,7 +126,7 @@ def test_channels_that_share_lazy_labels_each_get_their_means():
     recipe = vb.Recipe(vb.SegmentOptions(2), share_labels=True)
     series = vb.Series(vb.Picture(np.zeros((2, 160, 160)), "CYX"), recipe, frames, {0: 0, 1: 0})
     series = replace(series, recipe=replace(series.recipe, objects=vb.ObjectOptions(classes=1)))
-    findings = Findings("", series)
+    findings = Findings(None, series)
     table = findings.joined(findings.objects).table
     expected = 3 * table["intensity_raw"] + 1
     np.testing.assert_allclose(table["intensity_raw_channel_1"], expected, rtol=1e-5)
@@ -293,5 +293,5 @@ def test_the_widget_measures_a_lazy_series(all_is_large, viewer, dock, run, file
     assert "pores" in run(widget)
     assert all(isinstance(viewer.layers[f"scan {x}"].data, da.Array) for x in ("part", "pores"))
     file_dialog(tmp_path / "scan.html")
-    widget.report_button.native.click()
+    widget.panels.porosity.report_button.native.click()
     assert "Porosity of scan" in (tmp_path / "scan.html").read_text(encoding="utf-8")

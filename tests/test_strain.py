@@ -126,7 +126,7 @@ def test_the_whole_workflow_in_3d_view(viewer, ready, dock, ended, run, settle, 
     assert ended(widget).startswith("Done")
     measure = dock("Measure")
     assert run(measure).startswith("Done")
-    measure.table.native.selectRow(0)
+    measure.listing.table.native.selectRow(0)
     assert viewer.layers["scan preview labels objects"].selected_label == 1
     viewer.dims.ndisplay = 2
 

@@ -57,11 +57,11 @@ def test_counting_objects_after_correcting_them(
     assert f"{truth.max()} objects" in run(measure)
     objects = viewer.layers["cells labels objects"]
     assert objects.features["area"].sum() == pytest.approx(np.sum(truth > 0) * 0.25, rel=0.08)
-    measure.table.native.sortByColumn(
-        measure.table.model.titles.index("area (µm²)"),
-        measure.table.native.horizontalHeader().sortIndicatorOrder(),
+    measure.listing.table.native.sortByColumn(
+        measure.listing.table.model.titles.index("area (µm²)"),
+        measure.listing.table.native.horizontalHeader().sortIndicatorOrder(),
     )
-    click_row(qtbot, measure.table, 0)
+    click_row(qtbot, measure.listing.table, 0)
     smallest = objects.features.loc[objects.features["area"].idxmin()]
     assert viewer.scene.camera.center[1:] == pytest.approx(
         (smallest["centroid_y"], smallest["centroid_x"])
@@ -76,7 +76,7 @@ def test_counting_objects_after_correcting_them(
     assert list(objects.features["index"][:2]) == [1, 3] and 2 not in objects.data
 
     file_dialog(tmp_path / "cells.csv")
-    measure.csv_button.native.click()
+    measure.listing.csv_button.native.click()
     table = pd.read_csv(tmp_path / "cells.csv")
     assert len(table) == truth.max() - 2
     assert set(table["class_name"]) == {"'=cell"} and set(table["unit"]) == {"µm"}
@@ -132,11 +132,11 @@ def test_the_porosity_of_a_cylinder_and_its_report(viewer, dock, run, file_dialo
     (found,) = measure.result.porosity.values()
     assert found.total == pytest.approx(np.mean(scene.labels[part] == 1), rel=0.15)
     assert np.mean((viewer.layers["part labels part"].data > 0) != part) < 0.02
-    assert "95% interval" in measure.figures.value
-    assert "distance to surface (µm)" in measure.table.model.titles
-    assert len(measure.profile.curve.xData) == 28
+    assert "95% interval" in measure.panels.porosity.figures.value
+    assert "distance to surface (µm)" in measure.listing.table.model.titles
+    assert len(measure.panels.porosity.profile.curve.xData) == 28
     file_dialog(tmp_path / "part.html")
-    measure.report_button.native.click()
+    measure.panels.porosity.report_button.native.click()
     assert "Porosity of part labels" in (tmp_path / "part.html").read_text(encoding="utf-8")
 
 
@@ -322,4 +322,8 @@ def test_a_hundred_thousand_objects_fill_the_table(viewer, dock, run):
     viewer.add_labels(specks, name="specks")
     measure = dock("Measure")
     assert "100,489 objects" in run(measure)
-    assert measure.table.model.rowCount() == viewer.layers["specks objects"].data.max() == 317**2
+    assert (
+        measure.listing.table.model.rowCount()
+        == viewer.layers["specks objects"].data.max()
+        == 317**2
+    )

@@ -26,10 +26,13 @@ from .files.raw import RawLayout
 from .files.reading import list_series, read_metadata, read_picture
 from .files.writing import write_picture
 from .measure.contours import contour_paths
+from .measure.inspection.limits import Limits, RegionLimits
+from .measure.inspection.verdict import Verdict, judge
 from .measure.measurements import measure_objects, measure_porosity
 from .measure.objects.edits import Edit
 from .measure.objects.table import Objects
 from .measure.porosity.result import Porosity
+from .measure.report.page import Report
 from .measure.spots.api import find_spots
 from .measure.spots.finding import Spots
 from .methods.deconvolution.result import Deconvolution
@@ -41,6 +44,8 @@ from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, Se
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
 from .workflow.counting import ObjectOptions
+from .workflow.inspecting import InspectionOptions
+from .workflow.inspection import Inspection, inspect_series
 from .workflow.measurements import measure_series
 from .workflow.recipe import Recipe
 from .workflow.recipe_file import load_recipe, save_recipe
@@ -56,6 +61,9 @@ __all__ = [
     "DeconvolveOptions",
     "Edit",
     "InputError",
+    "Inspection",
+    "InspectionOptions",
+    "Limits",
     "MyopicOptions",
     "ObjectOptions",
     "Objects",
@@ -65,12 +73,15 @@ __all__ = [
     "Porosity",
     "RawLayout",
     "Recipe",
+    "RegionLimits",
+    "Report",
     "SegmentOptions",
     "Segmentation",
     "Series",
     "Spots",
     "Step",
     "StopReason",
+    "Verdict",
     "box_psf",
     "contour_paths",
     "deconvolve",
@@ -80,6 +91,8 @@ __all__ = [
     "disc_psf",
     "find_spots",
     "gaussian_psf",
+    "inspect_series",
+    "judge",
     "list_series",
     "load_recipe",
     "measure_objects",

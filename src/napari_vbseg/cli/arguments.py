@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
@@ -172,9 +172,9 @@ class Blur:
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take `Common` or `Blur` as one parameter, and typer see their fields."""
+    """Let a command take a dataclass such as `Common` as one parameter, and typer its fields."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if p.annotation in (Common, Blur)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
     spread = [
         inner.replace(kind=inner.KEYWORD_ONLY)
         for p in own

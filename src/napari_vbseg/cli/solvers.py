@@ -1,8 +1,9 @@
 """``vbseg segment``, ``deconvolve``, ``myopic`` and ``denoise``."""
 
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,14 +16,18 @@ from ..core.validation import InputError
 from ..files.picture import Picture
 from ..files.reading import read_mask, read_strokes
 from ..files.writing import OME_ZARR_ENDING
+from ..measure.inspection.verdict import FAIL, OUTCOMES, UNDECIDED, worst_of
 from ..workflow.counting import ObjectOptions
+from ..workflow.findings import Requests
 from ..workflow.ledger import Row, write_pooled, write_summary
-from ..workflow.products import Requests
 from ..workflow.recipe import Recipe
 from ..workflow.runner import FAILED, Batch
 from .arguments import Blur, Common, numbers, option, with_groups
+from .parts import Part
 
 MODEL, MEASURE = "The model", "Measurements"
+# With --require-pass. 1 and 2 say that an input, or an option, could not be used.
+EXIT_STATUSES = {FAIL: 3, UNDECIDED: 4}
 Prior = Annotated[str | None, option("edges, first-differences or second-differences.", MODEL)]
 Method = Annotated[str | None, option("vb, em or jmap.", MODEL)]
 
@@ -41,7 +46,20 @@ def _followed(steps: Generator[Step[Any], None, Any], name: str, bars: Progress)
         bars.remove_task(bar)
 
 
-def _process(batch: Batch, given: list[Path]) -> None:
+def _verdicts(rows: Iterable[Row]) -> list[str]:
+    return [row["verdict"] for row in rows if "verdict" in row]
+
+
+def _said(rows: list[Row], earlier: bool) -> str:
+    """How an input went, with the worst verdict on its frames."""
+    first, verdicts = rows[0], _verdicts(rows)
+    judged = f" Verdict: {worst_of(verdicts).upper()}." * bool(verdicts)
+    return (
+        f"{first['status']}{' earlier' * earlier}.{judged} {first.get('message') or first['notes']}"
+    )
+
+
+def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
     # File names are text, not markup.
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     batch, inputs, strays = batch.prepared(given)
@@ -53,15 +71,16 @@ def _process(batch: Batch, given: list[Path]) -> None:
         with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bars:
             for stem, own in bars.track(inputs.items(), description="All inputs"):
                 rows[stem], earlier = _followed(batch.process(stem, own), own.title, bars)
-                first = rows[stem][0]
-                verdict = f"{first['status']}{' earlier' * earlier}."
-                console.print(f"{own.title}: {verdict}", first.get("message") or first.get("notes"))
+                console.print(f"{own.title}: {_said(rows[stem], earlier)}")
     finally:
         summary = write_summary(batch.folder) if rows else None
     write_pooled(batch.folder)
     failed = sum(own[0]["status"] == FAILED for own in rows.values())
     console.print(f"{len(rows) - failed} done, {failed} failed. The summary is {summary}")
-    raise typer.Exit(1 if failed else 0)
+    if verdicts := _verdicts(chain(*rows.values())):
+        console.print("Verdicts:", ", ".join(f"{verdicts.count(own)} {own}" for own in OUTCOMES))
+    status = EXIT_STATUSES.get(worst_of(verdicts), 0) if require_pass else 0
+    raise typer.Exit(1 if failed else status)
 
 
 def _run(
@@ -69,6 +88,7 @@ def _run(
     recipe: Recipe,
     blur: Blur | None = None,
     scribbles: Path | None = None,
+    require_pass: bool = False,
     **requests: Any,
 ) -> None:
     # What it has to say of a damaged file is in that file's message.
@@ -95,13 +115,14 @@ def _run(
         [*blur.files, *filter(None, [common.recipe])],
     )
     with common.cluster():
-        _process(batch, common.inputs)
+        _process(batch, common.inputs, require_pass)
 
 
 @with_groups
 def segment(
     common: Common,
     blur: Blur,
+    part: Part,
     classes: Annotated[
         int | None, option("How many materials, background included.", MODEL)
     ] = None,
@@ -149,8 +170,6 @@ def segment(
     ] = None,
     min_size: Annotated[float | None, option("Leave out smaller objects.", MEASURE)] = None,
     max_size: Annotated[float | None, option("Leave out larger objects.", MEASURE)] = None,
-    porosity: Annotated[bool, option("Measure the pores, class 1.", MEASURE, "--porosity")] = False,
-    report: Annotated[bool, option("Write the porosity report.", MEASURE, "--report")] = False,
 ) -> None:
     """Restore images and split them into materials. The blur is estimated unless it is given."""
     options = {"n_classes": classes, "model": model, "method": method, "names": name or None}
@@ -176,12 +195,14 @@ def segment(
         recipe = replace(recipe, objects=replace(recipe.objects or ObjectOptions(), **given))
     _run(
         common,
-        recipe,
+        replace(recipe, inspection=part.applied_to(recipe.inspection)),
         blur,
         scribbles,
+        part.require_pass,
         probabilities=probabilities,
-        porosity={} if porosity or report else None,
-        report=report,
+        report=part.report,
+        part_number=part.part_number,
+        operator=part.operator,
     )
 
 

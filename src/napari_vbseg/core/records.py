@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,16 @@ from .validation import InputError
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def not_default(options: Any) -> dict[str, Any]:
+    """The fields of a dataclass that are not at their defaults."""
+    values = ((own.name, getattr(options, own.name), own.default) for own in fields(options))
+    return {
+        name: value
+        for name, value, usual in values
+        if value != usual or type(value) is not type(usual)
+    }
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

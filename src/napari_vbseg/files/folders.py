@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 
 from ..core.saving import PathLike
@@ -38,3 +39,11 @@ def find_inputs(folder: PathLike) -> tuple[list[Path], list[Path]]:
     with reading(Path(folder)):
         entries = sorted(Path(folder).iterdir(), key=natural_order)
         return [p for p in entries if _is_input(p)], [p for p in entries if not _is_input(p)]
+
+
+def files_within(path: Path, without: Collection[Path] = ()) -> list[Path]:
+    """A file, or all files in a folder, ``without`` some of its files and subfolders."""
+    if not path.is_dir():
+        return [path]
+    entries = (own for own in path.iterdir() if own not in without and own.exists())
+    return sorted(file for own in entries for file in files_within(own, without))

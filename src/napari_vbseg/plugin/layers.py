@@ -2,10 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from napari.layers import Layer, Shapes
+from napari.layers import Layer, Shapes, Surface
 
 from ..core.arrays import Floats, Shape, unwrapped
 
@@ -15,6 +16,22 @@ GEOMETRY = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
 METADATA_KEY = "vbseg"
 # The entry of a layer of classes that holds the `Series` which it shows, for measurements.
 SERIES_KEY = "vbseg series"
+# The entry of an image that names the file or folder from which it was imported.
+PATH_KEY = "vbseg path"
+# The entry of a layer of classes that holds the `Origin` of the image that was segmented.
+ORIGIN_KEY = "vbseg origin"
+
+
+class Origin(NamedTuple):
+    """The ``name`` of a layer's file or folder, with its ``path``; or else the layer's own name."""
+
+    name: str
+    path: Path | None
+
+    @classmethod
+    def of(cls, layer: Layer) -> "Origin":
+        path = layer.source.path or layer.metadata.get(PATH_KEY)
+        return cls(Path(path).name, Path(path).absolute()) if path else cls(layer.name, None)
 
 
 def finest_data(layer: Layer) -> Any:
@@ -70,7 +87,7 @@ def geometry_of(layer: Layer) -> dict[str, Any]:
 def fingerprint(layer: Layer) -> int:
     """Changes with any edit of the data: brush, fill, undo or an assignment in the console."""
     checksum = 0
-    for part in layer.data if isinstance(layer, Shapes) else [finest_data(layer)]:
+    for part in layer.data if isinstance(layer, Shapes | Surface) else [finest_data(layer)]:
         is_lazy = not isinstance(part, np.ndarray)
         checksum = zlib.crc32(
             str(id(part)).encode() if is_lazy else np.ascontiguousarray(part).data, checksum

@@ -20,10 +20,10 @@ ELLIPSE_CORNERS = 256
 SAME_GRID = 0.01
 
 
-def _outline(corners: Floats, kind: str) -> Floats:
+def _outline(corners: Floats, kind: str, count: int) -> Floats:
     if kind != "ellipse":
         return corners
-    angles = np.linspace(0, 2 * np.pi, ELLIPSE_CORNERS, endpoint=False)[:, None]
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)[:, None]
     across, along = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
     return corners.mean(axis=0) + np.cos(angles) * across + np.sin(angles) * along
 
@@ -37,19 +37,28 @@ def _to_indices(drawing: Layer, image: Layer, axes: list[int]) -> Floats:
     return np.linalg.solve(own, to_world(drawing, units)[spare:, spare:])
 
 
+def outline_over(
+    shapes: Shapes, number: int, image: Layer, ellipse_corners: int = ELLIPSE_CORNERS
+) -> Floats | None:
+    """A shape's corners as indices along the last axes of an image; None for a line."""
+    count, kind = min(shapes.ndim, image.ndim), shapes.shape_type[number]
+    if kind in ("line", "path"):
+        return None
+    matrix = _to_indices(shapes, image, list(range(image.ndim))[-count:])
+    points = shapes.data[number][:, -count:] @ matrix[:-1, :-1].T + matrix[:-1, -1]
+    return _outline(points, kind, ellipse_corners)
+
+
 def _shapes_mask(shapes: Shapes, image: Layer) -> Booleans:
     """Shapes that all lie in one plane hold for every plane; otherwise each holds for its own."""
-    count = min(shapes.ndim, image.ndim)
-    matrix = _to_indices(shapes, image, list(range(image.ndim))[-count:])
-    shape, planes = layer_shape(image)[-count:], dict[Any, Booleans]()
-    for corners, kind in zip(shapes.data, shapes.shape_type, strict=True):
-        if kind in ("line", "path"):
+    shape, planes = layer_shape(image)[-shapes.ndim :], dict[Any, Booleans]()
+    for number in range(shapes.nshapes):
+        if (points := outline_over(shapes, number, image)) is None:
             continue
-        points = corners[:, -count:] @ matrix[:-1, :-1].T + matrix[:-1, -1]
         if np.ptp(points[:, :-2], axis=0).max(initial=0) > 0.5:
             raise InputError("Draw the mask's shapes in the plane of the image's last two axes.")
         place = tuple(np.round(points[0, :-2]).astype(int).tolist())
-        inside = polygon2mask(shape[-2:], _outline(points[:, -2:], kind))
+        inside = polygon2mask(shape[-2:], points[:, -2:])
         planes[place] = planes.get(place, False) | inside
     if not planes:
         raise InputError(f"'{shapes.name}' has no rectangle, ellipse or polygon to mask with.")

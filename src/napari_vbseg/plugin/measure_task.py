@@ -1,29 +1,26 @@
-"""Objects or porosity, measured on a layer of classes."""
+"""What is measured on a layer of classes, and the task that measures its objects."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
+import pandas as pd
 from napari.layers import Labels
-from scipy import ndimage
 
-from ..core.arrays import Integers
-from ..core.steps import Step, Work
+from ..core.steps import Step
 from ..core.validation import InputError
 from ..files.picture import DEPTH_ASSUMED, Picture
 from ..measure.label_volume import STOPPED
-from ..measure.measurements import porosity_work
 from ..measure.objects.edits import Edit
 from ..measure.objects.table import Objects
 from ..measure.porosity.result import Porosity
+from ..measure.report.provenance import Provenance
 from ..measure.spots.finding import Spots
-from ..methods.segmentation.result import Segmentation
-from ..workflow.annotations import annotation_frame
 from ..workflow.counting import ObjectOptions
-from ..workflow.frames import Frame, frame_view, stacked
-from ..workflow.measurements import joined_objects, joined_spots, measured_frames, objects_by_frame
+from ..workflow.frames import Frame
+from ..workflow.inspection import Inspection
+from ..workflow.measurements import joined_objects, joined_spots, objects_by_frame
 from ..workflow.series import Series
 from .layers import METADATA_KEY, SERIES_KEY, LayerData, own_record
 from .sources import Source
@@ -34,18 +31,35 @@ AS_EDITED = (
 )
 # A spot is marked by a circle this many times as wide as it is.
 SPOT_COLOUR, SPOT_SIZE = "#ff00ff", 3.0
-PART_COLOURS = {None: "transparent", 0: "transparent", 1: "#56b4e9"}
+
+
+def _features(table: pd.DataFrame) -> pd.DataFrame:
+    # napari finds a label's row by a column of this name.
+    return table.rename(columns={"label": "index"})
 
 
 @dataclass(frozen=True)
 class Measured:
-    """The objects, or the pores, of all frames; and each frame's ``porosity`` if that was asked."""
+    """The objects, or the defects, of all frames; and what was ``inspected`` in each."""
 
     classes: Picture
-    objects: Objects
-    porosity: Mapping[Frame, Porosity] = field(default_factory=dict)
+    objects: Objects | None
+    inspected: Mapping[Frame, Inspection] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     spots: Spots | None = None
+    provenance: Mapping[Frame, Provenance] = field(default_factory=dict)
+
+    @property
+    def features(self) -> pd.DataFrame | None:
+        """For the layer of the objects, or of the pores."""
+        if self.objects is None:
+            return None
+        table = self.objects.table
+        return _features(table[table["kind"] != "inclusion"] if self.inspected else table)
+
+    @property
+    def porosity(self) -> dict[Frame, Porosity]:
+        return {frame: own.porosity for frame, own in self.inspected.items() if own.porosity}
 
 
 def series_behind(layer: Labels, picture: Picture) -> Series | None:
@@ -61,31 +75,18 @@ def series_behind(layer: Labels, picture: Picture) -> Series | None:
     return series if ("".join(roles), shape) == (picture.axes, picture.data.shape) else None
 
 
-def _object_layer(source: Source, role: str, objects: Objects) -> LayerData:
-    # napari finds a label's row by a column of this name.
-    features = objects.table.rename(columns={"label": "index"})
+def object_layer(source: Source, role: str, objects: Objects) -> LayerData:
     picture = replace(source.picture, data=objects.labels)
-    return source.output(role, picture, "labels", {}, features=features)
+    return source.output(role, picture, "labels", {}, features=_features(objects.table))
 
 
-def _describe(kind: str, measured: Measured) -> str:
-    objects = measured.objects
+def describe(kind: str, measured: Measured) -> str:
+    if (objects := measured.objects) is None:
+        return " ".join(measured.notes)
     sizes = objects.table[objects.size_column]
     median = f", of median {objects.size_column} {sizes.median():.4g} {objects.units[sizes.name]}"
     count = f"{len(sizes):,} {kind}{'s' * (len(sizes) != 1)}{median * bool(len(sizes))}."
     return " ".join([count, *measured.notes])
-
-
-def describe_porosity(found: Porosity) -> str:
-    bounds = ""
-    if found.interval:
-        low, high = found.interval
-        bounds = f" ({found.level:.0%} interval {100 * low:.3g} to {100 * high:.3g}%)"
-    parts = f"closed {100 * found.closed:.3g}%, open {100 * found.open:.3g}%"
-    phases = ", ".join(
-        f"{found.class_names[k]} {100 * share:.3g}%" for k, share in found.phase_fractions.items()
-    )
-    return f"Porosity {100 * found.total:.3g}%{bounds}: {parts}.\nThe part: {phases}."
 
 
 def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:
@@ -144,70 +145,9 @@ def objects_task(
         yield Step("Done", 1.0, lambda: Measured(classes, objects, notes=said, spots=spots))
 
     def layers(measured: Measured) -> list[LayerData]:
-        if is_painted:
+        if is_painted or measured.objects is None:
             return []
         spots = [_spot_layer(source, measured.spots)] if measured.spots else []
-        return [_object_layer(source, "objects", measured.objects), *spots]
+        return [object_layer(source, "objects", measured.objects), *spots]
 
-    return Task(steps(), None, layers, partial(_describe, "edited " * is_painted + "object"))
-
-
-def _as_painted(
-    segmentation: Any, painted: Integers, before: Porosity, **arguments: Any
-) -> Work[Porosity]:
-    """The porosity with the ``painted`` pores in place of those ``before``, under their numbers."""
-    labels, voids = before.labels.copy(), before.settings["pore_classes"]
-    solids = {kind: share for kind, share in before.phase_fractions.items() if kind not in voids}
-    labels[(before.pores.labels > 0) & (painted == 0)] = max(solids, key=solids.__getitem__)
-    labels[(before.pores.labels == 0) & (painted > 0)] = voids[0]
-    if isinstance(segmentation, Segmentation):
-        arguments["labels"] = labels
-    else:
-        segmentation = labels
-    found = yield from porosity_work(segmentation, refine=False, **arguments)
-    table = found.pores.table
-    numbers = ndimage.maximum(painted, found.pores.labels, table["label"]) if len(table) else []
-    return replace(found, pores=replace(found.pores, table=table.assign(label=numbers)))
-
-
-def porosity_task(
-    source: Source,
-    series: Series | None,
-    notes: Sequence[str],
-    part: Any,
-    edit: tuple[Any, Measured] | None = None,
-    **settings: Any,
-) -> Task[Measured]:
-    """An ``edit`` is the pores as the user has painted them, and the result that they were."""
-    classes = source.picture
-
-    def own_arguments(frame: Frame) -> dict[str, Any]:
-        arguments: dict[str, Any] = {"mask": annotation_frame(part, classes, frame)}
-        if edit:
-            painted = frame_view(edit[0], classes.axes, frame)
-            arguments |= {"painted": painted, "before": edit[1].porosity[frame]}
-        return arguments
-
-    def steps() -> Iterator[Step[Measured]]:
-        measure = partial(_as_painted if edit else porosity_work, **settings)
-        found = yield from measured_frames(classes, series, measure, own_arguments)
-        each = {frame: own.pores for frame, own in found.items()}
-        pores = joined_objects(each, classes, series, renumber=not edit)
-        inherited = {
-            note for result in (series.frames.values() if series else ()) for note in result.notes
-        }
-        new = dict.fromkeys(
-            note for own in found.values() for note in own.notes if note not in inherited
-        )
-        said = (*notes, *([AS_EDITED] if edit else new))
-        yield Step("Done", 1.0, lambda: Measured(classes, pores, found, notes=said))
-
-    def layers(measured: Measured) -> list[LayerData]:
-        parts = {frame: own.part.view(np.uint8) for frame, own in measured.porosity.items()}
-        style: dict[str, Any] = {"opacity": 0.2, "colormap": PART_COLOURS}
-        envelope = source.output("part", stacked(parts, classes), "labels", {}, **style)
-        return [envelope, _object_layer(source, "pores", measured.objects)]
-
-    if edit:
-        return Task(steps(), None, lambda _: [], partial(_describe, "edited pore"))
-    return Task(steps(), None, layers, partial(_describe, "pore"))
+    return Task(steps(), None, layers, partial(describe, "edited " * is_painted + "object"))

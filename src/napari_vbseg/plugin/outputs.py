@@ -56,7 +56,7 @@ class Outputs:
             is_adjusted = False
             if (
                 layer is not None
-                and kind not in ("shapes", "points")
+                and kind not in ("shapes", "points", "surface")
                 and _takes(layer, data, style)
             ):
                 is_adjusted = _contrast_of(layer) != self._contrast[key]

@@ -17,7 +17,7 @@ from ..workflow.frames import frames_of
 from ..workflow.overlay import CLASS_COLOURS
 from ..workflow.recipe_file import recipe_to_json
 from ..workflow.series import Series, recipe_of
-from .layers import SERIES_KEY, LayerData
+from .layers import ORIGIN_KEY, SERIES_KEY, LayerData
 from .sources import Source
 
 CONTOUR_COLOUR = "#ffff00"
@@ -105,7 +105,7 @@ class ResultLayers:
             series.stacked("labels"),
             "labels",
             features=pd.DataFrame({"index": np.arange(1, len(names) + 1), "class": names}),
-            metadata={SERIES_KEY: series},
+            metadata={SERIES_KEY: series, ORIGIN_KEY: self.source.origin},
             **LABEL_STYLES["labels"],
         )
 

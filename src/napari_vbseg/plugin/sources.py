@@ -19,7 +19,7 @@ from ..operators.psf import psf_fwhm
 from ..workflow.frames import assumed_axes, psf_channels, psf_frames, settled
 from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
-from .layers import LayerData, finest_data, geometry_of, is_psf, own_record
+from .layers import LayerData, Origin, finest_data, geometry_of, is_psf, own_record
 from .masks import drawn
 from .picture_layers import geometry_for, metadata_for
 
@@ -81,6 +81,7 @@ class Source:
     ndim: int
     geometry: Mapping[str, Any]
     colormap: Any
+    origin: Origin
     region: Region | None = None
 
     @classmethod
@@ -94,9 +95,8 @@ class Source:
             picture, name = replace(picture, data=picture.data[region]), f"{name} preview"
             corner = layer.data_to_world([part.start for part in region])
             geometry["translate"] = np.array(layer.affine.inverse(corner))
-        return cls(
-            name, picture, layer.ndim, geometry, getattr(layer.colormap, "name", None), region
-        )
+        colormap = getattr(layer.colormap, "name", None)
+        return cls(name, picture, layer.ndim, geometry, colormap, Origin.of(layer), region)
 
     def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""

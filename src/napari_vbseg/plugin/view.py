@@ -1,5 +1,8 @@
 """Which part of a layer the viewer shows, and moving it to another."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from napari.components import ViewerModel
 from napari.layers import Layer
@@ -7,13 +10,17 @@ from numpy.typing import ArrayLike
 
 from ..core.arrays import Region
 from ..core.validation import InputError
+from ..files.picture import Picture
 from ..workflow.frames import Frame
+from ..workflow.measurements import measured_steps
 from .layers import layer_shape, voxel_size
 
 # A preview of a slice takes this many planes on either side, whose light falls into it.
 SLAB_REACH = 4
 # After a jump the view is about this many pixels wide at most, in a canvas of this many.
 CLOSE_UP, USUAL_CANVAS = 120, 600
+# After a jump to an object, the view is at least this many times as wide as the object.
+SURROUNDINGS = 3
 
 
 def current_index(viewer: ViewerModel, layer: Layer) -> tuple[int, ...]:
@@ -56,3 +63,19 @@ def jump_to(viewer: ViewerModel, layer: Layer, index: ArrayLike, width: float = 
         viewer.dims.set_point(axis, place[axis])
     viewer.scene.camera.center = tuple(place[list(viewer.dims.displayed)])
     viewer.scene.camera.zoom = USUAL_CANVAS / (max(width, CLOSE_UP) * voxel_size(layer)[-1])
+
+
+def jump_to_row(
+    viewer: ViewerModel, layer: Layer, picture: Picture, row: Mapping[str, Any]
+) -> None:
+    """Go to what a row of a table has measured in a layer's ``picture``, if it has a centroid."""
+    index = current_index(viewer, layer)
+    where = dict(zip(picture.axes, index, strict=False))
+    where |= {role: row[name] for role, name in (("T", "time"), ("C", "channel")) if name in row}
+    steps = measured_steps(picture)
+    for role, step in steps.items():
+        name = f"centroid_{role.lower()}"
+        where[role] = row[name] / step if name in row else row["plane"]
+    if not np.isnan(where["X"]):
+        width = SURROUNDINGS * row.get("length", row.get("largest_diameter")) / steps["X"]
+        jump_to(viewer, layer, [where[role] for role in picture.axes], width)

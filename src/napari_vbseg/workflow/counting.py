@@ -32,16 +32,6 @@ class ObjectOptions(Selection):
                 raise InputError(f"A channel is given by its name or its number, not as {own!r}.")
 
     @property
-    def given(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        values = ((own.name, getattr(self, own.name), own.default) for own in fields(self))
-        return {
-            name: value
-            for name, value, usual in values
-            if value != usual or type(value) is not type(usual)
-        }
-
-    @property
     def selection(self) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(Selection)}
 

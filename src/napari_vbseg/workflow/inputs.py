@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.validation import InputError
-from ..files.folders import find_inputs
+from ..files.folders import files_within, find_inputs
 from ..files.raw import RawLayout
 from ..files.reading import chosen_series, stored_images
 from ..files.stored import StoredImage
@@ -20,14 +20,6 @@ from ..files.zarrs import is_zarr
 def real_path(path: Path) -> Path:
     """A link to a file keeps its own name, which names the results."""
     return path.parent.resolve() / path.name if path.is_file() else path.resolve()
-
-
-def files_within(path: Path, without: Collection[Path] = ()) -> list[Path]:
-    """A file, or all files in a folder, ``without`` some of its files and subfolders."""
-    if not path.is_dir():
-        return [path]
-    entries = (own for own in path.iterdir() if own not in without and own.exists())
-    return sorted(file for own in entries for file in files_within(own, without))
 
 
 def file_state(files: Sequence[Path]) -> list[Any]:

@@ -34,11 +34,17 @@ def _among_frames(name: str, done: int, count: int, step: Step[Any]) -> Step[Any
     return Step(stage, (done + step.progress) / count)
 
 
-def _scale(classes: Picture) -> dict[str, Any]:
+def measuring_scale(classes: Picture) -> dict[str, Any]:
     """The voxel size to measure with. A volume whose depth is unknown is measured in pixels."""
     if classes.spacing and classes.depth_assumed and classes.size("Z") > 1:
         return {"spacing": np.divide(classes.spacing, classes.spacing[-1]), "unit": PIXEL_UNIT}
     return {"spacing": frame_spacing(classes), "unit": unit_symbol(classes)}
+
+
+def measured_steps(classes: Picture) -> dict[str, float]:
+    """That voxel size, by the role of each axis."""
+    roles, spacing = spatial_axes(classes.axes), measuring_scale(classes)["spacing"]
+    return dict(zip(roles, [1.0] * len(roles) if spacing is None else spacing, strict=True))
 
 
 @dataclass(frozen=True)
@@ -145,7 +151,7 @@ def measured_frames(
     found: dict[Frame, Measurement] = {}
     for frame in frames:
         labels = frame_view(classes.data, classes.axes, frame)
-        arguments = {**_scale(classes), **own_arguments(frame)}
+        arguments = {**measuring_scale(classes), **own_arguments(frame)}
         if series:
             work = measure(series.frames[frame], labels=labels, **arguments)
         else:

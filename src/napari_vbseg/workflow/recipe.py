@@ -15,6 +15,7 @@ from ..methods.result import Channel, Result
 from ..methods.solver import Solver
 from ..models.options import Options
 from .counting import ObjectOptions
+from .inspecting import InspectionOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,8 @@ class Recipe:
         As for `segment`, along the frames' (z,) y and x.
     objects
         How `measure_series` and the command measure objects. With None, the command measures none.
+    inspection
+        What `inspect_series` and the command measure of a part, and the limits that it must meet.
     across_time
         Denoise each frame of a 2-D time series with the help of its neighbours.
     estimates, versions
@@ -59,6 +62,7 @@ class Recipe:
     versions: Mapping[str, str] = field(default_factory=versions)
     objects: ObjectOptions | None = None
     across_time: bool = False
+    inspection: InspectionOptions | None = None
 
     def __post_init__(self) -> None:
         if self.axes is not None:
@@ -76,6 +80,8 @@ class Recipe:
             object.__setattr__(self, "tile_shape", tuple(np.array(self.tile_shape).tolist()))
         if self.objects is not None and not self.method.has_labels:
             raise InputError("Only a recipe that segments can measure objects.")
+        if self.inspection is not None and not self.method.has_labels:
+            raise InputError("Only a recipe that segments can inspect a part.")
         if self.across_time and not self.method.links_frames:
             raise InputError("Only a recipe that denoises can use neighbouring time points.")
         if not self.channels:

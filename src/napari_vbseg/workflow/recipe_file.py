@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.records import not_default
 from ..core.saving import PathLike, new_file
 from ..core.validation import InputError, check_choice, check_whole
+from ..measure.inspection.limits import Limits, RegionLimits
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
 from .counting import ObjectOptions
+from .inspecting import InspectionOptions
 from .recipe import Recipe
 
 FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 3
@@ -33,15 +36,15 @@ def _encoded(psf: Floats | None) -> dict[str, Any] | None:
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     # Version 2 only adds null for an unknown distance between planes, and version 3 the keys
     # below. The lowest one that will do is written, so that an older release can use it.
-    newer = {"objects": recipe.objects and recipe.objects.given, "across_time": recipe.across_time}
-    used = {name: value for name, value in newer.items() if getattr(recipe, name)}
+    newer = ("objects", "inspection", "across_time")
+    used = {name: value for name in newer if (value := getattr(recipe, name))}
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
     version = 3 if used else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
     body |= {"options": asdict(recipe.options), "channels": channels}
-    return json.loads(json.dumps(head | body | used))
+    return json.loads(json.dumps(head | body | used, default=not_default))
 
 
 def _checked_keys(entries: Any, known: Collection[str], where: str) -> dict[str, Any]:
@@ -76,6 +79,23 @@ def _decoded(psf: Any) -> Floats | None:
         raise InputError(f"A psf is damaged ({error}).") from error
 
 
+def _limits(entries: Any) -> Limits:
+    arguments = _arguments(Limits, entries, "under limits")
+    if not isinstance(listed := arguments.get("regions", []), list):
+        raise InputError("regions must be a list, in square brackets.")
+    regions = (_arguments(RegionLimits, own, "under regions") for own in listed)
+    blank: dict[str, Any] = {"name": None, "outline": None}
+    arguments["regions"] = [RegionLimits(**blank | own) for own in regions]
+    return Limits(**arguments)
+
+
+def _inspection(entries: Any) -> InspectionOptions:
+    arguments = _arguments(InspectionOptions, entries, "under inspection")
+    if arguments.get("limits") is not None:
+        arguments["limits"] = _limits(arguments["limits"])
+    return InspectionOptions(**arguments)
+
+
 def recipe_from_json(content: Any) -> Recipe:
     if not isinstance(content, dict) or content.get("format", FORMAT) != FORMAT:
         raise InputError("This is not a recipe of napari-vbseg.")
@@ -102,6 +122,8 @@ def recipe_from_json(content: Any) -> Recipe:
         body["objects"] = ObjectOptions(
             **_arguments(ObjectOptions, body["objects"], "under objects")
         )
+    if body.get("inspection") is not None:
+        body["inspection"] = _inspection(body["inspection"])
     return Recipe(**body)
 
 

@@ -11,15 +11,16 @@ from ..core.records import digest
 from ..core.saving import make_folder
 from ..core.steps import Step
 from ..core.validation import InputError, sentence_for
+from ..files.folders import files_within
 from ..files.picture import Picture
 from ..files.reading import picture_from, read_mask, read_strokes
 from ..tiling.stores import Destination
+from .findings import Findings, Requests
 from .frames import settled
 from .inputs import (
     Input,
     InputOptions,
     distinct_inputs,
-    files_within,
     listed_files,
     stems_for,
 )
@@ -33,7 +34,7 @@ from .ledger import (
     retire_superseded,
     written_files,
 )
-from .products import Findings, Requests, products_of
+from .products import products_of
 from .recipe import Recipe
 from .recipe_file import load_recipe, recipe_to_json
 from .replay import recipe_steps
@@ -44,7 +45,8 @@ Outcome = Generator[Step[Any], None, tuple[list[Row], bool]]
 
 
 def _decisive(recipe: Recipe) -> dict[str, Any]:
-    return recipe_to_json(replace(recipe, objects=None)) | {"estimates": None, "versions": None}
+    bare = replace(recipe, objects=None, inspection=None)
+    return recipe_to_json(bare) | {"estimates": None, "versions": None}
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ class Batch:
         entry, head = Entry(self.folder, stem, source), dict[str, Any](input=source.path.name)
         if source.image and source.series is not None:
             head |= {"series": source.series, "series_name": source.image.name}
+        if self.requests.part_number:
+            head["part_number"] = self.requests.part_number
         try:
             return (yield from self._process(entry, stem, source, head))
         except Exception as error:
@@ -140,7 +144,8 @@ class Batch:
         for step in recipe_steps(picture, recipe, mask, scribbles, None, tiles):
             yield step
         assert step.estimate is not None
-        findings = Findings(source.title, step.estimate(), self.requests)
+        given = {role: path.name for role, path in annotations.items() if path}
+        findings = Findings(source, step.estimate(), self.requests, given)
         yield Step("Measuring", 0.0)
         rows = [head | {"status": DONE, "output": stem} | row for row in findings.rows()]
         for (role, own), state in zip(read.items(), states, strict=True):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
-from ...core.saving import PathLike, new_file
+from ...core.saving import PathLike
 from ...core.validation import check_number, check_probability
 from ...methods.inputs import versions
 from ...methods.segmentation.result import Segmentation
@@ -17,7 +17,6 @@ from ...models.options import MAX_CLASSES
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..objects.table import Objects
 from .envelope import Envelope
-from .report import DEFAULT_TITLE, render_report
 from .uncertainty import Refined
 
 
@@ -70,15 +69,20 @@ class Porosity:
     versions: dict[str, str]
     notes: tuple[Note, ...]
 
-    def html(self, title: str = DEFAULT_TITLE) -> str:
-        """The report, as one page that needs no other file."""
-        return render_report(self, title)
+    def html(self, title: str | None = None) -> str:
+        """The report without a verdict, as one page that needs no other file. See `Report`."""
+        return self._report(title).html()
 
     def write_report(
-        self, path: PathLike, title: str = DEFAULT_TITLE, overwrite: bool = False
+        self, path: PathLike, title: str | None = None, overwrite: bool = False
     ) -> None:
-        with new_file(path, overwrite) as temporary:
-            temporary.write_text(self.html(title), encoding="utf-8")
+        self._report(title).save(path, overwrite)
+
+    def _report(self, title: str | None) -> Any:
+        # The report is built on this module, and only these shortcuts lead back to it.
+        from ..report.page import Report
+
+        return Report(self, title=title)
 
 
 @dataclass(frozen=True)

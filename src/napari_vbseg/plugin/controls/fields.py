@@ -55,6 +55,16 @@ def form(widgets: Sequence[Widget]) -> Container[Widget]:
     return container
 
 
+def stack(*parts: Any) -> QWidget:
+    """The ``native`` widgets of controls, plots and tables, under each other."""
+    content = QWidget()
+    layout = QVBoxLayout(content)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for part in parts:
+        layout.addWidget(part.native)
+    return content
+
+
 def scrolling(parts: Sequence[QWidget]) -> QScrollArea:
     content, area = QWidget(), QScrollArea()
     layout = QVBoxLayout(content)
@@ -88,7 +98,7 @@ class NumberEdit(LineEdit):
         # Keep the exact value, so that rounding for display does not change a result.
         self._exact = {} if number is None else {self.value: float(number)}
 
-    def _parsed(self, text: str) -> float:
+    def parsed(self, text: str) -> float:
         try:
             return self._exact.get(text, float(text))
         except ValueError:
@@ -96,11 +106,11 @@ class NumberEdit(LineEdit):
             raise InputError(message) from None
 
     def number(self) -> float:
-        return self._parsed(self.value)
+        return self.parsed(self.value)
 
     def numbers(self) -> list[float]:
         """One number, or several with spaces between."""
-        return [self._parsed(part) for part in self.value.split() or [""]]
+        return [self.parsed(part) for part in self.value.split() or [""]]
 
     def optional_number(self) -> float | None:
         return self.number() if self.value.strip() else None

@@ -9,6 +9,8 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
 HEIGHT, ROW_HEIGHT = 190, 20
+# That of the headings and the scroll bar.
+MARGINS = 50
 # Columns are as wide as this many rows need. Measuring them all would freeze the viewer.
 ROWS_MEASURED = 20
 
@@ -49,18 +51,20 @@ class _Model(QAbstractTableModel):
 
 
 class TableView:
-    """Calls ``chosen`` with the row that is clicked, or reached with the arrow keys."""
+    """Calls ``chosen`` with the row that is clicked, or reached with the arrow keys.
 
-    def __init__(self, chosen: Callable[[Mapping[str, Any]], None]) -> None:
+    It ``is_sorted`` by its first column, or else shows the rows as they come.
+    """
+
+    def __init__(self, chosen: Callable[[Mapping[str, Any]], None], is_sorted: bool = True) -> None:
         self._chosen = chosen
         self.native, self.model = QTableView(), _Model()
         self.native.setModel(self.model)
-        self.native.setFixedHeight(HEIGHT)
-        self.native.setToolTip("Click a row to go to its object, or a heading to sort.")
+        self.native.setToolTip("Click a row to go to its place, or a heading to sort.")
         self.native.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.native.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.native.setSortingEnabled(True)
-        self.native.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+        self.native.sortByColumn(0 if is_sorted else -1, Qt.SortOrder.AscendingOrder)
         if numbers := self.native.verticalHeader():
             numbers.hide()
             numbers.setMinimumSectionSize(ROW_HEIGHT)
@@ -76,12 +80,16 @@ class TableView:
 
     def show(self, table: pd.DataFrame, units: Mapping[str, str]) -> None:
         # The dock is narrow, so sizes come before classes.
-        table = table[sorted(table, key=lambda name: name.startswith("class"))]
-        titles = [
-            name.replace("_", " ") + (f" ({units[name]})" if name in units else "")
-            for name in table
-        ]
-        self.model.show(table, titles)
+        titles = {
+            name: name.replace("_", " ") + (f" ({units[name]})" if name in units else "")
+            for name in sorted(table, key=lambda name: name.startswith("class"))
+        }
+        self.show_columns(table, titles)
+
+    def show_columns(self, table: pd.DataFrame, titles: Mapping[str, str]) -> None:
+        """Only the columns that have ``titles``. A chosen row holds the others too."""
+        self.model.show(table[[*titles, *table.columns.drop([*titles])]], [*titles.values()])
+        self.native.setFixedHeight(min(MARGINS + ROW_HEIGHT * len(table), HEIGHT))
         if header := self.native.horizontalHeader():
             self.model.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
             header.setResizeContentsPrecision(ROWS_MEASURED)

@@ -18,7 +18,7 @@ from ...files.slices import folder_images
 from ...files.units import LENGTHS, MICROMETRE, in_unit
 from ..controls.fields import Choice, NumberEdit
 from ..job import Report
-from ..layers import LayerData
+from ..layers import PATH_KEY, LayerData
 from ..picture_layers import geometry_for, metadata_for
 from ..task import Task, one_step
 from .with_job import JobWidget
@@ -79,7 +79,7 @@ def _with_voxels(volume: Picture, pixel: float | None, depth: float | None, unit
     )
 
 
-def _layer(name: str, volume: Picture) -> LayerData:
+def _layer(path: Path, name: str, volume: Picture) -> LayerData:
     data = volume.data
     if "C" in volume.axes:
         data = np.moveaxis(data, volume.axes.index("C"), -1)
@@ -89,6 +89,7 @@ def _layer(name: str, volume: Picture) -> LayerData:
         shown = replace(shown, data=data[..., 0], axes="ZYX", channel_names=())
     state = geometry_for(shown, 3)
     state |= {"name": name, "rgb": volume.rgb, "metadata": metadata_for(shown, state, {})}
+    state["metadata"][PATH_KEY] = str(path)
     if data.ndim > shown.data.ndim:
         state["channel_axis"] = 3
     # The first and last slices of a scan are often air.
@@ -178,7 +179,7 @@ class ImportWidget(JobWidget):
         voxels = _length(self.pixel), _length(self.depth), self.unit.value
         name = path.stem if layout else path.name
         steps = one_step("Reading", lambda: _with_voxels(_read(path, layout), *voxels))
-        self.start(Task(steps, None, lambda volume: [_layer(name, volume)], _describe))
+        self.start(Task(steps, None, lambda volume: [_layer(path, name, volume)], _describe))
 
     def finish(self, report: Report) -> None:
         ((data, state, _),) = report.layers

@@ -1,58 +1,47 @@
-"""The Measure widget."""
+"""The Measure widget. Its controls and panels do the work, and it joins them to one layer."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from magicgui.widgets import LineEdit
 from napari.components import ViewerModel
-from napari.layers import Labels, Shapes
+from napari.layers import Labels
 
 from ...core.arrays import is_lazy
 from ...core.validation import InputError
-from ...files.picture import DEPTH_ASSUMED, Picture
-from ...files.units import PIXEL_UNIT, unit_symbol
+from ...files.picture import Picture
 from ...workflow.counting import ObjectOptions
-from ...workflow.frames import Frame, frame_name, spatial_axes
+from ...workflow.frames import Frame
+from ...workflow.inspecting import InspectionOptions
+from ...workflow.measurements import measuring_scale
 from ...workflow.recipe_file import load_recipe, save_recipe
 from ...workflow.series import recipe_of
-from ..controls.fields import (
-    Choice,
-    LayerChoice,
-    ask_file,
-    button,
-    folded,
-    form,
-    row,
-    sentence_label,
-    tick,
-)
+from ..controls.fields import Choice, LayerChoice, ask_file, button, folded, form, row, tick
 from ..controls.objects import ObjectControls, images_beside
-from ..controls.plot import Plot
-from ..controls.table_view import TableView
+from ..controls.part import POROSITY, SURFACE, THICKNESS, PartControls
 from ..edits import EditWatch
-from ..layers import SERIES_KEY, own_record
-from ..measure_task import (
-    Measured,
-    cautions,
-    describe_porosity,
-    objects_task,
-    porosity_task,
-    series_behind,
-)
+from ..job import Report
+from ..layers import SERIES_KEY, fingerprint, own_record
+from ..measure_task import Measured, cautions, objects_task, series_behind
+from ..panels.dock import save_as
+from ..panels.objects import ObjectsPanel
+from ..panels.part import PartPanels
+from ..part_task import Inspector
 from ..sources import Source
-from ..view import current_index, frame_at, jump_to
+from ..task import Task
+from ..view import current_index, frame_at, jump_to_row
 from .pointing import EDITS_KEY, Pointing, edits_of
 from .with_layer import LayerWidget
 from .with_solver import RECIPE_FILES
 
-OBJECTS, POROSITY = "Objects", "Porosity"
+OBJECTS = "Objects"
 UNSTATED, CLASSES, NUMBERED = "Work it out", "Classes", "Single objects"
-HOLDS_OBJECTS = {"labels": False, "contours": False, "part": False, "objects": True, "pores": True}
-SIZE_BINS = 30
-# After a jump to an object, the view is at least this many times as wide as the object.
-SURROUNDINGS = 3
+HOLDS_OBJECTS = dict.fromkeys(("labels", "contours", "part"), False)
+HOLDS_OBJECTS |= dict.fromkeys(("objects", "pores", "inclusions"), True)
 
 
 def _show_one_image(one: Labels, other: Labels) -> bool:
@@ -69,63 +58,54 @@ class MeasureWidget(LayerWidget):
         for layer in napari_viewer.layers:
             if SERIES_KEY in layer.metadata:
                 self.input.choose(layer)
-        tooltip = "Measure individual objects, or the porosity of a part."
-        self.kind = Choice("Measure", tooltip, [OBJECTS, POROSITY])
+        tooltip = "Measure individual objects, or the pores, the walls or the surface of a part."
+        self.kind = Choice("Measure", tooltip, [OBJECTS, POROSITY, THICKNESS, SURFACE])
         self.classes = LineEdit(label="Classes", tooltip="The class numbers, separated by spaces.")
         tooltip = "Whether a number stands for a class or, as in Cellpose's masks, for one object."
         self.meaning = Choice("Numbers are", tooltip, [UNSTATED, CLASSES, NUMBERED])
-        self.objects = ObjectControls(napari_viewer)
-        tooltip = "A mask of the part, including its pores. By default it is found automatically."
-        self.part = LayerChoice(napari_viewer, (Labels, Shapes), "Part", tooltip, nothing="Find it")
+        self.objects, self.listing = ObjectControls(napari_viewer), ObjectsPanel(self)
+        self.panels = PartPanels(self)
+        self.part = PartControls(napari_viewer, self._draw_region, self.judge, self._limits_changed)
         self.live = tick("Refresh after edits", "Measure again when the labels change.", True)
-        self.figures = sentence_label("The porosity of the part.")
-        self.table, self.profile = TableView(self._go_to), Plot()
-        self.csv_button = button("Export CSV…", "Save the table.", self._export)
-        self.report_button = button("Report…", "Save the porosity report.", self._report)
-        self.spots_button = button("Export spots…", "Save the table of spots.", self._export_spots)
         self.load_button = button("Load…", "Set the controls from a recipe.", self._load_recipe)
         tooltip = "Save the segmentation's recipe with these settings, for a batch."
         self.save_button = button("Save…", tooltip, self._save_recipe)
         self.pointing = Pointing(
-            napari_viewer, self._pointed_at, self._after_click, self._say, self._next_doubtful
+            napari_viewer, self, self._pointed_at, self._after_click, lambda: self.result
         )
         self.result: Measured | None = None
-        self._is_outdated, self._visited = False, set[tuple[Any, ...]]()
         # The last result before the user edited its objects or pores.
         self._found: Measured | None = None
+        self._inspector: Inspector | None = None
         self._measured: Any = None
-        self._in_place: Labels | None = None
+        # The `_state` of the last inspection that was started, and of the one that is shown.
+        self._started: Any = None
+        self._finished: Any = None
+        self._is_outdated = self._keeps_layers = self._has_new_limits = False
         self._watches = [EditWatch(self.native, self._after_edit) for _ in range(2)]
-        self._exports = row(self.csv_button, self.spots_button, self.report_button)
+        layers = napari_viewer.layers.events
+        for event in (layers.inserted, layers.removed, layers.renamed):
+            event.connect(self._offer_images)
+        layers.inserted.connect(self._follow_segmentation)
+        self.kind.changed.connect(self.show_relevant)
+        napari_viewer.dims.events.point.connect(self._follow_sliders)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
         self._advanced = form([self.meaning, *self.calibration.voxel_widgets, self.live])
+        self._sizes = form(self.objects.others)
+        self._recipes = row(self.load_button, self.save_button)
         self.advanced = folded("Advanced", self._advanced.native)
-        self._sizes, self._recipes = (
-            form(self.objects.others),
-            row(self.load_button, self.save_button),
-        )
         self.sizes = folded("Sizes and intensities", self._sizes.native)
         self.recipes = folded("Recipe", self._recipes.native)
-        for event in (
-            napari_viewer.layers.events.inserted,
-            napari_viewer.layers.events.removed,
-            napari_viewer.layers.events.renamed,
-        ):
-            event.connect(self._offer_images)
-        self.kind.changed.connect(self.show_relevant)
-        napari_viewer.dims.events.point.connect(self._show_porosity)
-        napari_viewer.layers.events.inserted.connect(self._follow_segmentation)
-        self.figures.visible = False
-        shown = (
-            self.figures,
-            self.pointing.controls,
-            self._exports,
-            self.table,
-            self.plot,
-            self.profile,
-        )
+        panels = self.panels
+        self.pinned.append(panels.verdict.banner)
+        shown = panels.verdict, panels.porosity, self.pointing.controls, self.listing
+        further = panels.porosity.profile, panels.thickness, panels.surface
+        results = [own.native for own in (*shown, *further)]
         self.arrange(
-            [self.kind, self.classes, *self.objects.main, self.part],
-            [self.sizes, *(part.native for part in shown), self.advanced, self.recipes],
+            [self.kind, self.classes, *self.objects.main, self.part.mask, self.part.extras],
+            [self.sizes, self.part.section, *results, self.advanced, self.recipes],
         )
 
     def _follow_segmentation(self, event: Any) -> None:
@@ -144,23 +124,23 @@ class MeasureWidget(LayerWidget):
         self.objects.offer(self.input.layer)
 
     def show_relevant(self) -> None:
-        counts = self.kind.value == OBJECTS
+        counts, is_porosity = self.kind.value == OBJECTS, self.kind.value == POROSITY
         self._offer_images()
         for control in (*self.objects.main, self.pointing.controls):
             control.visible = counts
         self.objects.channel.visible = counts and self.objects.has_channels
-        self.spots_button.visible = counts and bool(self.result and self.result.spots)
-        for section in (self.sizes, self.recipes):
-            section.setVisible(counts)
-        self.part.visible = self.report_button.visible = not counts
-        self.classes.label = "Classes" if counts else "Pore classes"
-        self.classes.native.setPlaceholderText("all but the background" if counts else "1")
+        self.sizes.setVisible(counts)
+        self.part.mask.visible = self.part.extras.visible = is_porosity
+        self.part.section.setVisible(is_porosity)
+        self.classes.label = "Pore classes" if is_porosity else "Classes"
+        self.classes.native.setPlaceholderText("1" if is_porosity else "all but the background")
         if not counts:
             self.pointing.put_down()
 
     def calibration_changed(self, picture: Picture) -> None:
-        unit = PIXEL_UNIT if DEPTH_ASSUMED in picture.notes else unit_symbol(picture)
+        unit = measuring_scale(picture)["unit"]
         self.objects.show_unit(unit, "³" if "Z" in picture.axes else "²")
+        self.part.limits.show_unit(unit)
 
     def _chosen_classes(self) -> list[int] | None:
         try:
@@ -175,185 +155,187 @@ class MeasureWidget(LayerWidget):
         noted = HOLDS_OBJECTS.get(own_record(layer).get("output", "").partition(" ")[0])
         return {CLASSES: False, NUMBERED: True}.get(self.meaning.value, noted)
 
+    def _source(self) -> tuple[Labels, Source]:
+        layer, picture = self.read_input()
+        return layer, Source.of(layer, picture, self.calibrated_recipe(picture))
+
+    def _inspection(self, layer: Labels, source: Source) -> InspectionOptions:
+        options = self.part.options(self.kind.value, self._chosen_classes(), layer, source.picture)
+        if options.limits and own_record(layer).get("preview"):
+            raise InputError("A preview covers only some of the part. Segment all of it first.")
+        return options
+
+    def _objects_task(self, layer: Labels, source: Source, painted: Any) -> Task[Measured]:
+        series, notes = series_behind(layer, source.picture), cautions(layer, source.picture)
+        chosen = {"classes": self._chosen_classes(), "instances": self._holds_objects(layer)}
+        options, images = self.objects.options(**chosen), images_beside(self.viewer, layer)
+        if painted is None:
+            return objects_task(source, series, notes, options, images, edits=edits_of(layer))
+        options = replace(options, classes=None, min_size=None, max_size=None, exclude_border=False)
+        return objects_task(source, series, notes, options, images, painted)
+
     def launch(self, numbered: Labels | None = None) -> None:
         """Measure the chosen layer, or the ``numbered`` objects or pores that the user edited."""
-        layer, picture = self.read_input()
+        layer, source = self._source()
         # Copy the labels, as the user may keep painting. Lazy labels may not fit in memory.
-        if not is_lazy(picture.data):
-            picture = replace(picture, data=np.array(picture.data))
-        source = Source.of(layer, picture, self.calibrated_recipe(picture))
-        series, classes = series_behind(layer, source.picture), self._chosen_classes()
+        if not is_lazy(data := source.picture.data):
+            source = replace(source, picture=replace(source.picture, data=np.array(data)))
         painted = None if numbered is None else np.array(numbered.data)
-        notes = cautions(layer, source.picture)
-        if self.kind.value == POROSITY:
-            part = source.annotation(self.part.layer, layer, "mask")
-            chosen: dict[str, Any] = {"pore_classes": classes} if classes else {}
-            edit = (painted, self._found) if painted is not None and self._found else None
-            task = porosity_task(source, series, notes, part, edit, **chosen)
+        if self.kind.value == OBJECTS:
+            task, self._inspector = self._objects_task(layer, source, painted), None
         else:
-            options = self.objects.options(classes=classes, instances=self._holds_objects(layer))
-            images = images_beside(self.viewer, layer)
-            if numbered is None:
-                task = objects_task(source, series, notes, options, images, edits=edits_of(layer))
-            else:
-                options = replace(
-                    options, classes=None, min_size=None, max_size=None, exclude_border=False
-                )
-                task = objects_task(source, series, notes, options, images, painted)
-        self._is_outdated = False
-        self._measured, self._in_place = layer, numbered
+            options = self._inspection(layer, source)
+            mask = self.part.mask.layer if options.has_porosity else None
+            self._inspector = Inspector.of(layer, source, mask)
+            self._started = self._state(source, options)
+            task = self._inspector.task(options, None if painted is None else self._found, painted)
+        self._is_outdated, self._keeps_layers = False, numbered is not None
+        self._measured, self._finished = layer, None
         self._watches[0].watch(layer)
-        self.start_for(
-            layer.unique_id if numbered is None else None, task, [layer, self.part.layer]
-        )
+        self.start_for(layer.unique_id, task, [layer, self.part.mask.layer])
+
+    def _state(self, source: Source, options: InspectionOptions) -> Any:
+        """All that a measurement depends on, besides its limits and any edits of the labels."""
+        mask, picture = self.part.mask.layer, source.picture
+        calibration = picture.axes, picture.stated_spacing, picture.unit
+        drawn = None if mask is None else fingerprint(mask)
+        return self.input.value, calibration, drawn, replace(options, limits=None)
+
+    def judge(self) -> None:
+        """Apply the limits to the last result if that still holds, or else measure afresh."""
+        if self.running:
+            return
+        with self.reporting():
+            layer, source = self._source()
+            options, inspector = self._inspection(layer, source), self._inspector
+            if not (inspector and self._state(source, options) == self._finished):
+                return self._refresh()
+            self._keeps_layers = True
+            self.start(inspector.task(options, self.result))
+
+    def _limits_changed(self) -> None:
+        self._has_new_limits = True
+        self.panels.withdraw_verdict()
+
+    def start(self, task: Task[Any]) -> None:
+        self._has_new_limits = False
+        self.panels.withdraw_verdict("There is no verdict until a run has ended.")
+        super().start(task)
+
+    def _draw_region(self) -> None:
+        with self.reporting():
+            layer, source = self._source()
+            self.part.limits.draw(layer, source.picture)
+            self.say("Draw a shape, and then enter its limits.")
 
     @property
     def _is_open(self) -> bool:
         return any(layer.unique_id == self._measured.unique_id for layer in self.viewer.layers)
 
-    def _objects_layer(self) -> Any:
-        role = "pores" if self.result and self.result.porosity else "objects"
+    def _output(self, role: str) -> Any:
         return self.outputs.layer(self._measured.unique_id, role)
+
+    def _numbered_layer(self) -> Any:
+        return self._output("pores" if self.result and self.result.inspected else "objects")
 
     def _after_edit(self) -> bool:
         if self.running:
             return False
-        layer = self.input.layer
-        if self.is_closed or not self.live.value:
-            return True
-        if layer is not None and layer.unique_id == self._measured.unique_id:
-            role = "objects" if self.kind.value == OBJECTS else "pores"
-            by_hand = self.outputs.is_edited(layer.unique_id, role)
+        self._inspector = None
+        self.panels.withdraw_verdict("The labels were edited. Press Judge.")
+        if not self.is_closed and self.live.value and self._is_measured(self.input.layer):
             with self.reporting():
-                self.launch(self.outputs.layer(layer.unique_id, role) if by_hand else None)
+                self._refresh()
         return True
 
+    def _is_measured(self, layer: Labels | None) -> bool:
+        return layer is not None and layer.unique_id == getattr(self._measured, "unique_id", None)
+
+    def _refresh(self) -> None:
+        """Measure again, but keep the objects or pores that the user has painted."""
+        role = {OBJECTS: "objects", POROSITY: "pores"}.get(self.kind.value, "")
+        is_own = self._is_measured(self.input.layer)
+        by_hand = is_own and self.outputs.is_edited(self._measured.unique_id, role)
+        self.launch(self._output(role) if by_hand else None)
+
+    def finish(self, report: Report) -> None:
+        self.outputs.show(self._measured.unique_id, report.layers, complete=not self._keeps_layers)
+        self.show_result(report.result)
+
     def show_result(self, result: Measured) -> None:
-        self.result, objects = result, result.objects
-        if self._in_place is not None:
-            self._in_place.features = objects.table.rename(columns={"label": "index"})
-        else:
+        self.result, self._finished = result, self._started
+        if not self._keeps_layers:
             self._found = result
-            self._watches[1].watch(self._objects_layer())
-        self.table.show(objects.table, objects.units)
-        diameters = objects.table["equivalent_diameter"]
-        counts, edges = np.histogram(diameters, SIZE_BINS)
-        self.plot.show_counts(edges, counts, (f"Equivalent diameter ({objects.unit})", "Count"))
-        self._show_porosity()
-        self.show_relevant()
+            self._watches[1].watch(self._numbered_layer())
+        elif (layer := self._numbered_layer()) is not None:
+            layer.features = result.features
+        self.listing.show(result.objects, result.spots)
+        self.panels.show(result, self._measured.name, self._frame_in_view())
+        if self._has_new_limits:
+            self.panels.withdraw_verdict()
         if self._is_outdated:
             self._after_click()
 
-    def _say(self, sentence: str) -> None:
-        self.status.value = sentence
+    def _frame_in_view(self) -> Frame:
+        if not (self.result and self._is_open):
+            return Frame(0, 0)
+        return frame_at(current_index(self.viewer, self._measured), self.result.classes.axes)
 
-    def _pointed_at(self) -> tuple[Labels, str]:
+    def _follow_sliders(self, event: object = None) -> None:
+        self.panels.turn_to(self._frame_in_view())
+
+    def _pointed_at(self) -> tuple[Labels, Measured]:
         layer = self.input.layer
         if self.is_closed:
             self.pointing.put_down()
-        if (
-            self.is_closed
-            or self.result is None
-            or layer is None
-            or layer.unique_id != self._measured.unique_id
-        ):
+        if self.is_closed or self.result is None or not self._is_measured(layer):
             raise InputError("Press Run first, to find the objects.")
         if self.outputs.is_edited(layer.unique_id, "objects"):
             raise InputError(
                 "These objects were painted by hand, so go on with the brush. Run finds them "
                 "afresh in a new layer, which clicks can correct."
             )
-        return layer, self.result.classes.axes
+        return layer, self.result
 
     def _after_click(self) -> None:
         self._is_outdated = True
         self.run()
 
-    def _next_doubtful(self) -> None:
-        table = self.result.objects.table if self.result else None
-        if table is None or "confidence" not in table or table.empty:
-            return self._say("Press Run first, on the labels from Restore and segment.")
-        rows = table.sort_values("confidence", kind="stable")
-        # Numbers change with a correction, and places do not.
-        places = list(rows.filter(regex="^(time|channel$|centroid|plane)").itertuples(False, None))
-        if self._visited.issuperset(places):
-            self._visited.clear()
-        rank = next(n for n, place in enumerate(places) if place not in self._visited)
-        self._visited.add(places[rank])
-        self._go_to(found := rows.iloc[rank].to_dict())
-        return self._say(f"Object {found['label']} has a confidence of {found['confidence']:.0%}.")
-
-    def _porosity_in_view(self) -> tuple[Frame, Any] | None:
-        if not (self.result and self.result.porosity):
-            return None
-        frame = min(self.result.porosity)
-        if self._is_open:
-            shown = frame_at(current_index(self.viewer, self._measured), self.result.classes.axes)
-            frame = shown if shown in self.result.porosity else frame
-        return frame, self.result.porosity[frame]
-
-    def _show_porosity(self, event: object = None) -> None:
-        shown = self._porosity_in_view()
-        self.figures.visible = shown is not None
-        self.profile.native.setVisible(shown is not None)
-        if shown and self.result:
-            frame, found = shown
-            place = frame_name(self.result.classes, frame)
-            self.figures.value = f"At {place}: " * bool(place) + describe_porosity(found)
-            names = f"Position along the first axis ({found.pores.unit})", "Porosity (%)"
-            self.profile.show(found.profile["position"], 100 * found.profile["total"], names, None)
-
-    def _go_to(self, measured: Mapping[str, Any]) -> None:
+    def go_to(self, row: Mapping[str, Any]) -> None:
         if self.result is None or not self._is_open:
             return
-        axes, spacing = self.result.classes.axes, self.result.objects.spacing
-        where = {"T": measured.get("time", 0), "C": measured.get("channel", 0)}
-        for role, step in zip(spatial_axes(axes), spacing, strict=True):
-            where[role] = measured.get(f"centroid_{role.lower()}", measured.get("plane")) / step
-        width = SURROUNDINGS * measured["largest_diameter"] / spacing[-1]
-        jump_to(self.viewer, self._measured, [where[role] for role in axes], width)
-        if (layer := self._objects_layer()) is not None:
-            layer.selected_label = int(measured["label"])
-
-    def _export(self) -> None:
-        with self.reporting():
-            if self.result is None:
-                raise InputError("Press Run first.")
-            if path := ask_file(self.native, "Export the table", "CSV (*.csv)", "objects.csv"):
-                self.result.objects.to_csv(path, overwrite=True)
-                self.status.value = f"Saved {path.name}."
-
-    def _export_spots(self) -> None:
-        with self.reporting():
-            spots = self.result and self.result.spots
-            if spots and (
-                path := ask_file(self.native, "Export the spots", "CSV (*.csv)", "spots.csv")
-            ):
-                spots.to_csv(path, overwrite=True)
-                self.status.value = f"Saved {path.name}."
+        jump_to_row(self.viewer, self._measured, self.result.classes, row)
+        is_dense = row.get("kind") == "inclusion"
+        layer = self._output("inclusions") if is_dense else self._numbered_layer()
+        if layer is not None and pd.notna(row.get("label")):
+            layer.selected_label = int(row["label"])
 
     def _load_recipe(self) -> None:
         with self.reporting():
-            if path := ask_file(self.native, "Load a recipe", RECIPE_FILES):
-                options = load_recipe(path).objects or ObjectOptions()
-                self.objects.show(options)
-                self.classes.value = " ".join(map(str, np.atleast_1d(options.classes or ())))
-                self.status.value = f"Loaded {path.name}."
+            if not (path := ask_file(self.native, "Load a recipe", RECIPE_FILES)):
+                return
+            recipe, (layer, source) = load_recipe(path), self._source()
+            objects, part = recipe.objects or ObjectOptions(), recipe.inspection
+            self.objects.show(objects)
+            kind = self.part.show(part or InspectionOptions(), layer, source.picture)
+            if part and not (recipe.objects and self.kind.value == OBJECTS):
+                self.kind.value = kind
+                classes = part.pore_classes if kind == POROSITY else part.material
+            else:
+                self.kind.value, classes = OBJECTS, objects.classes
+            self.classes.value = " ".join(map(str, np.atleast_1d(classes or ())))
+            self.say(f"Loaded {path.name}.")
 
     def _save_recipe(self) -> None:
         with self.reporting():
-            if (series := self.input.required().metadata.get(SERIES_KEY)) is None:
+            layer, source = self._source()
+            if (series := layer.metadata.get(SERIES_KEY)) is None:
                 raise InputError("A recipe needs the labels from Restore and segment.")
             recipe = recipe_of(series, learnt=any(own.is_taught for own in series.references))
-            recipe = replace(recipe, objects=self.objects.options(classes=self._chosen_classes()))
-            if path := ask_file(self.native, "Save the recipe", RECIPE_FILES, "recipe.json"):
-                save_recipe(recipe, path, overwrite=True)
-                self.status.value = f"Saved {path.name}."
-
-    def _report(self) -> None:
-        with self.reporting():
-            if (shown := self._porosity_in_view()) is None:
-                raise InputError("Measure the porosity first.")
-            if path := ask_file(self.native, "Save the report", "HTML (*.html)", "porosity.html"):
-                shown[1].write_report(path, f"Porosity of {self._measured.name}", overwrite=True)
-                self.status.value = f"Saved {path.name}."
+            if self.kind.value == OBJECTS:
+                objects = self.objects.options(classes=self._chosen_classes())
+                recipe = replace(recipe, objects=objects)
+            else:
+                recipe = replace(recipe, inspection=self._inspection(layer, source))
+            write = partial(save_recipe, recipe)
+            save_as(self, "Save the recipe", RECIPE_FILES, "recipe.json", write)

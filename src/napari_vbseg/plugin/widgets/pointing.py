@@ -12,6 +12,8 @@ from ...measure.objects.edits import POINTS, Action, Edit
 from ...workflow.frames import Frame, spatial_axes
 from ..controls.fields import Choice, button, column, form, row
 from ..layers import layer_shape
+from ..measure_task import Measured
+from ..panels.dock import Dock
 from ..view import frame_at
 
 # The entry of a layer of classes that lists the corrections of its objects, with their frames.
@@ -35,25 +37,28 @@ def edits_of(layer: Layer) -> list[tuple[Frame, Edit]]:
 class Pointing:
     """Keeps the edits with the measured layer, and calls ``changed`` after each.
 
-    ``target`` gives that layer and its axes, or refuses. ``say`` shows a sentence.
+    ``target`` gives that layer and what was measured in it, or refuses. ``result`` gives the last
+    one, whatever has happened since.
     """
 
     def __init__(
         self,
         viewer: ViewerModel,
-        target: Callable[[], tuple[Layer, str]],
+        dock: Dock,
+        target: Callable[[], tuple[Layer, Measured]],
         changed: Callable[[], None],
-        say: Callable[[str], None],
-        next_doubtful: Callable[[], None],
+        result: Callable[[], Measured | None],
     ) -> None:
-        self._viewer, self._target, self._changed, self._say = viewer, target, changed, say
+        self._viewer, self._dock, self._target, self._changed = viewer, dock, target, changed
+        self._say, self._result = dock.say, result
         self._clicks: list[tuple[Frame, tuple[int, ...]]] = []
+        self._visited = set[tuple[Any, ...]]()
         self.tool = Choice(
             "Click to", "What a click on the image does to the objects.", list(TOOLS)
         )
         self.undo_button = button("Undo", "Take back the last correction.", self.undo)
         tooltip = "Go through the objects, from the one that is most likely wrong."
-        self.doubt_button = button("Next doubtful object", tooltip, next_doubtful)
+        self.doubt_button = button("Next doubtful object", tooltip, self._next_doubtful)
         self.controls = column([form([self.tool]), row(self.undo_button, self.doubt_button)])
         self.tool.changed.connect(self._tool_changed)
 
@@ -86,12 +91,12 @@ class Pointing:
         """Use the tool at a place in the world."""
         action, _ = TOOLS[self.tool.value]
         try:
-            layer, axes = self._target()
+            layer, result = self._target()
             if self._viewer.dims.ndisplay == 3:
                 raise InputError("Switch to the 2-D view to correct objects by clicking.")
         except InputError as error:
             return self._say(str(error))
-        index = np.round(layer.world_to_data(position)).astype(int)
+        axes, index = result.classes.axes, np.round(layer.world_to_data(position)).astype(int)
         if action is None or np.any((index < 0) | (index >= layer_shape(layer))):
             return None
         frame = frame_at(tuple(index.tolist()), axes)
@@ -113,3 +118,18 @@ class Pointing:
             return self._say("There is no correction to take back.")
         layer.metadata[EDITS_KEY] = edits_of(layer)[:-1]
         return self._changed()
+
+    def _next_doubtful(self) -> None:
+        result = self._result()
+        table = result.objects.table if result and result.objects else None
+        if table is None or "confidence" not in table or table.empty:
+            return self._say("Press Run first, on the labels from Restore and segment.")
+        rows = table.sort_values("confidence", kind="stable")
+        # Numbers change with a correction, and places do not.
+        places = list(rows.filter(regex="^(time|channel$|centroid|plane)").itertuples(False, None))
+        if self._visited.issuperset(places):
+            self._visited.clear()
+        rank = next(n for n, place in enumerate(places) if place not in self._visited)
+        self._visited.add(places[rank])
+        self._dock.go_to(found := rows.iloc[rank].to_dict())
+        return self._say(f"Object {found['label']} has a confidence of {found['confidence']:.0%}.")

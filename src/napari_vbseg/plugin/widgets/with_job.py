@@ -27,6 +27,8 @@ class JobWidget(Container[Widget]):
         self.buttons: list[PushButton] = [self.run_button]
         self.progress = ProgressBar(min=0, max=100, value=0, tooltip="Progress of this stage.")
         self.status = sentence_label("What the last run found.")
+        # What stays in view under the buttons.
+        self.pinned: list[Widget] = []
         self.is_closed = False
         self._job: Job | None = None
 
@@ -43,13 +45,16 @@ class JobWidget(Container[Widget]):
 
     def arrange(self, main: Sequence[Widget], below: Sequence[QWidget] = ()) -> None:
         """Lay the dock out: ``main`` above the buttons, and the rest under the status line."""
-        self.extend([form(main), row(*self.buttons, self.stop_button), self.progress])
+        self.extend([form(main), row(*self.buttons, self.stop_button), self.progress, *self.pinned])
         # Everything below the buttons scrolls, so that Run stays in view on a small screen.
         self.native.layout().addWidget(scrolling([self.status.native, *below]), 1)
         self.native.setMinimumWidth(MIN_WIDTH)
         self._set_job(None)
         # Closing the dock does not destroy the widget, but only removes its parent.
         self.native_parent_changed.connect(self._stop_if_undocked)
+
+    def say(self, sentence: str) -> None:
+        self.status.value = sentence
 
     @contextlib.contextmanager
     def reporting(self) -> Iterator[None]:

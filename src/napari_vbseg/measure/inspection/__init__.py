@@ -1,0 +1,1 @@
+"""Limits for a part and its regions, and the verdict on them."""

@@ -1,0 +1,1 @@
+"""Parts of a dock that show one kind of result, and save it."""

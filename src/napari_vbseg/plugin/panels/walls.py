@@ -1,0 +1,81 @@
+"""The walls of a part: their histogram and thinnest places, and its surface."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...measure.inspection.wording import plain
+from ...measure.surfaces.mesh import Surface
+from ...measure.surfaces.thickness import Thickness
+from ...measure.tables import write_csv
+from ..controls.fields import button, row, sentence_label, stack
+from ..controls.plot import Plot
+from ..controls.table_view import TableView
+from .dock import CSV_FILES, Dock, save_as
+
+
+class ThicknessPanel:
+    def __init__(self, dock: Dock) -> None:
+        self._dock = dock
+        self.figures, self.plot = sentence_label("The thinnest wall."), Plot()
+        self.table = TableView(self._go_to)
+        self.csv_button = button("Export thinnest places…", "Save this table.", self._export)
+        self.native = stack(self.figures, self.table, self.csv_button, self.plot)
+        self.show(None)
+
+    def show(self, found: Thickness | None) -> None:
+        self._found = found
+        self.native.setVisible(found is not None)
+        if found is None:
+            return
+        low, high = map(plain, found.interval)
+        least = f"{plain(found.least)} {found.unit} ({found.level:.0%} interval {low} to {high})"
+        self.figures.value = f"Least wall: {'unknown' if np.isnan(found.least) else least}."
+        self.table.show(found.thinnest, dict.fromkeys(found.thinnest, found.unit))
+        bins, names = found.histogram, (f"Wall thickness ({found.unit})", "Material (%)")
+        self.plot.show_counts(np.append(0, bins["high"]), 100 * bins["share"], names)
+
+    def _go_to(self, place: Mapping[str, Any]) -> None:
+        centroid = {f"centroid_{axis}": place[axis] for axis in "zyx" if axis in place}
+        self._dock.go_to(centroid | {"length": place["thickness"]})
+
+    def _export(self) -> None:
+        if found := self._found:
+            write = partial(write_csv, found.thinnest.assign(unit=found.unit))
+            save_as(self._dock, "Export the thinnest places", CSV_FILES, "thinnest.csv", write)
+
+
+class SurfacePanel:
+    def __init__(self, dock: Dock) -> None:
+        self._dock = dock
+        self.figures = sentence_label("The size of the surface.")
+        self.stl_button, self.ply_button = (
+            button(f"Export {kind}…", "Save the mesh, as x, y and z.", partial(self._export, kind))
+            for kind in ("STL", "PLY")
+        )
+        self._buttons = row(self.stl_button, self.ply_button)
+        self.native = stack(self.figures, self._buttons)
+        self.show(None)
+
+    def show(self, found: Surface | None) -> None:
+        self._found = found
+        self.native.setVisible(found is not None)
+        if found:
+            self.figures.value = (
+                f"The surface has {len(found.faces):,} triangles and an area of "
+                f"{plain(found.area)} {found.unit}², round {plain(found.volume)} {found.unit}³. "
+                "Switch to the 3-D view to see it."
+            )
+
+    def _export(self, kind: str) -> None:
+        if found := self._found:
+            suffix = f".{kind.lower()}"
+            save_as(
+                self._dock,
+                "Export the surface",
+                f"{kind} (*{suffix})",
+                f"surface{suffix}",
+                found.save,
+            )
