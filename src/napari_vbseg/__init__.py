@@ -32,6 +32,9 @@ from .measure.objects.table import Objects
 from .measure.porosity.result import Porosity
 from .measure.spots.api import find_spots
 from .measure.spots.finding import Spots
+from .measure.surfaces.api import measure_thickness, surface
+from .measure.surfaces.mesh import Surface
+from .measure.surfaces.thickness import Thickness
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
@@ -71,6 +74,8 @@ __all__ = [
     "Spots",
     "Step",
     "StopReason",
+    "Surface",
+    "Thickness",
     "box_psf",
     "contour_paths",
     "deconvolve",
@@ -85,6 +90,7 @@ __all__ = [
     "measure_objects",
     "measure_porosity",
     "measure_series",
+    "measure_thickness",
     "myopic_steps",
     "optical_psf",
     "poisson_steps",
@@ -100,5 +106,6 @@ __all__ = [
     "segment",
     "segment_channels",
     "segment_steps",
+    "surface",
     "write_picture",
 ]

@@ -10,10 +10,14 @@ _FAR = 1e30
 
 
 @kernel
-def _lower_envelopes(lines: Floats, step: float) -> None:
-    """Felzenszwalb and Huttenlocher's pass, in place along the middle axis."""
+def _lower_envelopes(lines: Floats, values: Floats, step: float) -> None:
+    """Felzenszwalb and Huttenlocher's pass, in place along the middle axis.
+
+    Any ``values`` are carried along from the nearest voxel.
+    """
     length = lines.shape[1]
     apex, height, start = np.empty(length), np.empty(length), np.empty(length)
+    carried = np.empty(length)
     for i in range(lines.shape[0]):
         for j in range(lines.shape[2]):
             count = 0
@@ -28,13 +32,23 @@ def _lower_envelopes(lines: Floats, step: float) -> None:
                         break
                     count -= 1
                 apex[count], height[count], start[count] = x, own, crossing
+                if values.size:
+                    carried[count] = values[i, k, j]
                 count += 1
             lowest = 0
             for k in range(length if count else 0):
                 x = k * step
                 while lowest + 1 < count and start[lowest + 1] < x:
                     lowest += 1
-                lines[i, k, j] = max(height[lowest] + x * (x - 2 * apex[lowest]), 0.0)
+                lines[i, k, j] = height[lowest] + x * (x - 2 * apex[lowest])
+                if values.size:
+                    values[i, k, j] = carried[lowest]
+
+
+def _spread(squares: Floats, values: Floats, spacing: Floats) -> None:
+    for axis, step in enumerate(spacing):
+        lines = squares.reshape(int(np.prod(squares.shape[:axis])), squares.shape[axis], -1)
+        _lower_envelopes(lines, values.reshape(*lines.shape[:2], -1), float(step))
 
 
 def in_finest(lengths: Floats, spacing: Floats) -> Floats:
@@ -48,9 +62,15 @@ def distance_to(target: Booleans, spacing: Floats) -> Floats:
         return np.full(target.shape, np.inf, np.float32)
     squares = np.ascontiguousarray(np.where(target, np.float32(0), np.float32(_FAR)))
     finest = float(spacing.min())
-    for axis, step in enumerate(spacing):
-        before = int(np.prod(target.shape[:axis]))
-        _lower_envelopes(squares.reshape(before, target.shape[axis], -1), float(step) / finest)
-    np.sqrt(squares, out=squares)
+    _spread(squares, np.zeros(0, np.float32), spacing / finest)
+    np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
     squares *= finest
     return squares
+
+
+def nearest_values(values: Floats, handicaps: Floats, spacing: Floats) -> tuple[Floats, Floats]:
+    """The nonzero value whose squared distance plus handicap is least, and that sum."""
+    squares = np.ascontiguousarray(np.where(values != 0, handicaps, _FAR), np.float32)
+    values = np.array(values, np.float32, order="C")
+    _spread(squares, values, spacing)
+    return values, squares

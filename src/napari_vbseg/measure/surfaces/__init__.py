@@ -1,0 +1,1 @@
+"""The surface of a part, and the thickness of its walls."""
