@@ -18,8 +18,8 @@ from napari_vbseg import phantoms
 from napari_vbseg.cli import app
 from napari_vbseg.measure import cells, measurements
 from napari_vbseg.tiling import driver
-from napari_vbseg.workflow.frames import Frame
 from napari_vbseg.workflow.findings import Findings
+from napari_vbseg.workflow.frames import Frame
 
 PSF = vb.gaussian_psf(1.2)
 FIELDS = ("labels", "image", "source", "residual", "probabilities")

@@ -29,7 +29,7 @@ LEFT = [(8, 8), (8, 40), (19, 40), (19, 8)]
 def block():
     labels = np.pad(np.full((32,) * 3, 2, np.uint8), 8, constant_values=1)
     for centre, radius in BALLS:
-        labels[np.linalg.norm(np.indices(labels.shape).T - centre, axis=-1).T < radius] = 1
+        labels[radius > np.linalg.norm(np.indices(labels.shape).T - centre, axis=-1).T] = 1
     return labels
 
 

@@ -35,6 +35,9 @@ from .measure.porosity.result import Porosity
 from .measure.report.page import Report
 from .measure.spots.api import find_spots
 from .measure.spots.finding import Spots
+from .measure.surfaces.api import measure_thickness, surface
+from .measure.surfaces.mesh import Surface
+from .measure.surfaces.thickness import Thickness
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
@@ -81,6 +84,8 @@ __all__ = [
     "Spots",
     "Step",
     "StopReason",
+    "Surface",
+    "Thickness",
     "Verdict",
     "box_psf",
     "contour_paths",
@@ -98,6 +103,7 @@ __all__ = [
     "measure_objects",
     "measure_porosity",
     "measure_series",
+    "measure_thickness",
     "myopic_steps",
     "optical_psf",
     "poisson_steps",
@@ -113,5 +119,6 @@ __all__ = [
     "segment",
     "segment_channels",
     "segment_steps",
+    "surface",
     "write_picture",
 ]

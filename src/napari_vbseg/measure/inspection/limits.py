@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from skimage.draw import polygon2mask
+from skimage.measure import points_in_poly
 
-from ...core.arrays import Booleans, Region
+from ...core.arrays import Booleans, Floats, Region
 from ...core.validation import InputError, check_choice, check_number, unbox_scalars
 from ...files.units import LENGTHS, PIXEL_UNIT, UNNAMED_UNIT, converted, length_unit
 
@@ -140,6 +141,14 @@ class RegionLimits(Criteria):
         return replace(
             self, outline=convert(self.outline), depth=depth, **self._lengths_in(unit, to)
         )
+
+    def holds(self, points: Floats) -> Booleans:
+        """Which of some positions, as (z,) y and x, lie in the region."""
+        if points.shape[1] == 2:
+            return points_in_poly(points, self.outline)
+        along, (first, last) = "zyx".index(self.axis), self.depth or (-np.inf, np.inf)
+        is_deep = (points[:, along] >= first) & (points[:, along] <= last)
+        return points_in_poly(np.delete(points, along, 1), self.outline) & is_deep
 
     def mask(self, block: Region, spacing: Sequence[float]) -> Booleans:
         """Which voxels of a block have their centres in the region."""

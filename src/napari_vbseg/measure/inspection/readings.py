@@ -14,7 +14,7 @@ from ...core.steps import Work
 from ..porosity.result import Porosity
 from ..surfaces.thickness import Thickness
 from .gaps import gaps_between
-from .limits import Criteria
+from .limits import Criteria, RegionLimits
 from .survey import Contents, defect_key
 from .windows import worst_window
 
@@ -133,6 +133,8 @@ class Gauge:
     def walls(self, place: Criteria) -> Readings:
         assert self.thickness is not None
         thinnest = self.thickness.thinnest
+        if isinstance(place, RegionLimits):
+            thinnest = self.thickness.thinnest_where(place.holds)
         if thinnest.empty:
             return unknown("No wall has both of its sides in view.")
         table = thinnest.rename(columns={axis: f"centroid_{axis}" for axis in "zyx"})
