@@ -18,7 +18,7 @@ from .masks import outline_over
 ELLIPSE_CORNERS = 48
 # Corners are kept to this many decimals of a voxel.
 DECIMALS = 3
-EDGE_COLOUR = "#f0e442"
+EDGE_COLOUR = "#ff00ff"
 
 
 def region_geometry(shapes: Shapes, number: int, layer: Layer, picture: Picture) -> dict[str, Any]:

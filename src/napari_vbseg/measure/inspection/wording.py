@@ -26,7 +26,7 @@ def exact(value: Any) -> str:
     """A setting, which is not rounded as a measurement is."""
     if isinstance(value, tuple | list):
         is_nested = any(isinstance(own, tuple | list) for own in value)
-        return ("; " if is_nested else ", ").join(map(exact, value))
+        return ("; " if is_nested else ", ").join(map(exact, value)) or "none"
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float | np.floating):

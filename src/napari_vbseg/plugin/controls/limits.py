@@ -20,12 +20,12 @@ FEATURE = "vbseg limits"
 WHOLE = -1
 FIELDS = {
     "max_porosity": ("Porosity ≤", "The share of void."),
-    "max_window_porosity": ("In a window ≤", "The porosity of the worst cube or square."),
-    "window": ("Window's side", "The side of that cube or square."),
+    "max_window_porosity": ("Window ≤", "The porosity of the worst cube or square."),
+    "window": ("Its side", "The side of that cube or square."),
     "max_defect": ("Defects ≤", "The length of the longest pore, crack or inclusion."),
-    "min_distance": ("To surface ≥", "The material between a defect and the surface."),
+    "min_distance": ("Surface ≥", "The material between a defect and the surface."),
     "min_spacing": ("Spacing ≥", "The material between two defects."),
-    "ignore_below": ("Ignore under", "Shorter defects do not count for the two limits above."),
+    "ignore_below": ("Ignore <", "Shorter defects do not count for the two limits above."),
     "min_wall": ("Wall ≥", "The thickness of the thinnest wall, with its pores filled."),
 }
 

@@ -34,7 +34,7 @@ class PartControls:
         self.draw_button = button("Draw a region", "Draw a shape that gets its own limits.", draw)
         self.judge_button = button("Judge", "Apply these limits to what was measured.", judge)
         self._buttons = row(self.draw_button, self.judge_button)
-        self.section = folded("Limits", self.limits.form.native, self._buttons.native)
+        self.section = folded("Limits", self._buttons.native, self.limits.form.native)
         # It holds the options that have no control.
         self._loaded = InspectionOptions()
 

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QAbstractItemView, QTableView
 
 HEIGHT, ROW_HEIGHT = 190, 20
 # That of the headings and the scroll bar.
-MARGINS = 50
+MARGINS = 44
 # Columns are as wide as this many rows need. Measuring them all would freeze the viewer.
 ROWS_MEASURED = 20
 
@@ -89,9 +89,10 @@ class TableView:
     def show_columns(self, table: pd.DataFrame, titles: Mapping[str, str]) -> None:
         """Only the columns that have ``titles``. A chosen row holds the others too."""
         self.model.show(table[[*titles, *table.columns.drop([*titles])]], [*titles.values()])
-        self.native.setFixedHeight(min(MARGINS + ROW_HEIGHT * len(table), HEIGHT))
         if header := self.native.horizontalHeader():
             self.model.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
             header.setResizeContentsPrecision(ROWS_MEASURED)
         self.native.resizeColumnsToContents()
         self.native.show()
+        rows = len(table) * max(self.native.rowHeight(0), ROW_HEIGHT)
+        self.native.setFixedHeight(min(MARGINS + rows, HEIGHT))

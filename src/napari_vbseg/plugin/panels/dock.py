@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+from napari.components import ViewerModel
 from qtpy.QtWidgets import QWidget
 
 from ..controls.fields import ask_file
@@ -13,6 +14,8 @@ CSV_FILES = "CSV (*.csv)"
 
 
 class Dock(Protocol):
+    viewer: ViewerModel
+
     @property
     def native(self) -> QWidget: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from ...measure.inspection.limits import CRITERIA, WHOLE_PART
 from ...measure.inspection.verdict import FAIL, PASS, UNDECIDED, Verdict
 from ...measure.inspection.wording import described
 from ..controls.fields import sentence_label, stack
@@ -13,15 +14,21 @@ from .dock import Dock
 # White text is readable on each, in any theme.
 COLOURS = {PASS: "#00664a", UNDECIDED: "#8a6100", FAIL: "#b32400", None: "#55606a"}
 OUTDATED = "The limits have changed. Press Judge."
-CHECKS = {"outcome": "outcome", "what": "figure", "found": "found", "allowed": "limit"}
-CHECKS |= {"bounds": "interval", "region": "region", "name": "at", "reason": "reason"}
-CRITICAL = {"name": "critical"} | {k: v for k, v in CHECKS.items() if k not in ("name", "reason")}
+# The dock is narrow, so names are short and the first columns say the most.
+FIGURES = dict(
+    zip(CRITERIA, ("Porosity", "Window", "Length", "To surface", "Spacing", "Wall"), strict=True)
+)
+DETAILS = {"allowed": "limit", "bounds": "interval"}
+CHECKS = {"figure": "figure", "outcome": "outcome", "found": "found", **DETAILS, "reason": "reason"}
+CRITICAL = {"name": "critical", "figure": "figure", "found": "found", "outcome": "outcome", **DETAILS}
 
 
 def _show(view: TableView, table: pd.DataFrame, unit: str, titles: Mapping[str, str]) -> None:
     view.native.setVisible(not table.empty)
     if not table.empty:
-        view.show_columns(pd.DataFrame(described(table, unit)), titles)
+        rows = pd.DataFrame(described(table, unit))
+        places = (rows["region"] + ": ").where(rows["region"] != WHOLE_PART, "")
+        view.show_columns(rows.assign(figure=places + rows["criterion"].map(FIGURES)), titles)
 
 
 class VerdictPanel:

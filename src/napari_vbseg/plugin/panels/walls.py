@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from napari.layers import Surface as Mesh
 
 from ...measure.inspection.wording import plain
 from ...measure.surfaces.mesh import Surface
 from ...measure.surfaces.thickness import Thickness
 from ...measure.tables import write_csv
-from ..controls.fields import button, row, sentence_label, stack
+from ..controls.fields import button, row, sentence_label, stack, tick
 from ..controls.plot import Plot
 from ..controls.table_view import TableView
 from .dock import CSV_FILES, Dock, save_as
@@ -49,25 +50,38 @@ class ThicknessPanel:
 
 class SurfacePanel:
     def __init__(self, dock: Dock) -> None:
-        self._dock = dock
+        self._dock, self._hidden = dock, list[Any]()
+        self.alone = tick("Show it alone, in 3-D", "Volumes cover a surface that lies in them.")
+        self.alone.changed.connect(self._show_alone)
         self.figures = sentence_label("The size of the surface.")
         self.stl_button, self.ply_button = (
             button(f"Export {kind}…", "Save the mesh, as x, y and z.", partial(self._export, kind))
             for kind in ("STL", "PLY")
         )
         self._buttons = row(self.stl_button, self.ply_button)
-        self.native = stack(self.figures, self._buttons)
+        self.native = stack(self.figures, self.alone, self._buttons)
         self.show(None)
 
     def show(self, found: Surface | None) -> None:
         self._found = found
         self.native.setVisible(found is not None)
+        self.alone.value &= found is not None
         if found:
             self.figures.value = (
                 f"The surface has {len(found.faces):,} triangles and an area of "
-                f"{plain(found.area)} {found.unit}², round {plain(found.volume)} {found.unit}³. "
-                "Switch to the 3-D view to see it."
+                f"{plain(found.area)} {found.unit}², and encloses {plain(found.volume)} {found.unit}³."
             )
+
+    def _show_alone(self) -> None:
+        viewer, hidden = self._dock.viewer, self._hidden
+        if self.alone.value:
+            # Before the switch, which would load each visible volume whole.
+            hidden += [own for own in viewer.layers if own.visible and not isinstance(own, Mesh)]
+            for layer in hidden:
+                layer.visible = False
+        viewer.dims.ndisplay = 3 if self.alone.value else 2
+        while hidden and not self.alone.value:
+            hidden.pop().visible = True
 
     def _export(self, kind: str) -> None:
         if found := self._found:

@@ -226,7 +226,7 @@ class MeasureWidget(LayerWidget):
         with self.reporting():
             layer, source = self._source()
             self.part.limits.draw(layer, source.picture)
-            self.say("Draw a shape, and then enter its limits.")
+            self.say("Draw a shape, and enter its limits below.")
 
     @property
     def _is_open(self) -> bool:
@@ -269,6 +269,8 @@ class MeasureWidget(LayerWidget):
             self._watches[1].watch(self._numbered_layer())
         elif (layer := self._numbered_layer()) is not None:
             layer.features = result.features
+        if (layer := self._output("thickness")) is not None:
+            layer.colorbar.visible = True
         self.listing.show(result.objects, result.spots)
         self.panels.show(result, self._measured.name, self._frame_in_view())
         if self._has_new_limits:
