@@ -36,7 +36,10 @@ def shapes(rng):
         "flat wall": (plate(np.array([0, 1.0, 0])), WALL),
         "tilted wall": (plate(normal), WALL),
         "tube": (lambda p: abs(rod(p)) - WALL / 2, WALL),
-        "eccentric bore": (lambda p: np.maximum(rod(p), -rod(p, radius - WALL - shift, shift)), WALL),
+        "eccentric bore": (
+            lambda p: np.maximum(rod(p), -rod(p, radius - WALL - shift, shift)),
+            WALL,
+        ),
     }
 
 

@@ -61,8 +61,8 @@ def surface(
 ) -> Surface:
     """A closed mesh round some classes of a volume, placed more finely than the voxels.
 
-    It follows a segmentation's partial-volume fractions, and closes on the image's faces where
-    the material reaches them.
+    A segmentation's surface is fitted to the grey values, with the levels on its two sides taken
+    locally. It closes on the image's faces where the material reaches them.
 
     Parameters
     ----------

@@ -9,17 +9,15 @@ from scipy import ndimage
 from ...core.arrays import Floats, Integers
 from ...core.steps import Work
 from ...core.validation import InputError
-from ...estimate.partial_volume import LEVEL_PITCH
+from ...operators.psf import effective_sigmas
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..packed import Packed
 from ..passes import Patch, Tiling
+from .edge_fit import CELL, MAX_DEPTH, Blur, depth_of, fitted_depth
 
 # The field is kept in bytes. No byte equals the level, and no two lie equally far from it, so
 # marching cubes meets no ties.
 FULL, LEVEL = 255, 127.49
-# The standard deviation, in voxels, of the smoothing that takes the stairs out of the fractions.
-SIGMA = 0.8
-RADIUS = 3
 
 
 def material_classes(
@@ -36,22 +34,27 @@ def material_classes(
     return chosen
 
 
-def _share(patch: Patch, classes: tuple[int, ...]) -> Floats:
-    """The material's share of each voxel. An edited voxel is all or nothing."""
+def _first_blur(volume: LabelVolume) -> Blur:
+    psf = volume.run.psf
+    sigmas = effective_sigmas(psf.reshape((1, *psf.shape)[-3:]))[-volume.ndim :]
+    return Blur(sigmas, None if volume.run.psf_is_given else volume.aspect).having(sigmas**2)
+
+
+def _depth(patch: Patch, classes: tuple[int, ...]) -> Floats:
     volume = patch.volume
-    labelled = np.isin(volume.classes, classes).astype(np.float32)
+    inside = patch.image(np.isin(volume.classes, classes))
     if volume.segmentation is None:
-        return labelled
-    fractions = volume.run.fractions
-    share = sum(fractions[k - 1] for k in classes if k <= len(fractions))
-    return np.where(volume.edited, labelled, share)
+        return depth_of(inside.astype(np.float32))
+    run, blur = volume.run, _first_blur(volume)
+    # The grey values say nothing of an edit's outline, or of the mask's.
+    drawn = patch.image(volume.edited | (run.labels == 0))
+    known = patch.image(volume.observed) & ~ndimage.maximum_filter(drawn, 2 * blur.reach + 1)
+    levels = patch.image(volume.levels.take(volume.classes, mode="clip"))
+    return fitted_depth(inside, levels, patch.image(run.source), known, blur)
 
 
 def _level_set(classes: tuple[int, ...], patch: Patch) -> Packed:
-    smooth = partial(ndimage.gaussian_filter, sigma=SIGMA, radius=RADIUS, mode="nearest")
-    once = smooth(patch.image(_share(patch, classes)))
-    # Smoothing alone shrinks what is curved. Tukey's twicing puts that back.
-    field = np.clip(2 * once - smooth(once), 0, 1)
+    field = np.clip(0.5 + _depth(patch, classes) / (2 * MAX_DEPTH), 0, 1)
     return Packed(patch.core(np.rint(FULL * field).astype(np.uint8)))
 
 
@@ -63,11 +66,9 @@ def with_level_set(tiling: Tiling, classes: Classes | None) -> Work[tuple[Tiling
     outline = tiling.outline
     present, _ = yield from tiling.census()
     chosen = material_classes(classes, outline, present)
-    halo = np.full(outline.ndim, 2.0 * RADIUS)
-    if outline.segmentation:
-        halo += 2 * LEVEL_PITCH + np.array((1, *outline.run.psf.shape)[-outline.ndim :]) // 2
-    task = partial(_level_set, chosen)
-    tiles = yield from tiling.run("Finding the surface", task, tiling.arrays, halo)
+    halo = 2 * CELL + _first_blur(outline).reach if outline.segmentation else CELL
+    task, arrays = partial(_level_set, chosen), tiling.only("labels", "source", "residual")
+    tiles = yield from tiling.run("Finding the surface", task, arrays, halo)
     return tiling.having(level_set=tiling.mosaic(tiles, np.uint8)), chosen
 
 
