@@ -249,7 +249,7 @@ def test_a_recipe_of_version_3_opens_and_others_stay_at_version_1(tmp_path):
     expected = vb.ObjectOptions([2], "more", exclude_border=True, ring=1.5, channel="DAPI", spots=1)
     vb.save_recipe(recipe, tmp_path / "a.json")
     assert recipe.objects == vb.load_recipe(tmp_path / "a.json").objects == expected
-    vb.save_recipe(replace(recipe, objects=None), tmp_path / "b.json")
+    vb.save_recipe(replace(recipe, objects=None, inspection=None), tmp_path / "b.json")
     assert (
         '"format_version": 1' in (text := (tmp_path / "b.json").read_text())
         and "objects" not in text

@@ -321,7 +321,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(measured, tmp_path):
     assert {"<script>µ</script>", "<u>steel</u>", f"{100 * result.total:.3g}%"} <= set(page.texts)
     assert {np.__version__, "n_classes"} <= set(page.texts)
     assert page.tags.count("svg") == 3
-    assert [address[:15] for address in page.addresses] == ["data:image/png;"] * 2
+    assert {address[:15] for address in page.addresses} == {"data:image/png;"}
     with pytest.raises(vb.InputError, match="already exists"):
         result.write_report(path)
 

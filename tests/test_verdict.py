@@ -5,6 +5,7 @@ import hashlib
 import re
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 
 import imageio.v3 as imageio
 import numpy as np
@@ -199,6 +200,8 @@ def test_limits_live_in_the_recipe():
     options = vb.InspectionOptions(limits=limits, pore_classes=1, surface="ply")
     stored = recipe_to_json(vb.Recipe(vb.SegmentOptions(), inspection=options))
     assert stored["format_version"] == 3 and recipe_from_json(stored).inspection == options
+    released = vb.load_recipe(Path(__file__).parent / "recipes" / "version-3.json").inspection
+    assert released.limits.in_unit("µm").regions[0].depth == (1000, 4000)
 
 
 def outlined(address):

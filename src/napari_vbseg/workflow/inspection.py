@@ -20,7 +20,7 @@ from ..measure.report.page import Report
 from ..measure.surfaces.api import surface_work, thickness_work
 from ..measure.surfaces.mesh import Surface
 from ..measure.surfaces.thickness import Thickness
-from ..methods.segmentation.result import Segmentation
+from ..methods.result import Result
 from .annotations import annotation_frame
 from .frames import Frame
 from .inspecting import InspectionOptions
@@ -99,7 +99,7 @@ def _part_work(
     return Inspection(porosity, verdict, thickness, surface, settings)
 
 
-def _run_settings(series: Series, run: Segmentation) -> dict[str, Any]:
+def _run_settings(series: Series, run: Result) -> dict[str, Any]:
     widths = estimates_of(run, series.picture.depth_assumed)["psf_fwhm"]
     return {
         "PSF's FWHM": widths,
