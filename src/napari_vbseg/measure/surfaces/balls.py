@@ -106,14 +106,20 @@ def _shell(ndim: int) -> Booleans:
 
 
 def painted(balls: Balls, shape: Shape, steps: Floats) -> tuple[Floats, Floats]:
-    """At each voxel, the diameter of the ball that it is deepest in, and its power to that ball.
+    """At each voxel, the diameter of its ball, and its distance from the centre in radii.
 
-    The power is the squared distance to the centre less the squared radius. A corner, which no
-    ball reaches, so takes the thickness of the wall that it belongs to.
+    That is the ball that it is deepest in. A corner, which none reaches, goes to the ball whose
+    cube it lies in, and so takes the thickness of its own wall.
     """
     voxels, numbers = np.unique(
         np.ravel_multi_index(tuple(balls.voxels(steps).T), shape, "clip"), return_inverse=True
     )
     diameters = np.zeros(shape, np.float32)
     diameters.flat[voxels] = np.bincount(numbers, balls.diameters) / np.bincount(numbers)
-    return nearest_values(diameters, -(diameters**2) / 4, steps)
+    found = []
+    for growth in (1 / 4, len(shape) / 4):
+        own, powers = nearest_values(diameters, -growth * diameters**2, steps)
+        found.append((own, np.sqrt(np.maximum(powers + growth * own**2, 0)) / (own / 2 + 1)))
+    (own, distances), (cubes, further) = found
+    is_corner = distances > np.maximum(further, 1)
+    return np.where(is_corner, cubes, own), np.where(is_corner, further, distances)

@@ -1,11 +1,11 @@
-"""The depth of each voxel below a surface, fitted to the grey values (equation 31).
+"""The depth of each voxel below a surface, fitted to the grey values.
 
 A sharp surface is blurred and compared with the image. The grey levels on its two sides are
 fitted locally, so cupping does not move it. The blur is fitted too: in a thin wall no voxel
 reaches the material's level, and only the shape of the profile tells its thickness.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,31 +13,42 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from ...core.arrays import Booleans, Floats, Integers, Shape
-from ...core.statistics import clipped_sd
+from ...core.statistics import clipped_sd, pixels_averaged
 
-# The standard deviation, in voxels, of the smoothing that takes the stairs out of labels.
-STAIR_SIGMA = 0.7
+# Standard deviations in voxels: of the smoothing that takes the stairs out of labels, and of one
+# that averages over several stairs.
+STAIR_SIGMA, STAIR_SCALE = 0.9, 1.5
 # Depths are known up to this many voxels from the surface.
 MAX_DEPTH = 2.0
-# The grey levels are fitted in cells of this many voxels a side, each with its neighbours.
-CELL = 4
+# The grey levels are fitted in cells of this many voxels a side, and pooled by a Gaussian of so
+# many cells: more in 2-D, where an outline has fewer voxels.
+CELL, POOLING = 4, {2: 3.0, 3: 1.0}
 # Prior standard deviations of a level and a gain, in contrasts, and of a shift in voxels.
 PRIOR_SDS = np.array([0.3, 0.3, 0.5])
 # The surface is smoothed until noise moves it by about this many voxels, within these scales.
-TARGET_SD, SCALES = 0.03, (1.0, 3.0)
+TARGET_SD, SCALES = 0.03, (0.8, 3.0)
 # In contrasts: the misfit that is assumed at first, the least that any model has, and the faintest
 # edge that is still followed.
 FIRST_NOISE, MIN_NOISE, MIN_GAIN = 0.05, 0.005, 0.25
-# A narrower Gaussian has one sample. Along one axis it is at most so much wider than expected.
-MIN_BLUR, MAX_ELONGATION = 0.3, 1.3
+# A narrower Gaussian has one sample. A given one's variance is right to about this share.
+MIN_BLUR, GIVEN_BLUR_SD = 0.3, 0.05
+# The blur keeps its shape along an axis that has under this share of the evidence.
+SAME_SHAPE = 0.05
 # Each iteration moves the surface by at most this many voxels.
-MAX_SHIFT, ITERATIONS = 0.5, 6
+MAX_SHIFT, ITERATIONS = 0.5, 8
+# A twentieth of the usual stiffness. It holds the surface still where few voxels are known.
+DAMPING = 0.005
 
 _smoothed = partial(ndimage.gaussian_filter, mode="nearest", truncate=3.0)
 
 
 def _shares(depth: Floats) -> Floats:
     return np.clip(depth + 0.5, 0, 1)
+
+
+def _edge(depth: Floats) -> Floats:
+    """The surface's area in each voxel."""
+    return np.maximum(1 - np.abs(depth), 0)
 
 
 def depth_of(shares: Floats) -> Floats:
@@ -48,7 +59,10 @@ def depth_of(shares: Floats) -> Floats:
         shares > 0.5, ndimage.maximum_filter(depth, 3) <= 0, ndimage.minimum_filter(depth, 3) >= 0
     )
     is_lost &= np.abs(smooth - 0.5) < 0.25
-    return np.where(is_lost, shares - 0.5, np.clip(depth, -MAX_DEPTH, MAX_DEPTH))
+    depth = np.where(is_lost, shares - 0.5, depth)
+    # Smoothing shrinks what is thin or curved, so the lost material is put back.
+    missing, edge = (_smoothed(own, STAIR_SCALE) for own in (shares - _shares(depth), _edge(depth)))
+    return np.clip(depth + missing / (edge + 0.01), -MAX_DEPTH, MAX_DEPTH)
 
 
 @dataclass(frozen=True)
@@ -65,11 +79,12 @@ class _Band:
     def fitted(self, regressors: Floats, targets: Floats, ridge: Floats) -> Floats:
         """For each of the ``targets``, the regressors' coefficients at each voxel."""
         (grid, cells), count = self.cells, len(regressors)
+        width = np.full(len(grid), POOLING[len(grid)])
         used, numbers = np.unique(cells, return_inverse=True)
 
         def pooled(values: Floats) -> Floats:
             sums = np.bincount(cells, values, np.prod(grid)).reshape(grid)
-            return _smoothed(sums, 1.0).ravel()[used] * (2 * np.sqrt(np.pi)) ** len(grid)
+            return _smoothed(sums, width).ravel()[used] * pixels_averaged(width)
 
         sums = np.array([[pooled(a * b) for b in (*regressors, *targets)] for a in regressors])
         sums = np.moveaxis(sums, 2, 0)
@@ -93,10 +108,17 @@ def _side_levels(levels: Floats, side: Booleans) -> Floats:
 
 @dataclass(frozen=True)
 class Blur:
-    """A Gaussian's ``sigmas`` in voxels. If it was estimated, the voxel's ``steps`` bound it."""
+    """A Gaussian's ``sigmas`` in voxels, and the ``first`` guess of them, which may be given."""
 
     sigmas: Floats
-    steps: Floats | None
+    first: Floats
+    is_given: bool
+
+    @classmethod
+    def of(cls, sigmas: Floats, is_given: bool) -> "Blur":
+        """No edge shows the blur along a prism, so only an estimate's narrowest axis is trusted."""
+        first = np.maximum(sigmas if is_given else np.full_like(sigmas, sigmas.min()), MIN_BLUR)
+        return cls(first, first, is_given)
 
     def __call__(self, field: Floats) -> Floats:
         return _smoothed(field, self.sigmas)
@@ -105,21 +127,15 @@ class Blur:
     def reach(self) -> Integers:
         return np.ceil(2.5 * self.sigmas + 0.5).astype(int)
 
-    def having(self, variances: Floats) -> "Blur":
-        """No edge shows the blur along a prism, where it would grow to hide a rough surface."""
-        sigmas = np.sqrt(np.maximum(variances, MIN_BLUR**2))
-        if self.steps is None:
-            most = self.sigmas * np.min(sigmas / self.sigmas)
-        else:
-            most = np.maximum(sigmas.min(), np.min(sigmas * self.steps) / self.steps)
-        return Blur(np.minimum(sigmas, MAX_ELONGATION * most), self.steps)
-
     def fitted(self, misfit: Floats, slopes: Floats, noise: float) -> "Blur":
-        """A damped Gauss-Newton step, from the image's ``slopes`` by the variances."""
-        variances, gram = self.sigmas**2, slopes.astype(float) @ slopes.T
-        ridge = np.diag(1e-3 * np.trace(gram) + (noise / variances) ** 2)
-        change = np.linalg.solve(gram + ridge, slopes @ misfit)
-        return self.having(variances + np.clip(change, -variances / 2, variances))
+        """A Gauss-Newton step in the log variances, from the image's ``slopes`` by the variances."""
+        slopes = slopes * self.sigmas[:, None] ** 2
+        gram, same = slopes @ slopes.T, np.eye(len(slopes))
+        prior = SAME_SHAPE * np.trace(gram) * (same - 1 / len(slopes))
+        prior += same * (noise / (GIVEN_BLUR_SD if self.is_given else 1)) ** 2
+        pull = slopes @ misfit - prior @ (2 * np.log(self.sigmas / self.first))
+        change = np.clip(np.linalg.solve(gram + prior, pull), -0.5, 0.5)
+        return replace(self, sigmas=np.maximum(self.sigmas * np.exp(change / 2), MIN_BLUR))
 
 
 def _smoothing(noise: float, blur: Blur) -> float:
@@ -140,7 +156,7 @@ class _Scene:
 
     def improved(self, depth: Floats, blur: Blur, noise: float) -> tuple[Floats, Blur, float]:
         band, at = self.band, self.band.where
-        edge = np.maximum(1 - np.abs(depth), 0) * self.step
+        edge = _edge(depth) * self.step
         expected, moved = blur(self.outer + self.step * _shares(depth)), blur(edge)[at]
         # The image's derivatives by the blur's variances, as the heat equation gives them.
         widened = [
@@ -161,7 +177,7 @@ class _Scene:
             _smoothed(edge * blur(band.spread(own)), _smoothing(noise, blur))
             for own in (wanted, moved)
         )
-        return depth + np.clip(pull / (stiffness + 1e-4), -MAX_SHIFT, MAX_SHIFT), better, noise
+        return depth + np.clip(pull / (stiffness + DAMPING), -MAX_SHIFT, MAX_SHIFT), better, noise
 
 
 def fitted_depth(

@@ -13,7 +13,7 @@ from ...operators.psf import effective_sigmas
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..packed import Packed
 from ..passes import Patch, Tiling
-from .edge_fit import CELL, MAX_DEPTH, Blur, depth_of, fitted_depth
+from .edge_fit import CELL, MAX_DEPTH, POOLING, Blur, depth_of, fitted_depth
 
 # The field is kept in bytes. No byte equals the level, and no two lie equally far from it, so
 # marching cubes meets no ties.
@@ -37,7 +37,7 @@ def material_classes(
 def _first_blur(volume: LabelVolume) -> Blur:
     psf = volume.run.psf
     sigmas = effective_sigmas(psf.reshape((1, *psf.shape)[-3:]))[-volume.ndim :]
-    return Blur(sigmas, None if volume.run.psf_is_given else volume.aspect).having(sigmas**2)
+    return Blur.of(sigmas, volume.run.psf_is_given)
 
 
 def _depth(patch: Patch, classes: tuple[int, ...]) -> Floats:
@@ -66,7 +66,9 @@ def with_level_set(tiling: Tiling, classes: Classes | None) -> Work[tuple[Tiling
     outline = tiling.outline
     present, _ = yield from tiling.census()
     chosen = material_classes(classes, outline, present)
-    halo = 2 * CELL + _first_blur(outline).reach if outline.segmentation else CELL
+    halo = CELL * (1 + POOLING[outline.ndim]) + (
+        _first_blur(outline).reach if outline.segmentation else 0
+    )
     task, arrays = partial(_level_set, chosen), tiling.only("labels", "source", "residual")
     tiles = yield from tiling.run("Finding the surface", task, arrays, halo)
     return tiling.having(level_set=tiling.mosaic(tiles, np.uint8)), chosen

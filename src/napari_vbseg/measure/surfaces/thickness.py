@@ -77,8 +77,8 @@ def _thick_walls(tiling: Tiling, image: range, reach: float) -> Work[tuple[Balls
     balls, _ = inscribed_balls(sums / counts, steps)
     # The two ranges overlap, so that no wall falls between them.
     balls = balls.only(balls.diameters > reach - steps.max())
-    diameters, powers = painted(balls, cells.grid, steps)
-    fields = {"diameters": Enlarged(cells, diameters), "powers": Enlarged(cells, powers)}
+    diameters, distances = painted(balls, cells.grid, steps)
+    fields = {"diameters": Enlarged(cells, diameters), "distances": Enlarged(cells, distances)}
     return balls._replace(centres=balls.centres + (steps - aspect) / 2), fields
 
 
@@ -88,9 +88,9 @@ def _of_tile(reach: float, patch: Patch) -> tuple[Packed, Balls, Counter[int]]:
     unseen = patch.volume.unseen
     balls, depth = inscribed_balls(field, steps, None if unseen is None else patch.image(unseen))
     balls = balls.only(balls.diameters <= reach)
-    diameters, powers = painted(balls, field.shape, steps)
-    if "powers" in patch.arrays:
-        is_thick = patch.image(patch.arrays["powers"]) < powers
+    diameters, distances = painted(balls, field.shape, steps)
+    if "distances" in patch.arrays:
+        is_thick = patch.image(patch.arrays["distances"]) < distances
         diameters = np.where(is_thick, patch.image(patch.arrays["diameters"]), diameters)
     # Where the other side is out of view, the wall is at least as thick as what is in it.
     depth = np.minimum(depth, np.linalg.norm(field.shape * steps))

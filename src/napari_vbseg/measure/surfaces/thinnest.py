@@ -13,7 +13,7 @@ GAUGE = 1.5
 NEIGHBOURS = 12
 # The standard deviation, in voxels, of what noise does not explain: the error of the grey levels
 # and of the blur, or the stairs of labels that come without grey values.
-MODEL_SD, LABEL_SD = 0.07, 0.35
+MODEL_SD, LABEL_SD = 0.12, 0.35
 # A thinner wall than this many voxels has no voxel of pure material, and may be thinner still.
 RESOLVED = 2.0
 MAX_PLACES = 10
