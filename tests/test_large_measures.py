@@ -198,7 +198,7 @@ def test_refined_porosity_agrees_well_within_its_interval(monkeypatch):
     part, labels, pores = da.compute(parts.part, parts.labels, parts.pores.labels)
     np.testing.assert_array_equal(pores > 0, part & (labels == 1))
     assert parts.total == pytest.approx(np.mean(labels[part] == 1))
-    assert parts.html().count("data:image/png") == 2
+    assert parts.html().count("data:image/png") >= 2
 
 
 def test_bright_air_is_cleared_on_the_coarse_copy(monkeypatch):

@@ -19,8 +19,8 @@ QUICK = ["--classes", "2", "--fwhm", "1.88"]
 
 def plate(pore):
     """30 by 50 pixels in air, with a square pore of this side."""
-    labels = np.pad(np.full((30, 50), 2), 9, constant_values=1)
-    labels[20 : 20 + pore, 40 : 40 + pore] = 1
+    labels = np.pad(np.full((30, 50), 2), 12, constant_values=1)
+    labels[23 : 23 + pore, 43 : 43 + pore] = 1
     return phantoms.simulate(labels, PSF, 0.03).image
 
 
@@ -65,10 +65,10 @@ def test_limits_that_cannot_be_applied_are_refused(vbseg, arguments, status, cau
 def test_a_batch_writes_the_surface_and_the_walls_of_a_result_in_tiles(vbseg):
     labels = np.pad(np.full((6, 20, 20), 2), 5, constant_values=1)
     np.save("in/a.npy", phantoms.simulate(labels, vb.gaussian_psf(0.8, ndim=3), 0.03).image)
-    options = ["--surface", "stl", "--thickness", "--spacing", "2,2,2", "--tile-shape", "16,30,16"]
+    options = ["--surface", "stl", "--thickness", "--spacing", "2,2,2", "--tile-shape", "10,24,12"]
     vbseg("segment", "in", "-o", "out", *QUICK, *options)
     assert trimesh.load("out/a_surface.stl").extents == pytest.approx([40, 40, 12], abs=1.5)
-    assert vb.read_picture("out/a_thickness.ome.tif").data[8, 15, 15] == pytest.approx(12, abs=0.5)
+    assert vb.read_picture("out/a_thickness.ome.tif").data[5, 12, 12] == pytest.approx(12, abs=0.5)
     assert not Path("out/a_pores.csv").exists()
 
 
