@@ -20,7 +20,13 @@ FIGURES = dict(
 )
 DETAILS = {"allowed": "limit", "bounds": "interval"}
 CHECKS = {"figure": "figure", "outcome": "outcome", "found": "found", **DETAILS, "reason": "reason"}
-CRITICAL = {"name": "critical", "figure": "figure", "found": "found", "outcome": "outcome", **DETAILS}
+CRITICAL = {
+    "name": "critical",
+    "figure": "figure",
+    "found": "found",
+    "outcome": "outcome",
+    **DETAILS,
+}
 
 
 def _show(view: TableView, table: pd.DataFrame, unit: str, titles: Mapping[str, str]) -> None:

@@ -69,7 +69,8 @@ class SurfacePanel:
         if found:
             self.figures.value = (
                 f"The surface has {len(found.faces):,} triangles and an area of "
-                f"{plain(found.area)} {found.unit}², and encloses {plain(found.volume)} {found.unit}³."
+                f"{plain(found.area)} {found.unit}², and encloses "
+                f"{plain(found.volume)} {found.unit}³."
             )
 
     def _show_alone(self) -> None:
