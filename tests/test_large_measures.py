@@ -290,7 +290,7 @@ def test_the_widget_measures_a_lazy_series(all_is_large, viewer, dock, run, file
     objects = viewer.layers["scan objects"].data
     assert isinstance(objects, da.Array) and objects[1].max().compute() == 2 * count
     widget.kind.value = "Porosity"
-    assert "pores" in run(widget)
+    assert "defects" in run(widget)
     assert all(isinstance(viewer.layers[f"scan {x}"].data, da.Array) for x in ("part", "pores"))
     file_dialog(tmp_path / "scan.html")
     widget.panels.porosity.report_button.native.click()

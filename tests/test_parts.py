@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import trimesh
+from scipy import ndimage
 from test_verdict import BALLS, block
 from test_workflows import click_row
 
@@ -158,3 +159,29 @@ def test_the_viewers_recipe_gives_its_verdict_again(
     measure.load_button.native.click()
     run(measure)
     assert measure.result.inspected[frame].verdict.limits == found.verdict.limits
+
+
+def test_a_crack_and_an_inclusion_are_named_everywhere(viewer, dock, run, vbseg, qtbot):
+    truth = np.pad(np.ones((44, 70)), 12)
+    truth[24, 22:62], truth[38:46, 24:32], truth[38:44, 58:64] = 0.3, 0, 2
+    noise = np.random.default_rng(0).normal(0, 0.03, truth.shape)
+    np.save("in/a.npy", image := ndimage.gaussian_filter(truth, 0.8) + noise)
+    vbseg("segment", "in", "-o", "out", "--classes", "3", "--fwhm", "1.88", "--report")
+    row = pd.read_csv("out/summary.csv").iloc[0]
+    assert list(row[["defects", "cracks", "inclusions"]]) == [3, 1, 1]
+    assert "1 crack, 1 inclusion" in Path("out/a_report.html").read_text(encoding="utf-8")
+
+    viewer.add_image(image, name="a")
+    segment = dock("Restore and segment")
+    segment.blur.mode.value, segment.blur.width.value = "Gaussian", "1.88"
+    segment.materials.value = 3
+    run(segment)
+    measure = dock("Measure")
+    measure.kind.value = "Porosity"
+    assert "3 defects: 1 crack, 1 inclusion" in run(measure)
+    model = measure.listing.table.model
+    assert model.titles[:4] == ["label", "kind", "length (px)", "opening (px)"]
+    crack = model.table.set_index("kind").loc["crack"]
+    assert (crack["length"], crack["opening"]) == pytest.approx((40, 0.7), rel=0.15)
+    click_row(qtbot, measure.listing.table, list(model.table["kind"]).index("inclusion"))
+    assert viewer.scene.camera.center[1:] == pytest.approx((40.5, 60.5), abs=0.5)

@@ -11,9 +11,11 @@ from napari.layers import Labels
 from ..core.steps import Step
 from ..core.validation import InputError
 from ..files.picture import DEPTH_ASSUMED, Picture
+from ..measure.inspection.wording import counted, kinds_of, plain
 from ..measure.label_volume import STOPPED
 from ..measure.objects.edits import Edit
 from ..measure.objects.table import Objects
+from ..measure.porosity.defects import INCLUSION
 from ..measure.porosity.result import Porosity
 from ..measure.report.provenance import Provenance
 from ..measure.spots.finding import Spots
@@ -55,7 +57,7 @@ class Measured:
         if self.objects is None:
             return None
         table = self.objects.table
-        return _features(table[table["kind"] != "inclusion"] if self.inspected else table)
+        return _features(table[table["kind"] != INCLUSION] if self.inspected else table)
 
     @property
     def porosity(self) -> dict[Frame, Porosity]:
@@ -84,9 +86,10 @@ def describe(kind: str, measured: Measured) -> str:
     if (objects := measured.objects) is None:
         return " ".join(measured.notes)
     sizes = objects.table[objects.size_column]
-    median = f", of median {objects.size_column} {sizes.median():.4g} {objects.units[sizes.name]}"
-    count = f"{len(sizes):,} {kind}{'s' * (len(sizes) != 1)}{median * bool(len(sizes))}."
-    return " ".join([count, *measured.notes])
+    detail = f", of median {sizes.name} {plain(sizes.median())} {objects.units[sizes.name]}"
+    if measured.inspected:
+        detail = f": {kinds_of(objects.table)}"
+    return " ".join([f"{counted(len(sizes), kind)}{detail * bool(len(sizes))}.", *measured.notes])
 
 
 def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:
@@ -135,9 +138,9 @@ def objects_task(
     classes, is_painted = source.picture, numbered is not None
 
     def steps() -> Iterator[Step[Measured]]:
-        counted = yield from objects_by_frame(classes, series, options, images, numbered, edits)
-        objects = joined_objects(counted.objects, classes, series)
-        spots = joined_spots(counted, classes, series) if counted.spots else None
+        found = yield from objects_by_frame(classes, series, options, images, numbered, edits)
+        objects = joined_objects(found.objects, classes, series)
+        spots = joined_spots(found, classes, series) if found.spots else None
         said = (*notes, *objects.notes, *[AS_EDITED] * is_painted)
         if spots:
             inside = int((spots.table["parent"] > 0).sum())

@@ -181,8 +181,5 @@ class Inspector:
                 measured = replace(measured, notes=(*self.notes, AS_EDITED))
             yield Step("Done", 1.0, lambda: measured)
 
-        def described(measured: Measured) -> str:
-            has_others = any(len(own.inclusions.table) for own in measured.porosity.values())
-            return describe("edited " * is_edit + ("defect" if has_others else "pore"), measured)
-
+        described = partial(describe, "edited " * is_edit + "defect")
         return Task(steps(), None, partial(self._layers, before is None), described)

@@ -14,6 +14,7 @@ from ..files.writing import OME_TIFF_ENDINGS, write_picture
 from ..measure.inspection.verdict import FAIL, UNDECIDED
 from ..measure.inspection.wording import UNKNOWN
 from ..measure.objects.table import Objects
+from ..measure.porosity.defects import CRACK, INCLUSION
 from ..measure.porosity.result import Porosity
 from ..measure.report.provenance import file_checksum
 from ..tiling.stores import STORED_IN
@@ -64,6 +65,8 @@ def _porosity_columns(found: Porosity) -> Row:
     )
     lengths = found.defects["length"].to_numpy(float)
     columns |= {"defects": len(lengths), "longest_defect": float(lengths.max(initial=0))}
+    kinds = found.defects["kind"]
+    columns |= {f"{kind}s": int((kinds == kind).sum()) for kind in (CRACK, INCLUSION)}
     return columns | {"detection_limit": found.detection_limit}
 
 

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..porosity.defects import CRACK, INCLUSION, IRREGULAR_PORE, ROUND_PORE
 from ..porosity.result import Porosity
 from .limits import CRITERIA, SHARES
 from .readings import WALL, WINDOW
 
 UNKNOWN = "unknown"
+KINDS = (CRACK, INCLUSION, IRREGULAR_PORE, ROUND_PORE)
 PLACE_NAMES = {WINDOW: "Worst window", WALL: "Thin wall"}
 
 
@@ -36,6 +38,16 @@ def exact(value: Any) -> str:
 
 def percent(share: float) -> str:
     return f"{plain(100.0 * share)}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def kinds_of(defects: pd.DataFrame) -> str:
+    """How many defects there are of each kind, the gravest first."""
+    counts = defects["kind"].value_counts()
+    return ", ".join(counted(int(counts[kind]), kind) for kind in KINDS if kind in counts)
 
 
 def with_unknowns(table: pd.DataFrame, porosity: Porosity) -> pd.DataFrame:

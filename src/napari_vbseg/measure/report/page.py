@@ -15,7 +15,7 @@ from ...core.saving import PathLike, new_file
 from ...core.validation import InputError
 from ...files.folders import files_within
 from ..inspection.verdict import Verdict
-from ..inspection.wording import described, exact, percent, plain, with_unknowns
+from ..inspection.wording import described, exact, kinds_of, percent, plain, with_unknowns
 from ..porosity.result import Porosity
 from ..surfaces.thickness import Thickness
 from . import charts
@@ -135,7 +135,7 @@ class Report:
         pages = jinja2.Environment(
             autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
         )
-        pages.filters |= {"plain": plain, "percent": percent, "exact": exact}
+        pages.filters |= {"plain": plain, "percent": percent, "exact": exact, "kinds": kinds_of}
         template = (resources.files(__package__) / "report.html").read_text(encoding="utf-8")
         libraries = {name: version(name) for name in ("scikit-image", "pandas")}
         return pages.from_string(template).render(

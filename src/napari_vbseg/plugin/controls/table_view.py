@@ -8,11 +8,15 @@ import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
+from ...measure.inspection.wording import plain
+
 HEIGHT, ROW_HEIGHT = 190, 20
 # That of the headings and the scroll bar.
 MARGINS = 44
 # Columns are as wide as this many rows need. Measuring them all would freeze the viewer.
 ROWS_MEASURED = 20
+# What these columns say matters most, and what the classes say least.
+LEADING = ("label", "kind", "length", "opening")
 
 
 class _Model(QAbstractTableModel):
@@ -30,7 +34,9 @@ class _Model(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return None
         value = self.table.iat[index.row(), index.column()]
-        return f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        return f"{value:.5g}" if abs(float(value)) < 1e4 else plain(value)
 
     def headerData(
         self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole
@@ -79,10 +85,11 @@ class TableView:
             self._chosen(self.model.table.iloc[index.row()])
 
     def show(self, table: pd.DataFrame, units: Mapping[str, str]) -> None:
-        # The dock is narrow, so sizes come before classes.
         titles = {
             name: name.replace("_", " ") + (f" ({units[name]})" if name in units else "")
-            for name in sorted(table, key=lambda name: name.startswith("class"))
+            for name in sorted(
+                table, key=lambda name: (name not in LEADING, name.startswith("class"))
+            )
         }
         self.show_columns(table, titles)
 
