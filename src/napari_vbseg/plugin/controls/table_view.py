@@ -8,9 +8,15 @@ import pandas as pd
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtWidgets import QAbstractItemView, QTableView
 
+from ...measure.inspection.wording import plain
+
 HEIGHT, ROW_HEIGHT = 190, 20
+# That of the headings and the scroll bar.
+MARGINS = 44
 # Columns are as wide as this many rows need. Measuring them all would freeze the viewer.
 ROWS_MEASURED = 20
+# What these columns say matters most, and what the classes say least.
+LEADING = ("label", "kind", "length", "opening")
 
 
 class _Model(QAbstractTableModel):
@@ -28,7 +34,9 @@ class _Model(QAbstractTableModel):
         if role != Qt.ItemDataRole.DisplayRole:
             return None
         value = self.table.iat[index.row(), index.column()]
-        return f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        return f"{value:.5g}" if abs(float(value)) < 1e4 else plain(value)
 
     def headerData(
         self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole
@@ -49,18 +57,20 @@ class _Model(QAbstractTableModel):
 
 
 class TableView:
-    """Calls ``chosen`` with the row that is clicked, or reached with the arrow keys."""
+    """Calls ``chosen`` with the row that is clicked, or reached with the arrow keys.
 
-    def __init__(self, chosen: Callable[[Mapping[str, Any]], None]) -> None:
+    It ``is_sorted`` by its first column, or else shows the rows as they come.
+    """
+
+    def __init__(self, chosen: Callable[[Mapping[str, Any]], None], is_sorted: bool = True) -> None:
         self._chosen = chosen
         self.native, self.model = QTableView(), _Model()
         self.native.setModel(self.model)
-        self.native.setFixedHeight(HEIGHT)
-        self.native.setToolTip("Click a row to go to its object, or a heading to sort.")
+        self.native.setToolTip("Click a row to go to its place, or a heading to sort.")
         self.native.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.native.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.native.setSortingEnabled(True)
-        self.native.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+        self.native.sortByColumn(0 if is_sorted else -1, Qt.SortOrder.AscendingOrder)
         if numbers := self.native.verticalHeader():
             numbers.hide()
             numbers.setMinimumSectionSize(ROW_HEIGHT)
@@ -75,15 +85,21 @@ class TableView:
             self._chosen(self.model.table.iloc[index.row()])
 
     def show(self, table: pd.DataFrame, units: Mapping[str, str]) -> None:
-        # The dock is narrow, so sizes come before classes.
-        table = table[sorted(table, key=lambda name: name.startswith("class"))]
-        titles = [
-            name.replace("_", " ") + (f" ({units[name]})" if name in units else "")
-            for name in table
-        ]
-        self.model.show(table, titles)
+        titles = {
+            name: name.replace("_", " ") + (f" ({units[name]})" if name in units else "")
+            for name in sorted(
+                table, key=lambda name: (name not in LEADING, name.startswith("class"))
+            )
+        }
+        self.show_columns(table, titles)
+
+    def show_columns(self, table: pd.DataFrame, titles: Mapping[str, str]) -> None:
+        """Only the columns that have ``titles``. A chosen row holds the others too."""
+        self.model.show(table[[*titles, *table.columns.drop([*titles])]], [*titles.values()])
         if header := self.native.horizontalHeader():
             self.model.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
             header.setResizeContentsPrecision(ROWS_MEASURED)
         self.native.resizeColumnsToContents()
         self.native.show()
+        rows = len(table) * max(self.native.rowHeight(0), ROW_HEIGHT)
+        self.native.setFixedHeight(min(MARGINS + rows, HEIGHT))
