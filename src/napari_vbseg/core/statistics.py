@@ -1,9 +1,10 @@
 """The noise level, read from an image's finest detail."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from .arrays import Booleans, Floats
@@ -18,7 +19,7 @@ MAX_SAMPLES = 500_000
 MAD_PER_SD = 0.6745
 
 
-def sample(values: Floats) -> Floats:
+def sample(values: NDArray[Any]) -> NDArray[Any]:
     """At most `MAX_SAMPLES` evenly spread entries of a 1-D array."""
     return values[:: 1 + values.size // MAX_SAMPLES]
 

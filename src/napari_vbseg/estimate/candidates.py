@@ -17,8 +17,15 @@ from ..models.observation import Observation
 from ..models.options import SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..models.problem import Problem
-from . import empirical_bayes
-from .empirical_bayes import advantage
+from .empirical_bayes import (
+    FULL_SCHEDULE,
+    WARM_SCHEDULE,
+    Schedule,
+    adapt,
+    advantage,
+    first_state,
+    warm_started,
+)
 from .initial_labels import TV_STEPS, Sharpening, Start, Starts, contrast_of, sharpened
 from .noise import grain_sd, passband_noise_sd
 from .packing import is_packing
@@ -135,8 +142,13 @@ class CandidateFitter:
     starts: Starts
 
     def __init__(
-        self, observation: Observation, psf: Floats | ParametricPsf, options: SegmentOptions
+        self,
+        observation: Observation,
+        psf: Floats | ParametricPsf,
+        options: SegmentOptions,
+        schedule: Schedule = FULL_SCHEDULE,
     ) -> None:
+        self.schedule = schedule
         self.optics = psf if isinstance(psf, ParametricPsf) else None
         self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
         self.options, self.noise_sd = options, passband_noise_sd(observation)
@@ -188,21 +200,19 @@ class CandidateFitter:
         )
         stage = f"Trying {classes} material{'s' * (classes > 1)}"
         for done, trial in enumerate(trials, start=1):  # noqa: B007
-            yield Step(stage, done / empirical_bayes.FULL_SCHEDULE.iterations)
+            yield Step(stage, done / self.schedule.iterations)
         return trial
 
     def adapted(self, first: Start, example: Fit | None = None) -> Iterator[CandidateFit]:
-        fit = empirical_bayes.first_fit(self.problem, self.options, first, self.noise_sd)
-        schedule = empirical_bayes.FULL_SCHEDULE
-        if example is not None:
-            fit, schedule = (
-                empirical_bayes.warm_started(fit, example),
-                empirical_bayes.WARM_SCHEDULE,
-            )
+        state = first_state(self.problem, self.options, first, self.noise_sd)
+        if example is None:
+            fit, schedule = Fit(*state), self.schedule
+        else:
+            fit, schedule = warm_started(*state, first.image, example), WARM_SCHEDULE
         # A single class has no borders to tell the PSF, and grain would be taken for them.
         optics = self.optics if len(first.levels) > 1 and not self.problem.noise.grain else None
         is_flattened = first.image is not self.starts.image
         mean = float(first.image[self.problem.support].mean()) if is_flattened else None
         sharpening = self.sharpening(mean)
-        steps = empirical_bayes.adapt(VariationalState([fit]), self.options, optics, schedule)
+        steps = adapt(VariationalState([fit]), self.options, optics, schedule)
         return (CandidateFit(first, sharpening, state.fits[0], psf) for state, psf in steps)

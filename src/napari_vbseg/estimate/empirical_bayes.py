@@ -51,9 +51,11 @@ class Schedule:
 
 
 FULL_SCHEDULE = Schedule()
+# For the search among class counts under an unknown PSF, whose winner is fitted again.
+SEARCH_SCHEDULE = Schedule(16, 1, 3, 4, (0, 3, 9), (8, 12), (4, 6, 8, 10, 12, 14), 5)
 # For a rerun, whose noise is known already and whose user is waiting.
 RERUN_SCHEDULE = Schedule(9, 1, 0, 3, (0, 4), (6,), (6,), 4)
-# For a large image of even materials, whose model is nearly that of its crops.
+# For an image of even materials, whose model is nearly that of the trial that it follows.
 WARM_SCHEDULE = Schedule(10, 0, 0, 2, (5,), (6,), (6,), 5)
 
 # Pixels between the finest knots of the shading.
@@ -164,13 +166,13 @@ def first_fit(
     return Fit(*first_state(problem, options, start, noise_sd, constraints))
 
 
-def warm_started(fit: Fit, example: Fit) -> Fit:
-    """A first fit with the noise, texture and Potts field of an ``example`` of its image."""
-    learnt, mixture = example.posterior.hyper, example.mixture
-    problem = fit.mixture.problem.under(mixture.problem.noise, fit.mean)
-    hyper = fit.posterior.hyper._replace(noise=learnt.noise, texture=learnt.texture)
-    own = replace(fit.mixture, potts=mixture.potts, unary_potentials=mixture.unary_potentials)
-    return Fit(_suited(own, problem, hyper), replace(fit.posterior, hyper=hyper))
+def warm_started(mixture: Mixture, posterior: Posterior, image: Floats, example: Fit) -> Fit:
+    """A first fit to an ``image``, with the noise, texture and Potts field of an ``example``."""
+    learnt, model = example.posterior.hyper, example.mixture
+    problem = mixture.problem.under(model.problem.noise, image)
+    hyper = posterior.hyper._replace(noise=learnt.noise, texture=learnt.texture)
+    own = replace(mixture, potts=model.potts, unary_potentials=model.unary_potentials)
+    return Fit(_suited(own, problem, hyper), replace(posterior, hyper=hyper))
 
 
 def _psf_likelihood(fit: Fit) -> PsfLikelihood:

@@ -16,7 +16,7 @@ from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
 from .candidates import CandidateFit, CandidateFitter
-from .empirical_bayes import advantage
+from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
 from .first_psf import first_psf
 from .initial_labels import MAX_PEAKS
 from .noise import passband_noise_sd
@@ -132,14 +132,18 @@ def _may_be_a_layer(trial: CandidateFit, fitter: CandidateFitter) -> bool:
     return trial.classes > max(fitter.starts.peaks, 2) and _is_even(trial)
 
 
-def _count_down(fitter: CandidateFitter, classes: int) -> Search:
+def _count_down(fitter: CandidateFitter, classes: int, may_add: bool = True) -> Search:
     """The given number of classes, less any that the image does not have.
 
     If it plainly has more, they are all fitted, and grouped afterwards. A material that is left out
     would be imitated by a pattern of the others, and would spoil the PSF.
     """
     best = yield from fitter.trial(classes)
-    while 1 < best.classes < MAX_PEAKS and fitter.starts.valley(best.classes + 1) > SOME_VALLEY:
+    while (
+        may_add
+        and 1 < best.classes < MAX_PEAKS
+        and fitter.starts.valley(best.classes + 1) > SOME_VALLEY
+    ):
         more = yield from fitter.trial(best.classes + 1)
         if not _adds_a_material(more, advantage(more.fit, best.fit)):
             break
@@ -157,8 +161,10 @@ def _count_down(fitter: CandidateFitter, classes: int) -> Search:
     return ModelChoice(best, scores, fitter.problem.blur.psf)
 
 
-def _search(crops: Observation, psf: Floats | ParametricPsf, options: SegmentOptions) -> Search:
-    fitter = CandidateFitter(crops, psf, options)
+def _search(
+    crops: Observation, psf: Floats | ParametricPsf, options: SegmentOptions, schedule: Schedule
+) -> Search:
+    fitter = CandidateFitter(crops, psf, options, schedule)
     yield from fitter.prepare("Sharpening a sample")
     if options.n_classes is None:
         return (yield from _count_up(fitter))
@@ -171,29 +177,44 @@ def _credible_optics(trial: CandidateFit) -> ParametricPsf | None:
     return trial.optics if trial.optics and trial.misfit <= UNEVEN * trial.contrast else None
 
 
+def _with_psf(
+    crops: Observation, psf: Floats, options: SegmentOptions, schedule: Schedule
+) -> Search:
+    found = yield from _search(crops, compact(psf, crops.values.shape), options, schedule)
+    return replace(found, psf=psf)
+
+
+def _fitted_again(
+    crops: Observation, optics: ParametricPsf, found: ModelChoice, options: SegmentOptions
+) -> Search:
+    """The classes that were ``found``, from a start that was restored with their PSF."""
+    fitter = CandidateFitter(crops, optics.cropped(), options)
+    yield from fitter.prepare("Sharpening a sample")
+    again = yield from _count_down(fitter, found.trial.classes, may_add=False)
+    return replace(again, scores=found.scores)
+
+
 def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions) -> Search:
     """Choose what ``psf`` and ``options`` leave open."""
     if psf is not None:
-        return replace(
-            (yield from _search(crops, compact(psf, crops.values.shape), options)), psf=psf
-        )
+        return (yield from _with_psf(crops, psf, options, FULL_SCHEDULE))
 
     first = first_psf(crops, passband_noise_sd(crops))
-    found = yield from _search(crops, first, options)
-    optics = _credible_optics(found.trial)
-    if optics:
+    found = yield from _search(crops, first, options, SEARCH_SCHEDULE)
+    if optics := _credible_optics(found.trial):
         # A start that was restored with a nearly right PSF leads closer still.
-        moved = np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START)
-        again = options if moved else replace(options, n_classes=found.trial.classes)
-        second = yield from _search(crops, optics, again)
-        found = second if moved else replace(second, scores=found.scores)
+        if np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START):
+            found = yield from _search(crops, optics.cropped(), options, FULL_SCHEDULE)
+        else:
+            found = yield from _fitted_again(crops, optics, found, options)
         optics = _credible_optics(found.trial)
     if optics:
         return replace(found, psf=compact(optics.psf))
     sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
     core, skirt = (ParametricPsf.gaussian(first.support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
     mild = compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)
-    return replace((yield from select_model(crops, mild, options)), notes=(BLUR_UNCLEAR,))
+    found = yield from _with_psf(crops, mild, options, SEARCH_SCHEDULE)
+    return replace(found, notes=(BLUR_UNCLEAR,))
 
 
 def compare_models(

@@ -18,6 +18,8 @@ from ..models.noise import (
     NoiseCurve,
     NoiseModel,
     NoiseSpectrum,
+    cosines,
+    smoothed_lags,
 )
 from ..models.observation import NOISE_FLOOR, Observation
 from ..models.problem import Problem
@@ -132,8 +134,13 @@ def _within_quiet_power(spectrum: NoiseSpectrum, observation: Observation) -> No
 
 def smoothed_terms(widths: Sequence[tuple[float, ...]], frequencies: Sequence[Floats]) -> Floats:
     """Along a last axis, the power of white noise that is smoothed by each of these ``widths``."""
-    spectra = (NoiseSpectrum.of_smoothed({own: 1.0}) for own in widths)
-    return np.stack([spectrum.power(frequencies) for spectrum in spectra], axis=-1)
+    factors = []
+    for own, along in zip(zip(*widths, strict=True), frequencies, strict=True):
+        lags = {width: smoothed_lags(width) for width in own}
+        powers = {width: each @ cosines(len(each), along) for width, each in lags.items()}
+        factors.append(np.array([powers[width] for width in own]))
+    z, y, x = map(np.transpose, factors)
+    return z[:, None, None] * y[:, None] * x
 
 
 def whittle_fit(terms: Floats, power: Floats, counts: Floats) -> tuple[Floats, float]:
@@ -194,8 +201,16 @@ def fit_curve(squares: Floats, brightness: Floats, usable: Booleans) -> NoiseCur
         return None
     darkest, brightest = np.quantile(level, (0.001, 0.999))
     knots = np.linspace(darkest, brightest, BRIGHTNESS_KNOTS)
-    hats = np.array([np.interp(level, knots, unit) for unit in np.eye(BRIGHTNESS_KNOTS)])
-    variance = (hats @ (squares / squares.mean()) + KNOT_PRIOR) / (hats.sum(axis=1) + KNOT_PRIOR)
+    position = np.clip((level - darkest) / (knots[1] - darkest or 1), 0, BRIGHTNESS_KNOTS - 1)
+    lower = np.minimum(position.astype(np.intp), BRIGHTNESS_KNOTS - 2)
+
+    def shared(values: Floats) -> Floats:
+        """Sums at the knots, of values that are shared between the two round them."""
+        whole, upper = (np.bincount(lower, own, len(knots)) for own in (values, values * above))
+        return whole - upper + np.roll(upper, 1) + KNOT_PRIOR
+
+    above = position - lower
+    variance = shared(squares / squares.mean()) / shared(np.ones_like(above))
     return None if variance.max() < UNIFORM_RATIO * variance.min() else NoiseCurve(knots, variance)
 
 

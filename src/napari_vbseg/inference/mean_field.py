@@ -81,12 +81,10 @@ class Fit:
             if mixture.markov
             else unlinked
         )
-        residual = problem.operator.forward(self.mean)
-        np.subtract(problem.data, residual, out=residual)
-        self.weighted_residual = problem.weight * residual
-        self.misfit = float(
-            np.einsum("zyx,zyx->zy", self.weighted_residual, residual).sum(dtype=float)
-        )
+        self.weighted_residual = residual = problem.operator.forward(self.mean)
+        squares = np.empty(residual.shape[0] * residual.shape[1], np.float32)
+        launch(kernels.weigh, residual.shape, problem.data, problem.weight, residual, squares)
+        self.misfit = float(squares.sum(dtype=float))
 
     @cached_property
     def labels(self) -> Integers:

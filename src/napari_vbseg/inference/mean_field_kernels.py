@@ -29,6 +29,22 @@ def scaled(first: int, last: int, fields: Floats, factor: Floats, out: Floats) -
                 out[k, z, y, x] = fields[k, z, y, x] * factor[z, y, x]
 
 
+@bare_kernel
+def weigh(
+    first: int, last: int, data: Floats, weight: Floats, predicted: Floats, squares: Floats
+) -> None:
+    """Turn what is ``predicted`` into the weighted residual, and sum each row's ``squares``."""
+    _, height, width = data.shape
+    for row in rows(first, last):
+        z, y = divmod(row, height)
+        g, w, out, total = data[z, y], weight[z, y], predicted[z, y], ZERO
+        for x in columns(width):
+            residual = g[x] - out[x]
+            out[x] = w[x] * residual
+            total += out[x] * residual
+        store_sum(squares, row, total)
+
+
 @kernel
 def moments(
     first: int,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,20 @@ def cosine_frequencies(shape: Shape) -> list[Floats]:
     return [np.pi * np.arange(size) / size for size in shape]
 
 
+def cosines(count: int, frequencies: Any) -> Floats:
+    """(lags, frequencies): what each of ``count`` lags, with its mirror image, adds to a power."""
+    waves = 2 * np.cos(np.outer(np.arange(count), frequencies))
+    waves[0] = 1
+    return waves
+
+
+@lru_cache
+def smoothed_lags(width: float) -> Floats:
+    """The autocovariance of unit white noise that is smoothed by a Gaussian."""
+    taps = gaussian_psf([width]).astype(float)
+    return np.convolve(taps, taps)[len(taps) - 1 :]
+
+
 @dataclass(frozen=True)
 class NoiseSpectrum:
     """Stationary noise, by its ``autocovariance`` at the lags 0, 1, ... along z, y and x.
@@ -38,9 +53,7 @@ class NoiseSpectrum:
         """A sum of white noises, each of a variance and smoothed by Gaussians of three widths."""
         parts = []
         for widths, variance in terms.items():
-            kernels = (gaussian_psf([width]).astype(float) for width in widths)
-            lags = (np.convolve(taps, taps)[len(taps) - 1 :] for taps in kernels)
-            parts.append(variance * np.einsum("z,y,x->zyx", *lags))
+            parts.append(variance * np.einsum("z,y,x->zyx", *map(smoothed_lags, widths)))
         total = np.zeros(np.max([(1, 1, 1), *(part.shape for part in parts)], axis=0))
         for part in parts:
             total[tuple(map(slice, part.shape))] += part
@@ -68,15 +81,13 @@ class NoiseSpectrum:
         """On the grid that some ``frequencies`` along z, y and x span."""
         power = self.autocovariance
         for along in frequencies:
-            lags = np.arange(len(power))
-            waves = np.cos(np.outer(lags, along)) * np.where(lags, 2, 1)[:, None]
-            power = np.tensordot(power, waves, (0, 0))
+            power = np.moveaxis(power, 0, -1) @ cosines(len(power), along)
         return power
 
     def at(self, frequency: Sequence[float]) -> float:
         return float(self.power(frequency).item())
 
-    @property
+    @cached_property
     def level(self) -> float:
         """The power at zero frequency: the variance of white noise that hides as much."""
         return self.at((0, 0, 0))

@@ -16,6 +16,8 @@ DEPTH, HEIGHT, WIDTH, SHEAR, STEEPNESS, SQUARENESS = range(6)
 NARROWEST = 0.25
 # The support must reach this many deviations, or the profile is cut off.
 MIN_REACH = 2.2
+# One pixel past this many deviations, a PSF that is nearly known has room to change.
+AMPLE_REACH = 3.5
 # The exponent of the radius: 1 is an exponential, 2 a Gaussian, and 24 as good as a disc.
 STEEPNESS_RANGE = (1.0, 24.0)
 # The exponent of the norm: 2 is round and 16 as good as square.
@@ -59,6 +61,11 @@ class ParametricPsf(PsfFamily):
         parameters = self.parameters.copy()
         parameters[list(changes)] = list(changes.values())
         return replace(self, parameters=parameters).within_bounds()
+
+    def cropped(self) -> "ParametricPsf":
+        """On no more of its support than it could still grow into."""
+        sides = 2 * np.ceil(AMPLE_REACH * self.sigmas).astype(int) + 3
+        return replace(self, support=tuple(np.minimum(self.support, sides).tolist()))
 
     def widened(self, factor: float) -> "ParametricPsf":
         return self.changed(dict(enumerate(self.parameters[:3] + np.log(factor))))

@@ -35,7 +35,11 @@ class Problem:
         return cls(observation, blur, NoiseModel(grain=grain))
 
     def with_psf(self, psf: Floats) -> "Problem":
-        return replace(self, instrument=Convolution(self.grid, psf))
+        problem = replace(self, instrument=Convolution(self.grid, psf))
+        # What was cached of the data and their noise still holds.
+        kept = "whitening", "data", "weight", "count", "log_jacobian", "model_error_misfit"
+        vars(problem).update({name: own for name, own in vars(self).items() if name in kept})
+        return problem
 
     def under(self, noise: NoiseModel, image: Floats) -> "Problem":
         """The problem with this noise, whose level follows the brightness of an ``image``."""

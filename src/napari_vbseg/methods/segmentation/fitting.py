@@ -85,8 +85,9 @@ def _fitted_to_one_channel(
 
     if is_foreign or not is_final or options.model == "auto":
         fitter = CandidateFitter(observation, run.inputs.psf, replace(options, model=run.model))
-        is_large = observation.values.size > MANY_PIXELS and options.model != "auto"
-        example = trial.fit if is_large and not is_foreign and is_exemplary(trial) else None
+        is_known = observation.values.size > MANY_PIXELS or problem.observation is observation
+        is_known &= options.model != "auto" and not is_foreign
+        example = trial.fit if is_known and is_exemplary(trial) else None
         iterations = (FULL_SCHEDULE if example is None else WARM_SCHEDULE).iterations
         yield from fitter.prepare("Sharpening", problem.noise.grain > 0)
         if known and is_foreign:
