@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats, Shape
 from ..core.statistics import squared_slopes
@@ -18,7 +17,7 @@ from ..models.poisson import Counts, Field
 from .blend import DIMMEST, KEPT, Blend, Estimates, risk, thinned
 from .edge_links import EdgeFinder, Tiles
 from .flux import flux_gain
-from .texture_prior import TexturePrior
+from .texture_prior import TexturePrior, where_it_fits
 
 # With uneven links the prior's determinant is known only while d is negligible.
 NEGLIGIBLE_PROPERNESS = 1e-7
@@ -34,9 +33,6 @@ PATCH_SIDES, PATCH_GROWTH = (4.8, 9.5), 0.75
 LARGEST_SIDE = 40
 # A patch of a volume has this many times the voxels of a plane's.
 DEEP_PATCH = 2.0
-# A rare bright object may belong to no class. Where a mixture's mean squared residual, in a square
-# of this side, passes this many noise variances, it gives way to the field.
-MISFIT_SPAN, WORST_MISFIT = 5, 4.0
 # The variance given the patches' labels leaves out that they may be wrong, and where an edge lies.
 LABEL_UNCERTAINTY, EDGE_UNCERTAINTY = 1.6, 1.8
 # An edge that rises by more noise deviations a pixel than this is in no greater doubt for it.
@@ -113,8 +109,7 @@ def _estimates(
     rates, variances = [field[0]], []
     for texture in textures:
         mean, variance = np.hstack([texture.posterior(own) for own in np.split(noisy, pieces)])
-        misfit = ndimage.uniform_filter((noisy - mean) ** 2, (1, MISFIT_SPAN, MISFIT_SPAN))
-        mean = pilot + (mean - pilot) * (WORST_MISFIT / np.maximum(misfit, WORST_MISFIT)) ** 2
+        mean = where_it_fits(mean, noisy, pilot)
         rate = np.maximum(pilot * (mean - pilot / 2) / 2, 0).ravel()
         rates.append(np.where(counts.seen, rate, field[0]))
         variances.append(variance.ravel() + UNLEARNT / math.prod(texture.size))

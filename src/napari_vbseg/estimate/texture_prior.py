@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
 
-# The mixture is learnt on at most so many patches, and has a class for so many of them.
-MAX_PATCHES, PATCHES_PER_CLASS = 48_000, 1100
+# The mixture has at most so many classes, each learnt on about so many patches.
+MAX_CLASSES, PATCHES_PER_CLASS = 44, 1100
 # Overlapping patches share their noise, so a class also needs the area of this many.
 AREAS_PER_CLASS = 15
 # Their labels come from k-means on the coarsest coefficients of a pilot estimate. Rounds of EM on
@@ -20,9 +21,14 @@ CLUSTERED_COEFFICIENTS, K_MEANS_ROUNDS = 21, 6
 # detail is divided by this power of its energy, unless that is faint.
 LEVEL_WEIGHT, COMPRESSION, FAINT_ENERGY = 0.2, 0.25, 4.0
 # Patches are estimated in batches of this many pixels, which stay in the processor's cache.
-BATCH_PIXELS = 2**20
+BATCH_PIXELS = 2**15
 # A patch weighs the inverse root of its posterior's trace plus this, so that sure ones count more.
 LEAST_TRACE = 0.5
+# The weight of a pixel's own value, which counts only where no patch lies.
+UNCOVERED = 1e-12
+# A rare bright object may belong to no class. Where a mixture's mean squared residual, in a square
+# of this side, passes this many noise variances, it gives way to the pilot.
+MISFIT_SPAN, WORST_MISFIT = 5, 4.0
 
 
 def _features(patches: Floats) -> Floats:
@@ -41,6 +47,12 @@ def _clusters(features: Floats, count: int) -> Integers:
     return labels
 
 
+def where_it_fits(mean: Floats, noisy: Floats, pilot: Floats) -> Floats:
+    """A mixture's ``mean``, or the ``pilot`` where that leaves far more than noise."""
+    misfit = ndimage.uniform_filter((noisy - mean) ** 2, (1, MISFIT_SPAN, MISFIT_SPAN))
+    return pilot + (mean - pilot) * (WORST_MISFIT / np.maximum(misfit, WORST_MISFIT)) ** 2
+
+
 @dataclass(frozen=True)
 class TexturePrior:
     """A ``mixture`` on the patches of one ``size``, for images with white noise of variance 1."""
@@ -49,28 +61,38 @@ class TexturePrior:
     mixture: PatchMixture
 
     @classmethod
-    def learnt(cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape) -> "TexturePrior":
+    def learnt(
+        cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape, per_class: int = PATCHES_PER_CLASS
+    ) -> "TexturePrior":
         """From the pixels that were ``seen`` of a float32 image, and a first estimate of it."""
         patches = Patches(size, noisy.shape)
         corners = patches.around(seen)
         # A fixed seed: the same image gives the same result.
-        chosen = np.random.default_rng(0).choice(corners, min(MAX_PATCHES, len(corners)), False)
+        chosen = np.random.default_rng(0).choice(corners, min(MAX_CLASSES * per_class, len(corners)), False)
         rows, guides = (patches.coefficients(own.ravel(), chosen) for own in (noisy, pilot))
         areas = len(corners) / math.prod(size)
-        count = min(len(rows) / PATCHES_PER_CLASS, areas / AREAS_PER_CLASS)
+        count = min(len(rows) / per_class, areas / AREAS_PER_CLASS)
         labels = _clusters(_features(guides), math.ceil(count))
         # A large patch has a coefficient for several pixels, so its neighbours tell little more.
         redundancy = len(rows) / areas / rows.shape[1]
         return cls(size, PatchMixture.fitted(rows, labels, max(redundancy, 1)))
 
-    def posterior(self, noisy: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of each pixel, averaged over its patches."""
+    def posterior(
+        self, noisy: Floats, stagger: tuple[int, int] | None = None
+    ) -> tuple[Floats, Floats]:
+        """The mean and variance of each pixel, averaged over its patches.
+
+        With a period and a phase as the ``stagger``, those of `Patches.staggered` are used, and
+        the pixels in the image's corners may be left as they are.
+        """
         # The last tile of an image may be thinner than a patch.
         lacking = np.maximum(np.subtract(self.size, noisy.shape), 0)
         padded = np.pad(noisy, [(0, more) for more in lacking], "symmetric")
         patches, pixels = Patches(self.size, padded.shape), math.prod(self.size)
-        corners, sums = patches.covering(), np.zeros((padded.size, 3), np.float32)
-        for batch in np.array_split(corners, math.ceil(len(corners) * pixels / BATCH_PIXELS)):
+        corners = patches.staggered(*stagger) if stagger else patches.covering()
+        sums = np.zeros((padded.size, 3), np.float32)
+        sums[:, 0], sums[:, 1] = UNCOVERED, UNCOVERED * padded.ravel()
+        for batch in np.array_split(corners, 1 + len(corners) * pixels // BATCH_PIXELS):
             means, traces = self.mixture.posterior(patches.coefficients(padded.ravel(), batch))
             patches.add(sums, batch, means, (traces + LEAST_TRACE) ** -0.5, traces / pixels)
         weight, mean, variance = sums.T.reshape(3, *padded.shape)[:, *map(slice, noisy.shape)]

@@ -1,9 +1,11 @@
 """A Gaussian mixture on patches that are seen through white noise of variance 1 (equation 34)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from ..backend import kernel
 from ..core.arrays import Floats, Integers
 
 # A class with fewer patches than this is dropped.
@@ -18,6 +20,39 @@ def _signal(values: Floats, aspect: float) -> Floats:
     excess = values - 1 - aspect
     spike = (excess + np.sqrt(np.maximum(excess**2 - 4 * aspect, 0))) / 2
     return np.maximum(spike - aspect / spike, 0) / (1 + aspect / spike)
+
+
+@kernel
+def _likeliest(along: Floats, constants: Floats, bounds: Integers) -> Integers:
+    count = along.shape[1]
+    score, best = np.empty(count, along.dtype), np.full(count, -1e30, along.dtype)
+    labels = np.zeros(count, np.int32)
+    for label in range(len(constants)):
+        linear, constant = along[bounds[-1] + label], constants[label]
+        for i in range(count):
+            score[i] = linear[i] + constant
+        for direction in range(bounds[label], bounds[label + 1]):
+            row = along[direction]
+            for i in range(count):
+                score[i] += np.float32(0.5) * row[i] * row[i]
+        for i in range(count):
+            labels[i] += np.int32(score[i] > best[i]) * (np.int32(label) - labels[i])
+            best[i] = max(score[i], best[i])
+    return labels
+
+
+@kernel
+def _means(along: Floats, rows: Floats, bounds: Integers, labels: Integers) -> Floats:
+    means = np.empty((len(labels), rows.shape[1]), along.dtype)
+    for i, label in enumerate(labels):
+        linear = np.uint64(bounds[-1] + label)
+        for j in range(rows.shape[1]):
+            means[i, j] = rows[linear, j]
+        for row in range(np.uint64(bounds[label]), np.uint64(bounds[label + 1])):
+            amount = along[row, i]
+            for j in range(rows.shape[1]):
+                means[i, j] += amount * rows[row, j]
+    return means
 
 
 @dataclass(frozen=True)
@@ -56,31 +91,25 @@ class PatchMixture:
             np.cumsum([0, *map(len, variances)]),
         )
 
-    def _parts(self) -> list[slice]:
-        return list(map(slice, self.bounds[:-1], self.bounds[1:]))
+    @cached_property
+    def _projection(self) -> tuple[Floats, Floats, Floats]:
+        """Rows S and b, each class's constant c, and the trace of its posterior covariance.
 
-    def log_joint(self, patches: Floats) -> Floats:
-        """ln p(class, patch) for each class and patch, up to a term of the patch alone."""
-        scaled = self.directions * np.sqrt(self.variances / (1 + self.variances))
-        along, scores = scaled.T @ patches.T, self.means @ patches.T
-        for score, weight, mean, own in zip(
-            scores, self.log_weights, self.means, self._parts(), strict=True
-        ):
-            explained = along[own]
-            explained -= (mean @ scaled[:, own])[:, None]
-            score += np.einsum("ij,ij->j", explained, explained) / 2
-            score += weight - (mean @ mean + np.log1p(self.variances[own]).sum()) / 2
-        return scores
-
-    def labels(self, patches: Floats) -> Integers:
-        return self.log_joint(patches).argmax(axis=0)
+        Up to a term of the patch x alone, ln p(class, x) is ½ |S x|² + b x + c, and the posterior
+        mean is SᵀS x + b.
+        """
+        gains = self.variances / (1 + self.variances)
+        scaled = self.directions.T * np.sqrt(gains)[:, None]
+        owns = np.repeat(np.eye(len(self.means)), np.diff(self.bounds), axis=1)
+        linear = self.means - (owns * (self.means @ scaled.T.astype(float))) @ scaled
+        spread = np.sum(linear * self.means, axis=1) + owns @ np.log1p(self.variances)
+        parts = np.vstack([scaled, linear]), self.log_weights - spread / 2, owns @ gains
+        rows, constants, traces = (np.ascontiguousarray(own, self.means.dtype) for own in parts)
+        return rows, constants, traces
 
     def posterior(self, patches: Floats) -> tuple[Floats, Floats]:
         """Each patch's mean under its likeliest class, and the trace of its covariance."""
-        labels, gains = self.labels(patches), self.variances / (1 + self.variances)
-        means, traces = np.empty_like(patches), np.empty(len(patches), np.float32)
-        for label, (mean, own) in enumerate(zip(self.means, self._parts(), strict=True)):
-            members, directions = np.flatnonzero(labels == label), self.directions[:, own]
-            along = (patches.take(members, 0) - mean) @ (directions * gains[own])
-            means[members], traces[members] = mean + along @ directions.T, gains[own].sum()
-        return means, traces
+        rows, constants, traces = self._projection
+        along = rows @ patches.T
+        labels = _likeliest(along, constants, self.bounds)
+        return _means(along, rows, self.bounds, labels), traces[labels]

@@ -77,6 +77,14 @@ class Patches:
         ]
         return self._indices(starts)
 
+    def staggered(self, period: int, phase: int) -> Integers:
+        """One in ``period`` of the patches, like the squares of one colour on a chessboard."""
+        starts = map(np.arange, np.subtract(self.shape, self.size) + 1)
+        z, y, x = np.ix_(*starts)
+        x = x[..., ::period] + (phase - z - y) % period
+        corners = (z * self.shape[1] + y) * self.shape[2] + x
+        return corners[x <= self.shape[2] - self.size[2]]
+
     def around(self, chosen: Booleans) -> Integers:
         """The patches whose middle pixel is ``chosen``, or all if there are none."""
         corners = self._indices(list(map(np.arange, np.subtract(self.shape, self.size) + 1)))

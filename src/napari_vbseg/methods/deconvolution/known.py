@@ -18,6 +18,7 @@ from ...estimate.floor import darkest_level
 from ...estimate.flux import with_local_flux
 from ...estimate.image_prior import suited_prior
 from ...estimate.noise import refitted_noise
+from ...estimate.textured_restoration import TextureStage
 from ...inference.restoration import Restoration
 from ...models.gradient_prior import PRIORS, ImagePrior
 from ...models.noise import NoiseModel
@@ -124,6 +125,7 @@ class DeconvolutionCalibration:
     floor: float | None
     roughness: float
     course: list[tuple[float, float]]
+    texture: TextureStage | None = None
 
     @property
     def readings(self) -> list[Reading]:
@@ -145,13 +147,19 @@ class DeconvolutionCalibration:
             state.advance(1, *held)
             if options.adaptive_noise and iteration < len(self.course):
                 _attend_to_noise(state, iteration, refit)
-        return _result(state, state.solver.feasible, inputs, options, (), StopReason.CONVERGED)
+        image = self.texture(state) if self.texture else state.solver.feasible
+        return _result(state, image, inputs, options, (), StopReason.CONVERGED)
 
 
 def restore(
-    inputs: Inputs, options: DeconvolveOptions, identified: Sequence[bool] = ALL_AXES
+    inputs: Inputs,
+    options: DeconvolveOptions,
+    identified: Sequence[bool] = ALL_AXES,
+    *,
+    learns_texture: bool = True,
 ) -> Steps:
-    observation = inputs.observation
+    """Restore with a prior on differences, and then with the image's own patches."""
+    observation, learns_texture = inputs.observation, learns_texture and options.prior == "edges"
     problem = Problem.of(observation, inputs.psf)
     floor = darkest_level(observation) if options.floor else None
     prior = PRIORS[options.prior]
@@ -171,13 +179,20 @@ def restore(
         converged = bool(iteration >= MIN_ITERATIONS and change <= enough + 1e-7)
         reason = StopReason.of(converged, iteration == options.max_iterations)
         snapshot = copy.copy(state), state.solver.feasible
-        estimate = partial(_result, *snapshot, inputs, options, tuple(energies), reason, identified)
+        shown = StopReason.INTERRUPTED if learns_texture else reason
+        estimate = partial(_result, *snapshot, inputs, options, tuple(energies), shown, identified)
         yield Step("Restoring", iteration / options.max_iterations, estimate).then(alone)
-        if converged:
+        if reason != StopReason.INTERRUPTED:
             break
         if options.adaptive_noise:
             _attend_to_noise(state, iteration, _refit_noise)
-    learnt = prior, state.problem.noise, floor, state.roughness, course
+    texture = None
+    if learns_texture:
+        yield Step("Learning the texture", 0.0, estimate).then(alone)
+        texture = TextureStage.learnt(state)
+        estimate = partial(_result, state, texture(state), inputs, options, energies, reason, identified)
+        yield Step("Learning the texture", 1.0, estimate).then(alone)
+    learnt = prior, state.problem.noise, floor, state.roughness, course, texture
     return DeconvolutionCalibration(Reading.of(inputs), *learnt)
 
 
