@@ -11,12 +11,12 @@ from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
 
 # The mixture has at most so many classes, each learnt on about so many patches.
-MAX_CLASSES, PATCHES_PER_CLASS = 44, 1100
+NOISY_CLASSES = (44, 1100)
 # Overlapping patches share their noise, so a class also needs the area of this many.
 AREAS_PER_CLASS = 15
 # Their labels come from k-means on the coarsest coefficients of a pilot estimate. Rounds of EM on
 # the noisy patches would sort them by their noise too, and gain nothing.
-CLUSTERED_COEFFICIENTS, K_MEANS_ROUNDS = 21, 6
+CLUSTERED_COEFFICIENTS, K_MEANS_ROUNDS = 21, 10
 # A class is to share a pattern, more than a level or a contrast. So the level counts less, and
 # detail is divided by this power of its energy, unless that is faint.
 LEVEL_WEIGHT, COMPRESSION, FAINT_ENERGY = 0.2, 0.25, 4.0
@@ -62,13 +62,13 @@ class TexturePrior:
 
     @classmethod
     def learnt(
-        cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape, per_class: int = PATCHES_PER_CLASS
+        cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape, classes: tuple[int, int] = NOISY_CLASSES
     ) -> "TexturePrior":
         """From the pixels that were ``seen`` of a float32 image, and a first estimate of it."""
-        patches = Patches(size, noisy.shape)
+        patches, (most, per_class) = Patches(size, noisy.shape), classes
         corners = patches.around(seen)
         # A fixed seed: the same image gives the same result.
-        chosen = np.random.default_rng(0).choice(corners, min(MAX_CLASSES * per_class, len(corners)), False)
+        chosen = np.random.default_rng(0).choice(corners, min(most * per_class, len(corners)), False)
         rows, guides = (patches.coefficients(own.ravel(), chosen) for own in (noisy, pilot))
         areas = len(corners) / math.prod(size)
         count = min(len(rows) / per_class, areas / AREAS_PER_CLASS)

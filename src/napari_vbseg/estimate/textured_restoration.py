@@ -7,21 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import Floats, Shape
+from ..core.arrays import Floats, Shape, Spectrum
 from ..inference.restoration import Restoration
 from .texture_prior import TexturePrior, where_it_fits
 
 # A patch's size in a plane and in a volume, and the period at which patches are taken. Larger ones
 # gain no more, and taking all of them gains 0.04 dB in twice the time.
 FLAT_PATCHES, DEEP_PATCHES = ((1, 4, 4), 2), ((2, 3, 3), 3)
-PATCHES_PER_CLASS = 550
+# The first stage leaves little noise, so there can be more classes, with fewer patches in each.
+CLASSES = (64, 300)
 # A third round gains 0.05 dB.
 ROUNDS = 2
-# The mixture removes noise of this many of the first stage's posterior deviations, and the step
-# towards the data trusts its estimate by this share of what that noise implies.
-DEVIATIONS, TRUST = 1.15, 0.7
+# The step towards the data trusts the mixture by this share of what its noise implies, times this
+# power of the first stage's prior spectrum, since finer detail has smaller errors.
+TRUST, COLOUR, LEAST_POWER = 0.7, 0.15, 0.05
 # The errors of the two stages differ, so a little of the first is kept.
-SHARE = 0.85
+SHARE = 0.9
 
 
 def _patches(state: Restoration) -> tuple[Shape, int]:
@@ -30,13 +31,15 @@ def _patches(state: Restoration) -> tuple[Shape, int]:
     return tuple(map(min, size, state.problem.grid.shape)), period
 
 
-def _step_to_data(state: Restoration, image: Floats, sd: float) -> Floats:
-    """What the data add to an ``image`` that has white errors of this deviation."""
-    problem = state.problem
+def _inverse(state: Restoration, sd: float) -> Spectrum:
+    """The filter that turns a residual into a correction, for an image with errors of ``sd``."""
+    blur, colour = state.problem.whitened_blur, (state.solver.prior_power + LEAST_POWER) ** COLOUR
+    return blur.conjugate / (blur.power + np.float32(TRUST * state.noise_variance / sd**2) * colour)
+
+
+def _residual(state: Restoration, image: Floats) -> Floats:
     # A weight above 1 would overshoot, as the filter is that for a weight of 1.
-    residual = np.minimum(state.weight, 1) * (problem.data - problem.operator.forward(image))
-    blur, damping = problem.whitened_blur, np.float32(TRUST * state.noise_variance / sd**2)
-    return problem.grid.filtered(residual, blur.conjugate / (blur.power + damping))
+    return np.minimum(state.weight, 1) * (state.problem.data - state.problem.operator.forward(image))
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,18 @@ class TextureStage:
     @classmethod
     def learnt(cls, state: Restoration) -> "TextureStage":
         """From the finished first stage."""
-        pilot, seen = state.solver.feasible, state.seen > 0
-        sd = DEVIATIONS * float(np.sqrt(state.variance().mean(where=seen, dtype=float)))
-        noisy, size = pilot + _step_to_data(state, pilot, sd), _patches(state)[0]
-        return cls(TexturePrior.learnt(noisy / sd, pilot / sd, seen, size, PATCHES_PER_CLASS), sd)
+        seen = state.seen > 0
+        sd = float(np.sqrt(state.variance().mean(where=seen, dtype=float)))
+        # Whatever varies by less than the first stage's own error is taken for that error.
+        pilot = state.solver.feasible / sd
+        return cls(TexturePrior.learnt(pilot, pilot, seen, _patches(state)[0], CLASSES), sd)
 
     def __call__(self, state: Restoration) -> Floats:
         """The image on the grid of a finished first stage."""
         pilot, floor, sd = state.solver.feasible, state.solver.floor, self.sd
-        image = start = pilot
+        image, start, inverse = pilot, pilot, _inverse(state, sd)
         for phase in range(ROUNDS):
-            noisy = (image + _step_to_data(state, start, sd)) / sd
+            noisy = (image + state.problem.grid.filtered(_residual(state, start), inverse)) / sd
             mean = self.prior.posterior(noisy, (_patches(state)[1], phase))[0]
             image = sd * where_it_fits(mean, noisy, pilot / sd)
             start = 2 * image - sd * noisy
