@@ -22,7 +22,7 @@ ROUNDS = 2
 # power of the first stage's prior spectrum, since finer detail has smaller errors.
 TRUST, COLOUR, LEAST_POWER = 0.7, 0.15, 0.05
 # The errors of the two stages differ, so a little of the first is kept.
-SHARE = 0.9
+SHARE = 0.85
 
 
 def _patches(state: Restoration) -> tuple[Shape, int]:

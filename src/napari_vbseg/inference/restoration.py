@@ -40,6 +40,8 @@ SPOT_POOLING = 0.7
 SPOT_PENALTY, SPOT_FLOOR_PENALTY = 1.4, 30.0
 # Their weights are read from about this many pixels.
 VOTERS = 200_000
+# The relative weight of a difference across the seam of the periodic grid: as good as none.
+SEAM_WEIGHT = 1e-9
 
 
 class Restoration:
@@ -79,7 +81,7 @@ class Restoration:
             float(energies.mean(dtype=float)), self.noise_variance / 100
         )
         self.typical = self.noise_variance / (4 * self.roughness)
-        self.smoothing = np.full_like(start, self.typical)
+        self.smoothing = self._unlinked(np.full_like(start, self.typical))
         self.determined = self.free_energy = self.scale = 0.0
 
     def set_problem(self, problem: Problem, noise_variance: float) -> None:
@@ -125,7 +127,14 @@ class Restoration:
         change = np.clip(self.scale * middle / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)
         self.typical = float(np.clip(self.typical * change**self.prior.pace, *SMOOTHING_RANGE))
         shape *= np.float32(self.typical / middle)
-        self.smoothing = shape
+        self.smoothing = self._unlinked(shape)
+
+    def _unlinked(self, smoothing: Floats) -> Floats:
+        """Free the jump where a smooth image's opposite margins meet, which would bend its slopes."""
+        if self.prior.is_smooth:
+            for axis in np.flatnonzero(self.problem.observation.coupling):
+                np.moveaxis(smoothing, axis, 0)[[0, -1]] = SEAM_WEIGHT * self.typical
+        return smoothing
 
     def _weight_at_spots(self) -> float:
         """A middle value of u among the pixels that the data determine."""

@@ -161,10 +161,11 @@ def restore(
     """Restore with a prior on differences, and then with the image's own patches."""
     observation, learns_texture = inputs.observation, learns_texture and options.prior == "edges"
     problem = Problem.of(observation, inputs.psf)
-    floor = darkest_level(observation) if options.floor else None
     prior = PRIORS[options.prior]
     if options.prior == "edges":
         prior = suited_prior(informative_crops(observation), inputs.psf)
+    # Slopes have no halos, and may go on below the darkest level in the margin.
+    floor = darkest_level(observation) if options.floor and not prior.is_smooth else None
     state = Restoration(problem, prior, options.method, floor)
     energies: list[float] = []
     course = []
