@@ -308,6 +308,39 @@ def test_noise_on_a_steep_slope_is_not_amplified(solve):
     assert np.abs(error).max() < 0.25
 
 
+@pytest.mark.parametrize("psf", [vb.disc_psf(7), vb.disc_psf(11), np.ones((1, 9)) / 9])
+def test_a_ramp_from_zero_stays_straight_up_to_its_borders(psf):
+    truth = np.tile(np.arange(80.0), (70, 1))
+    image = truth + np.random.default_rng(0).normal(0, 0.05, truth.shape)
+    assert np.abs(vb.deconvolve(image, psf).image - truth).max() < 0.1
+
+
+@pytest.mark.parametrize(("shape", "sigma"), [((110, 110), 1.5), ((26, 40, 40), (1, 1, 1))])
+def test_repeated_structure_is_learnt_beside_a_mask(shape, sigma):
+    waves = np.indices(shape) + 2 * phantoms.smooth_noise(shape, 12, np.random.default_rng(0))
+    cells = ndimage.gaussian_filter(1.0 * (np.sin(0.55 * waves).sum(axis=0) > 0.3), 0.7)
+    psf = vb.gaussian_psf(sigma)
+    image, truth, _ = degraded(cells, psf, 25)
+    image[..., :6, :9] = np.nan
+    *_, first, final = (
+        step.estimate for step in vb.deconvolve_steps(image, psf, vb.DeconvolveOptions())
+    )
+    seen = np.isfinite(image)
+    before, after = (decibels(own().image[seen], truth[seen]) for own in (first, final))
+    assert after > before + 1
+    assert (first().stop_reason, final().stop_reason) == ("interrupted", "converged")
+
+
+def test_a_rare_bright_spot_survives_the_learnt_texture():
+    truth, psf = coins(), vb.gaussian_psf(1.5)
+    truth[50:52, 60:62] += 3
+    image, truth, _ = degraded(truth, psf, 35)
+    *_, first, final = vb.deconvolve_steps(image, psf, vb.DeconvolveOptions())
+    spot = ndimage.binary_dilation(truth > 2, iterations=2)
+    before, after = (decibels(own.estimate().image[spot], truth[spot]) for own in (first, final))
+    assert after > before - 1
+
+
 def test_noisy_objects_in_a_volume_are_not_taken_for_slopes():
     psf = vb.gaussian_psf((2, 1.3, 1.3))
     image, _, _ = degraded(phantoms.blobs((30, 48, 48), seed=0) - 1.0, psf, 5)

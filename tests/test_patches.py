@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings, strategies
 from scipy import ndimage, stats
 
 import napari_vbseg as vb
@@ -62,6 +63,18 @@ def test_patches_put_an_image_together_again(size, shape):
     weights = np.linspace(1, 2, len(corners), dtype=np.float32)
     patches.add(sums, corners, patches.coefficients(image, corners), weights, weights)
     np.testing.assert_allclose(sums[:, 1] / sums[:, 0], image, atol=1e-5)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(strategies.tuples(*[strategies.integers(3, 9)] * 3), strategies.integers(1, 4))
+def test_the_phases_of_a_stagger_share_out_all_patches(shape, period):
+    patches = Patches((2, 3, 3), shape)
+    phases = [patches.staggered(period, phase) for phase in range(period)]
+    np.testing.assert_array_equal(
+        np.sort(np.concatenate(phases)), patches.around(np.ones(shape, bool))
+    )
+    for phase, corners in enumerate(phases):
+        assert np.all(np.sum(np.unravel_index(corners, shape), axis=0) % period == phase)
 
 
 def test_thinning_finds_the_best_blend_and_its_error():

@@ -257,8 +257,9 @@ def deconvolve(
     image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store
         As for `segment`.
     prior
-        "edges", a generalised Gaussian that keeps edges and spots, or the paper's Gauss-Markov
-        fields of "first-differences" or "second-differences".
+        "edges", a generalised Gaussian that keeps edges and spots, followed by a mixture of the
+        image's own patches; or the paper's Gauss-Markov fields of "first-differences" or
+        "second-differences".
     method
         How the noise and the prior's weight are learnt: "vb", "em", or "jmap", which ignores the
         image's uncertainty and so tends to no smoothing or to far too much.

@@ -16,6 +16,7 @@ from ..core.steps import Step
 from ..inference.restoration import Restoration
 from ..models.free_form_psf import FreeFormPsf
 from ..models.gradient_prior import PRIORS, ImagePrior
+from ..models.microscope_psf import MicroscopePsf
 from ..models.observation import Observation
 from ..models.options import DeconvolutionMethod
 from ..models.parametric_psf import (
@@ -65,6 +66,9 @@ DEEP_NOISE, DEEP_VARIANCE_WEIGHT = (1.0, 0.15), 0.7
 DEEP_HEAD_START, DEEP_TOO_WIDE = 0.03, 0.8
 # A microscope's aberration first passes for a smaller aperture, and needs still bolder steps.
 OPTICS_NOISE, OPTICS_ITERATIONS, OPTICS_STEP_SIZE = (0.6, 0.1), 70, 10.0
+# A Gaussian that is half as wide again as a microscope's true PSF can lead it by 0.05, so optics
+# have a longer head start. Refitting gains up to 0.005 on right optics, and 0.02 on wrong ones.
+OPTICS_HEAD_START, REFIT_HANDICAP = 0.1, 0.012
 
 # A blur of fewer pixels than this is the pixel's own size, or the objects' own outline.
 SHARP = 0.7
@@ -175,15 +179,14 @@ class Search(PsfScorer):
         )
         return (yield from self._try(model))[0]
 
-    def _refocused(self, guess: Floats) -> Generator[Step[Any], None, Floats]:
+    def _refocused(self, guess: Floats, nominal: MicroscopePsf) -> Seeking:
         """A guess made from optics, with the aperture and the aberration that suit the image."""
-        if (nominal := nominal_optics(guess)) is None:
-            return guess
         noise = np.geomspace(*OPTICS_NOISE, OPTICS_ITERATIONS)
         model = yield from self._alternated(
             nominal, DEEP_VARIANCE_WEIGHT, noise, (), OPTICS_STEP_SIZE
         )
-        return replace(model, support=guess.shape).psf
+        given, refitted = yield from self._try(guess, replace(model, support=guess.shape).psf)
+        return _best(given, refitted.handicapped(REFIT_HANDICAP))
 
     def _hard_edged(self, gaussian: ParametricPsf) -> Seeking:
         """Defocus, or a box."""
@@ -244,10 +247,13 @@ class Search(PsfScorer):
             return compact(resampled(guess, np.full(3, zoom), np.zeros(3)))
 
         if self.support[0] > 1:
-            guess = yield from self._refocused(guess)
+            if nominal := nominal_optics(guess):
+                given = yield from self._refocused(guess, nominal)
+                guess = given.psf
             zoom = float(np.cbrt(np.prod(psf_fwhm(rival.psf) / psf_fwhm(guess))))
-            (given,) = yield from self._try(zoomed(zoom) if zoom < DEEP_TOO_WIDE else guess)
-            return given.handicapped(-DEEP_HEAD_START)
+            if zoom < DEEP_TOO_WIDE or not nominal:
+                (given,) = yield from self._try(zoomed(zoom) if zoom < DEEP_TOO_WIDE else guess)
+            return given.handicapped(-(OPTICS_HEAD_START if nominal else DEEP_HEAD_START))
         given, *others = yield from self._try(guess, *map(zoomed, GUESS_SCAN))
         resized = (other.handicapped(STRETCH_HANDICAP) for other in others)
         return _best(given.handicapped(-SHAPE_HANDICAP), *resized)

@@ -62,13 +62,20 @@ class TexturePrior:
 
     @classmethod
     def learnt(
-        cls, noisy: Floats, pilot: Floats, seen: Booleans, size: Shape, classes: tuple[int, int] = NOISY_CLASSES
+        cls,
+        noisy: Floats,
+        pilot: Floats,
+        seen: Booleans,
+        size: Shape,
+        classes: tuple[int, int] = NOISY_CLASSES,
     ) -> "TexturePrior":
         """From the pixels that were ``seen`` of a float32 image, and a first estimate of it."""
         patches, (most, per_class) = Patches(size, noisy.shape), classes
         corners = patches.around(seen)
         # A fixed seed: the same image gives the same result.
-        chosen = np.random.default_rng(0).choice(corners, min(most * per_class, len(corners)), False)
+        chosen = np.random.default_rng(0).choice(
+            corners, min(most * per_class, len(corners)), False
+        )
         rows, guides = (patches.coefficients(own.ravel(), chosen) for own in (noisy, pilot))
         areas = len(corners) / math.prod(size)
         count = min(len(rows) / per_class, areas / AREAS_PER_CLASS)

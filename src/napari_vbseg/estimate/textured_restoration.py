@@ -39,7 +39,9 @@ def _inverse(state: Restoration, sd: float) -> Spectrum:
 
 def _residual(state: Restoration, image: Floats) -> Floats:
     # A weight above 1 would overshoot, as the filter is that for a weight of 1.
-    return np.minimum(state.weight, 1) * (state.problem.data - state.problem.operator.forward(image))
+    return np.minimum(state.weight, 1) * (
+        state.problem.data - state.problem.operator.forward(image)
+    )
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ class Restoration:
         self.smoothing = self._unlinked(shape)
 
     def _unlinked(self, smoothing: Floats) -> Floats:
-        """Free the jump where a smooth image's opposite margins meet, which would bend its slopes."""
+        """Free the jump where a smooth image's opposite margins meet. It would bend the slopes."""
         if self.prior.is_smooth:
             for axis in np.flatnonzero(self.problem.observation.coupling):
                 np.moveaxis(smoothing, axis, 0)[[0, -1]] = SEAM_WEIGHT * self.typical

@@ -191,7 +191,9 @@ def restore(
     if learns_texture:
         yield Step("Learning the texture", 0.0, estimate).then(alone)
         texture = TextureStage.learnt(state)
-        estimate = partial(_result, state, texture(state), inputs, options, energies, reason, identified)
+        estimate = partial(
+            _result, state, texture(state), inputs, options, energies, reason, identified
+        )
         yield Step("Learning the texture", 1.0, estimate).then(alone)
     learnt = prior, state.problem.noise, floor, state.roughness, course, texture
     return DeconvolutionCalibration(Reading.of(inputs), *learnt)
