@@ -40,7 +40,9 @@ MIN_ITERATIONS = 13
 FREEDOM, ORDINARY_SDS = 4.0, 3.5
 FEW_STEPS = 4
 # With these factors in equation 26, the 95% intervals cover at least 93% of each tuning picture.
-FLAT_VARIANCE, EDGE_UNCERTAINTY = 0.77, 0.46
+FLAT_VARIANCE, EDGE_UNCERTAINTY = 0.7, 0.8
+# The prior for spots flattens a faint background, which varies by this share of the mean variance.
+BETWEEN_SPOTS = 0.4
 # A tile's edge disturbs the result over this many deviations of the PSF, and this many pixels more.
 PSF_REACH, PRIOR_REACH = 6.0, 6.0
 ALL_AXES = (True, True, True)
@@ -66,12 +68,14 @@ def _discount_outliers(state: Restoration) -> None:
     state.weight = weight * np.minimum(trust, 1)
 
 
-def _variance(state: Restoration, image: Floats) -> Floats:
+def _variance(state: Restoration, image: Floats, texture: TextureStage | None) -> Floats:
     """Within the image. Weights that were fitted to its edges leave out where those may lie."""
     interior, coupling = state.problem.grid.interior, state.problem.observation.coupling
     variance = state.variance()[interior]
     if state.prior.exponent == 2 or state.prior.is_smooth:
         return variance
+    if state.prior.peaks:
+        return variance + BETWEEN_SPOTS * (texture.sd**2 if texture else float(variance.mean()))
     slopes = squared_slopes(image[interior], coupling)
     return FLAT_VARIANCE * variance + EDGE_UNCERTAINTY * np.sqrt(variance * slopes)
 
@@ -84,6 +88,7 @@ def _result(
     free_energy: Sequence[float],
     stop_reason: StopReason,
     identified: Sequence[bool] = ALL_AXES,
+    texture: TextureStage | None = None,
 ) -> Deconvolution:
     observation, problem = inputs.observation, state.problem
     interior, scale = problem.grid.interior, observation.scale
@@ -92,7 +97,7 @@ def _result(
         image = with_local_flux(problem, image, state.solver.floor)
     return Deconvolution(
         image=observation.restored(image[interior]),
-        variance=observation.variance(_variance(state, image)),
+        variance=observation.variance(_variance(state, image, texture)),
         residual=problem.residual_in_units(image),
         psf=inputs.shaped_psf,
         identified_axes=tuple(identified[-len(observation.shape) :]),
@@ -148,7 +153,9 @@ class DeconvolutionCalibration:
             if options.adaptive_noise and iteration < len(self.course):
                 _attend_to_noise(state, iteration, refit)
         image = self.texture(state) if self.texture else state.solver.feasible
-        return _result(state, image, inputs, options, (), StopReason.CONVERGED)
+        return _result(
+            state, image, inputs, options, (), StopReason.CONVERGED, ALL_AXES, self.texture
+        )
 
 
 def restore(
@@ -192,7 +199,7 @@ def restore(
         yield Step("Learning the texture", 0.0, estimate).then(alone)
         texture = TextureStage.learnt(state)
         estimate = partial(
-            _result, state, texture(state), inputs, options, energies, reason, identified
+            _result, state, texture(state), inputs, options, energies, reason, identified, texture
         )
         yield Step("Learning the texture", 1.0, estimate).then(alone)
     learnt = prior, state.problem.noise, floor, state.roughness, course, texture
