@@ -1,0 +1,73 @@
+"""The second stage of deconvolution, whose prior is a patch mixture learnt from the first.
+
+It alternates a step towards the data with the mixture's denoising (equation 39).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..core.arrays import Floats, Shape, Spectrum
+from ..inference.restoration import Restoration
+from .texture_prior import TexturePrior, where_it_fits
+
+# A patch's size in a plane and in a volume, and the period at which patches are taken. Larger ones
+# gain no more, and taking all of them gains 0.04 dB in twice the time.
+FLAT_PATCHES, DEEP_PATCHES = ((1, 4, 4), 2), ((2, 3, 3), 3)
+# The first stage leaves little noise, so there can be more classes, with fewer patches in each.
+CLASSES = (64, 300)
+# A third round gains 0.05 dB.
+ROUNDS = 2
+# The step towards the data trusts the mixture by this share of what its noise implies, times this
+# power of the first stage's prior spectrum, since finer detail has smaller errors.
+TRUST, COLOUR, LEAST_POWER = 0.7, 0.15, 0.05
+# The errors of the two stages differ, so a little of the first is kept.
+SHARE = 0.85
+
+
+def _patches(state: Restoration) -> tuple[Shape, int]:
+    observation = state.problem.observation
+    size, period = DEEP_PATCHES if observation.coupling[0] > 0 else FLAT_PATCHES
+    return tuple(map(min, size, state.problem.grid.shape)), period
+
+
+def _inverse(state: Restoration, sd: float) -> Spectrum:
+    """The filter that turns a residual into a correction, for an image with errors of ``sd``."""
+    blur, colour = state.problem.whitened_blur, (state.solver.prior_power + LEAST_POWER) ** COLOUR
+    return blur.conjugate / (blur.power + np.float32(TRUST * state.noise_variance / sd**2) * colour)
+
+
+def _residual(state: Restoration, image: Floats) -> Floats:
+    # A weight above 1 would overshoot, as the filter is that for a weight of 1.
+    return np.minimum(state.weight, 1) * (
+        state.problem.data - state.problem.operator.forward(image)
+    )
+
+
+@dataclass(frozen=True)
+class TextureStage:
+    """A ``prior`` for the image in units of ``sd``, the deviation of the noise that it removes."""
+
+    prior: TexturePrior
+    sd: float
+
+    @classmethod
+    def learnt(cls, state: Restoration) -> "TextureStage":
+        """From the finished first stage."""
+        seen = state.seen > 0
+        sd = float(np.sqrt(state.variance().mean(where=seen, dtype=float)))
+        # Whatever varies by less than the first stage's own error is taken for that error.
+        pilot = state.solver.feasible / sd
+        return cls(TexturePrior.learnt(pilot, pilot, seen, _patches(state)[0], CLASSES), sd)
+
+    def __call__(self, state: Restoration) -> Floats:
+        """The image on the grid of a finished first stage."""
+        pilot, floor, sd = state.solver.feasible, state.solver.floor, self.sd
+        image, start, inverse = pilot, pilot, _inverse(state, sd)
+        for phase in range(ROUNDS):
+            noisy = (image + state.problem.grid.filtered(_residual(state, start), inverse)) / sd
+            mean = self.prior.posterior(noisy, (_patches(state)[1], phase))[0]
+            image = sd * where_it_fits(mean, noisy, pilot / sd)
+            start = 2 * image - sd * noisy
+        image = pilot + SHARE * (image - pilot)
+        return image if floor is None else np.maximum(image, np.float32(floor))
