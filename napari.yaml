@@ -4,6 +4,9 @@ visibility: public
 categories: ["Segmentation", "Image Processing", "Measurement", "Annotation", "IO"]
 contributions:
   commands:
+    - id: napari-vbseg.guide
+      title: Start here
+      python_name: napari_vbseg.plugin.widgets.guide:Guide
     - id: napari-vbseg.segment
       title: Restore and segment
       python_name: napari_vbseg.plugin.widgets.segment:SegmentWidget
@@ -53,6 +56,8 @@ contributions:
       title: Porous cylinder in air
       python_name: napari_vbseg.plugin.samples:cylinder
   widgets:
+    - command: napari-vbseg.guide
+      display_name: Start here
     - command: napari-vbseg.segment
       display_name: Restore and segment
     - command: napari-vbseg.deconvolve

@@ -83,7 +83,7 @@ def press_run(qtbot, widget):
     widget.run_button.native.click()
     qtbot.waitUntil(lambda: not widget.running, timeout=NO_HURRY)
     assert widget.run_button.enabled
-    return widget.status.value
+    return f"{widget.status.value} {widget.details.value}".strip()
 
 
 @pytest.fixture

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
+# The code of a sentence that gives a fitted value, and asks for nothing.
+FITTED = "fitted"
+
 
 class Note(str):
     """A sentence, with a ``code`` that stays the same when its wording changes."""

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.arrays import Floats
-from ..core.notes import Note
+from ..core.notes import FITTED, Note
 from ..core.steps import StopReason
 from ..core.validation import InputError, checked_stated
 from ..estimate.known_classes import checked_levels
@@ -96,7 +96,7 @@ class Result:
         """What the run found, as plain numbers."""
         return {"converged": self.converged}
 
-    def findings(self) -> str:
+    def findings(self) -> tuple[str, ...]:
         """The same in a sentence or two, the blur aside."""
         raise NotImplementedError
 
@@ -138,8 +138,8 @@ class DeblurredResult(Result):
         widths = psf_fwhm(self.psf, self.setup.spacing).tolist()
         return super().estimates() | {"noise_sd": float(self.noise_sd), "psf_fwhm": widths}
 
-    def findings(self) -> str:
-        return f"The noise has a standard deviation of {self.noise_sd:.3g}."
+    def findings(self) -> tuple[str, ...]:
+        return (Note(FITTED, f"The noise has a standard deviation of {self.noise_sd:.3g}."),)
 
     def learnt(self) -> Channel:
         if self.psf_is_given:

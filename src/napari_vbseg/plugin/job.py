@@ -9,8 +9,10 @@ from typing import Any
 from napari.qt.threading import create_worker
 from qtpy.QtCore import QObject, Signal  # type: ignore[attr-defined]
 
+from ..core.notes import FITTED, without
 from ..core.steps import StopReason
 from ..core.validation import sentence_for
+from ..methods.inputs import IGNORED
 from .layers import LayerData
 from .task import Task
 
@@ -24,6 +26,12 @@ VERDICTS = {
     StopReason.STALLED: "Ended because no step improved the estimate, which may be unfinished.",
     StopReason.INTERRUPTED: "Stopped early.",
 }
+# Notes that say what was done and ask nothing of the user. They go under Details.
+ROUTINE = (
+    *(FITTED, IGNORED, "local-levels", "psf-centred", "psf-cleaned", "psf-resampled"),
+    *("objects-split", "holes-filled", "classes-joined", "specks-dropped", "spot-width"),
+    *("envelope-automatic", "pores-refined"),
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,15 @@ class Ending:
 
     message: str
     report: Report | None = None
+    details: str = ""
+
+
+def _ending(task: Task[Any], result: Any) -> Ending:
+    report, said = Report("Done", 1.0, result, tuple(task.full(result))), task.describe(result)
+    sentences = [said] if isinstance(said, str) else said
+    plain = without(sentences, *ROUTINE)
+    details = " ".join(own for own in sentences if own not in plain)
+    return Ending(" ".join([VERDICTS[task.stop_reason(result)], *plain]), report, details)
 
 
 def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, Ending]:
@@ -67,10 +84,7 @@ def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, En
                 yield Report(step.stage, step.progress, notice=notice)
         if estimate is None:
             return Ending("Stopped before there was an estimate.")
-        result = estimate()
-        verdict = VERDICTS[task.stop_reason(result)]
-        report = Report("Done", 1.0, result, tuple(task.full(result)))
-        return Ending(f"{verdict} {task.describe(result)}", report)
+        return _ending(task, estimate())
     except Exception as error:
         return Ending(sentence_for(error))
 

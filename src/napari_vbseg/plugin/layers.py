@@ -12,6 +12,8 @@ from ..core.arrays import Floats, Shape, unwrapped
 
 LayerData = tuple[Any, dict[str, Any], str]
 GEOMETRY = ("scale", "translate", "rotate", "shear", "units", "axis_labels")
+# The blending of what must show in the 3-D view although it lies within another layer.
+ON_TOP = "translucent_no_depth"
 # The entry in `layer.metadata` that says what an output is and how it was made.
 METADATA_KEY = "vbseg"
 # The entry of a layer of classes that holds the `Series` which it shows, for measurements.
@@ -47,6 +49,11 @@ def layer_shape(layer: Layer) -> Shape:
 def own_record(layer: Layer) -> dict[str, Any]:
     """What the plugin noted on one of its outputs; nothing for any other layer."""
     return layer.metadata.get(METADATA_KEY) or {}
+
+
+def role_of(layer: Layer) -> str:
+    """The first word of what an output is, such as "labels" for "labels red"."""
+    return own_record(layer).get("output", "").partition(" ")[0]
 
 
 def is_psf(layer: Layer) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from napari.layers import Labels
+from napari.utils import CyclicLabelColormap
 
 from ..core.steps import Step
 from ..core.validation import InputError
@@ -24,13 +25,15 @@ from ..workflow.frames import Frame
 from ..workflow.inspection import Inspection
 from ..workflow.measurements import joined_objects, joined_spots, objects_by_frame
 from ..workflow.series import Series
-from .layers import METADATA_KEY, SERIES_KEY, LayerData, own_record
+from .layers import METADATA_KEY, ON_TOP, SERIES_KEY, LayerData, own_record
 from .sources import Source
 from .task import Task
 
 AS_EDITED = (
     "They stay as you drew them, whatever the classes. Run finds them afresh in a new layer."
 )
+# Bright enough for a thin line. Magenta marks spots and doubt, and light blue a kept run.
+OBJECT_COLOURS = ("#ffe600", "#ff5c33", "#3d8bff", "#ff9f1a", "#a86bff", "#b4ff3d", "#ff7fa8")
 # A spot is marked by a circle this many times as wide as it is.
 SPOT_COLOUR, SPOT_SIZE = "#ff00ff", 3.0
 
@@ -79,17 +82,19 @@ def series_behind(layer: Labels, picture: Picture) -> Series | None:
 
 def object_layer(source: Source, role: str, objects: Objects) -> LayerData:
     picture = replace(source.picture, data=objects.labels)
-    return source.output(role, picture, "labels", {}, features=_features(objects.table))
+    colours = CyclicLabelColormap(colors=["transparent", *OBJECT_COLOURS])
+    style: dict[str, Any] = {"colormap": colours, "blending": ON_TOP}
+    return source.output(role, picture, "labels", {}, features=_features(objects.table), **style)
 
 
-def describe(kind: str, measured: Measured) -> str:
+def describe(kind: str, measured: Measured) -> Sequence[str]:
     if (objects := measured.objects) is None:
-        return " ".join(measured.notes)
+        return measured.notes
     sizes = objects.table[objects.size_column]
     detail = f", of median {sizes.name} {plain(sizes.median())} {objects.units[sizes.name]}"
     if measured.inspected:
         detail = f": {kinds_of(objects.table)}"
-    return " ".join([f"{counted(len(sizes), kind)}{detail * bool(len(sizes))}.", *measured.notes])
+    return [f"{counted(len(sizes), kind)}{detail * bool(len(sizes))}.", *measured.notes]
 
 
 def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:

@@ -7,7 +7,20 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
 from ..core.arrays import is_lazy
-from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint
+from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint, own_record, role_of
+
+# Filled, these would hide the image that they are to be judged by.
+OUTLINED, OUTLINE_OPACITY = ("labels", "objects", "pores", "inclusions", "part"), 0.9
+
+
+def outline(layer: Layer) -> None:
+    """napari has no keyword for this, so it is set once a layer exists."""
+    if isinstance(layer, Labels) and role_of(layer) in OUTLINED:
+        layer.contour, layer.opacity = 1, OUTLINE_OPACITY
+
+
+def _role(layer: LayerData) -> str:
+    return layer[1]["metadata"][METADATA_KEY]["output"]
 
 
 def _takes(layer: Layer, data: Any, style: dict[str, Any]) -> bool:
@@ -24,6 +37,8 @@ def _update(layer: Layer, data: Any, style: dict[str, Any], keeps_contrast: bool
     for name in (*GEOMETRY, "affine"):
         if name in style:
             setattr(layer, name, style[name])
+    if own_record(layer).get("background") != style["metadata"][METADATA_KEY].get("background"):
+        layer.colormap = style["colormap"]
     layer.metadata = {**layer.metadata, **style["metadata"]}
     if isinstance(layer, Labels) and "features" in style:
         layer.features = style["features"]
@@ -48,7 +63,9 @@ class Outputs:
 
     def show(self, source: Hashable, layers: Sequence[LayerData], complete: bool) -> None:
         """Add or update ``layers``. A ``complete`` set also removes what an earlier run left."""
-        keys = [(source, style["metadata"][METADATA_KEY]["output"]) for _, style, _ in layers]
+        # The variance goes on top, or the image would cover it when it is switched on.
+        layers = sorted(layers, key=lambda own: _role(own) == "variance")
+        keys = [(source, _role(own)) for own in layers]
         for key, (data, style, kind) in zip(keys, layers, strict=True):
             # Labels are painted in place, which must not reach the result they came from.
             data = data.copy() if kind == "labels" and not is_lazy(data) else data
@@ -65,7 +82,7 @@ class Outputs:
                 self._remove(key)
                 # Added with features, a layer can break napari's status bar in 3-D view.
                 bare = {name: value for name, value in style.items() if name != "features"}
-                layer = self._viewer.add_layer(Layer.create(data, bare, kind))
+                layer = self._add(Layer.create(data, bare, kind))
                 if "features" in style:
                     layer.features = style["features"]
             self._written[key] = layer.unique_id, fingerprint(layer)
@@ -74,6 +91,20 @@ class Outputs:
         if complete:
             for key in [key for key in self._written if key[0] == source and key not in keys]:
                 self._remove(key)
+
+    def _add(self, layer: Layer) -> Layer:
+        """A hidden layer does not take the selection, which napari gives to each new one."""
+        outline(layer)
+        selection = self._viewer.layers.selection
+        before, layer = selection.active, self._viewer.add_layer(layer)
+        if before is not None and not layer.visible:
+            selection.active = before
+        return layer
+
+    def layers(self, source: Hashable, roles: tuple[str, ...]) -> list[Any]:
+        """Those whose roles start with any of these."""
+        keys = [key for key in self._written if key[0] == source and key[1].startswith(roles)]
+        return [layer for key in keys if (layer := self.layer(*key)) is not None]
 
     def layer(self, source: Hashable, role: str) -> Any:
         """The layer that shows an output, edited or not; None if there is none."""

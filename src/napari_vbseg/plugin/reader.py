@@ -15,7 +15,7 @@ from ..files.reading import picture_from, read_record, stored_images
 from ..files.stored import StoredImage
 from .layers import LayerData
 from .picture_layers import geometry_for, metadata_for
-from .result_layers import LABEL_STYLES
+from .result_layers import label_style
 
 # Lazy labels cannot be painted on, so they are loaded up to this size.
 MAX_LOADED_BYTES = 2**29
@@ -26,7 +26,9 @@ def _with_colours_last(picture: Picture) -> Picture:
     return replace(picture, data=data, axes=picture.axes.replace("C", "") + "C")
 
 
-def _layer(image: StoredImage, name: str) -> LayerData:
+def image_layer(image: StoredImage) -> LayerData:
+    name = re.sub(r"(\.ome)?\.\w+$", "", image.files[0].name, flags=re.IGNORECASE)
+    name += f" {image.name or image.number}" * (image.number is not None)
     picture, record = picture_from(image), read_record(image.files[0])
     picture = _with_colours_last(picture) if picture.rgb else picture
     saved, metadata = record.get("layer") or {}, record.get("metadata") or {}
@@ -38,19 +40,14 @@ def _layer(image: StoredImage, name: str) -> LayerData:
         return picture.data, state | {"rgb": picture.rgb}, "image"
     data = picture.data.astype(saved.get("dtype", picture.data.dtype))
     data = np.array(loaded(data)) if data.nbytes <= MAX_LOADED_BYTES else data
-    return data, state | LABEL_STYLES.get(metadata.get("output", ""), {}), "labels"
+    return data, state | label_style(metadata.get("output", ""), metadata), "labels"
 
 
 def read_layers(paths: str | Sequence[str]) -> list[LayerData]:
     """A layer for each image in the files. What was saved from Labels opens as Labels."""
     paths = [paths] if isinstance(paths, str) else paths
     images = {own.identity: own for path in paths for own in stored_images(path)}
-    layers = []
-    for image in images.values():
-        name = re.sub(r"(\.ome)?\.\w+$", "", image.files[0].name, flags=re.IGNORECASE)
-        series = f" {image.name or image.number}" * (image.number is not None)
-        layers.append(_layer(image, name + series))
-    return layers
+    return [image_layer(image) for image in images.values()]
 
 
 def get_reader(path: str | Sequence[str]) -> Callable[..., list[LayerData]] | None:

@@ -1,6 +1,6 @@
 """The layers that show each solver's results."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from napari.utils import Colormap
 
 from ..core.arrays import is_lazy
 from ..files.picture import Picture
@@ -17,20 +18,33 @@ from ..workflow.frames import frames_of
 from ..workflow.overlay import CLASS_COLOURS
 from ..workflow.recipe_file import recipe_to_json
 from ..workflow.series import Series, recipe_of
-from .layers import ORIGIN_KEY, SERIES_KEY, LayerData
+from .layers import ON_TOP, ORIGIN_KEY, SERIES_KEY, LayerData
 from .sources import Source
 
+DEVIATION, DOUBT = "standard deviation", "label doubt"
 CONTOUR_COLOUR = "#ffff00"
-
-
-def label_colours(colours: tuple[str, ...] = CLASS_COLOURS) -> dict[int | None, str]:
-    return {None: "white", 0: "transparent", **dict(enumerate(colours, start=1))}
-
-
-LABEL_STYLES: dict[str, dict[str, Any]] = {
-    "labels": {"opacity": 0.35, "colormap": label_colours()},
-    "contours": {"colormap": label_colours((CONTOUR_COLOUR,))},
+# Sure pixels are clear, so that the image shows through, and a slight doubt is already visible.
+DOUBT_STYLE: dict[str, Any] = {
+    "colormap": Colormap([(1, 0, 1, 0), (1, 0, 1, 1)], name="doubt"),
+    "contrast_limits": (0, 0.5),
+    "gamma": 0.4,
+    "blending": ON_TOP,
 }
+
+
+def label_colours(
+    colours: Sequence[str] = CLASS_COLOURS, clear: Iterable[int] = ()
+) -> dict[int | None, str]:
+    named: dict[int | None, str] = {None: "white", **dict(enumerate(colours, start=1))}
+    return named | dict.fromkeys((0, *clear), "transparent")
+
+
+def label_style(role: str, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of a Labels layer with this role, and this `own_record`."""
+    if role == "contours":
+        return {"colormap": label_colours([CONTOUR_COLOUR])}
+    colours = label_colours(clear=record.get("background", ()))
+    return {"opacity": 0.35, "colormap": colours, "blending": ON_TOP} if role == "labels" else {}
 
 
 def label_uncertainty(result: Segmentation) -> Any:
@@ -80,10 +94,15 @@ class ResultLayers:
         return low, high if high > low else low + 1
 
     def _restored(self, role: str) -> list[LayerData]:
-        if len(self.series.picture.axes) == self.source.ndim:
-            return self._image(role, "image")
-        low, high = self._sample_range("image")
-        return self._image(role, "image", rgb=True, contrast_limits=(min(low, 0), high))
+        # Outlines are to be judged against the raw image.
+        style: dict[str, Any] = {"visible": not self.series.recipe.method.has_labels}
+        if len(self.series.picture.axes) != self.source.ndim:
+            low, high = self._sample_range("image")
+            style |= {"rgb": True, "contrast_limits": (min(low, 0), high)}
+        elif role != "deconvolved":
+            # Alike, for a fair comparison; but a deconvolved spot would be far off that scale.
+            style |= self.source.contrast
+        return self._image(role, "image", **style)
 
     def main(self) -> list[LayerData]:
         """The layers that are also shown while the solver runs."""
@@ -100,13 +119,17 @@ class ResultLayers:
     def _labels(self) -> list[LayerData]:
         series = self.series
         names = max((result.class_names for result in series.references), key=len)
-        return self._layers(
+        outlined = {label for result in series.references for label in result.object_classes}
+        background = [k for k in range(1, len(names) + 1) if k not in outlined]
+        record = self._record | {"background": background}
+        return self.source.outputs(
             "labels",
             series.stacked("labels"),
             "labels",
+            record,
             features=pd.DataFrame({"index": np.arange(1, len(names) + 1), "class": names}),
             metadata={SERIES_KEY: series, ORIGIN_KEY: self.source.origin},
-            **LABEL_STYLES["labels"],
+            **label_style("labels", record),
         )
 
     def all(self, extras: Collection[str]) -> list[LayerData]:
@@ -115,10 +138,14 @@ class ResultLayers:
             layers.append(self.source.psf_output(self.series.psf(), self._record, visible=False))
         if recipe.method.has_labels:
             contours = self.series.stacked(lambda own: own.contours.astype(np.uint8), shared=True)
-            layers += self._layers("contours", contours, "labels", **LABEL_STYLES["contours"])
+            style = label_style("contours", {})
+            layers += self._layers("contours", contours, "labels", visible=False, **style)
         for extra in recipe.method.extras:
-            layers += getattr(self, f"_{extra}")() if extra in extras else []
+            layers += self.extra(extra) if extra in extras else []
         return layers
+
+    def extra(self, name: str) -> list[LayerData]:
+        return getattr(self, f"_{name}")()
 
     def _probabilities(self) -> list[LayerData]:
         style: dict[str, Any] = {"colormap": "viridis", "contrast_limits": (0, 1)}
@@ -130,18 +157,16 @@ class ResultLayers:
             )
         ]
 
-    def _deviation(self) -> list[LayerData]:
+    def _deviation(self, visible: bool = True) -> list[LayerData]:
         return self._image(
-            "standard deviation", lambda own: np.sqrt(own.variance), colormap="magma"
+            DEVIATION, lambda own: np.sqrt(own.variance), colormap="magma", visible=visible
         )
 
     def _uncertainty(self) -> list[LayerData]:
         if not self.series.recipe.method.has_labels:
             return self._deviation()
         uncertainty = self.series.stacked(label_uncertainty, shared=True)
-        return self._deviation() + self._layers(
-            "label doubt", uncertainty, colormap="magma", contrast_limits=(0, 0.5)
-        )
+        return self._deviation(visible=False) + self._layers(DOUBT, uncertainty, **DOUBT_STYLE)
 
     def _background(self) -> list[LayerData]:
         return self._image("background", "background")

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from ..core.notes import FITTED, Note
 from ..core.validation import InputError, check_probability
 from ..methods.poisson.result import USUAL_LEVEL
 from ..tiling.stores import Destination
@@ -17,21 +18,26 @@ from .sources import Source
 from .task import Task
 
 MAX_DESCRIBED = 3
+# Labels hardly depend on the blur, so for a segmentation these are details.
+UNSURE_BLUR = ("psf-unidentified", "psf-uncertain")
 
 
-def _findings(source: Source, result: Any) -> str:
-    blur = f" {source.describe_psf(result.psf)}" if "psf_fwhm" in result.estimates() else ""
-    return result.findings() + blur
+def _findings(source: Source, result: Any, has_labels: bool) -> list[str]:
+    """The blur is what a deconvolution finds, but only a means to a segmentation."""
+    blur = [source.describe_psf(result.psf)] if "psf_fwhm" in result.estimates() else []
+    return [*result.findings(), *(Note(FITTED, own) if has_labels else own for own in blur)]
 
 
-def _describe(source: Source, series: Series) -> str:
-    sentences = []
+def _describe(source: Source, series: Series) -> list[str]:
+    sentences, has_labels = list[str](), series.recipe.method.has_labels
     for channel, time in sorted(series.reference.items())[:MAX_DESCRIBED]:
-        place = frame_name(series.picture, Frame(time, channel))
-        sentences.append(
-            f"At {place}: " * bool(place) + _findings(source, series.frames[Frame(time, channel)])
-        )
-    return " ".join([*sentences, *series.notes])
+        frame = Frame(time, channel)
+        place = frame_name(series.picture, frame)
+        for own in _findings(source, series.frames[frame], has_labels):
+            sentences.append(Note(getattr(own, "code", ""), f"At {place}: " * bool(place) + own))
+    if not has_labels:
+        return [*sentences, *series.notes]
+    return [*sentences, *(Note(FITTED, x) if x.code in UNSURE_BLUR else x for x in series.notes)]
 
 
 def solver_task(

@@ -24,6 +24,7 @@ from .masks import drawn
 from .picture_layers import geometry_for, metadata_for
 
 COLOURS = ("red", "green", "blue")
+CONTRAST = ("contrast_limits", "gamma")
 
 
 def layer_recipe(
@@ -81,6 +82,7 @@ class Source:
     ndim: int
     geometry: Mapping[str, Any]
     colormap: Any
+    contrast: Mapping[str, Any]
     origin: Origin
     region: Region | None = None
 
@@ -96,7 +98,10 @@ class Source:
             corner = layer.data_to_world([part.start for part in region])
             geometry["translate"] = np.array(layer.affine.inverse(corner))
         colormap = getattr(layer.colormap, "name", None)
-        return cls(name, picture, layer.ndim, geometry, colormap, Origin.of(layer), region)
+        contrast = {own: getattr(layer, own) for own in CONTRAST if hasattr(layer, own)}
+        return cls(
+            name, picture, layer.ndim, geometry, colormap, contrast, Origin.of(layer), region
+        )
 
     def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""

@@ -1,6 +1,6 @@
 """One run of a solver on a layer, ready to be run at once or in the background."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
@@ -18,7 +18,7 @@ class Task(Generic[T]):
     steps: Iterator[Step[T]]
     preview: Callable[[T], list[LayerData]] | None
     full: Callable[[T], list[LayerData]]
-    describe: Callable[[T], str]
+    describe: Callable[[T], str | Sequence[str]]
     stop_reason: Callable[[T], StopReason] = lambda _: StopReason.CONVERGED
 
     def run(self) -> list[LayerData]:

@@ -61,7 +61,7 @@ def _is_layer(anything: object) -> bool:
     return Layer in type(anything).__mro__ and hasattr(anything, "metadata")
 
 
-def _write_layer(path: Path, layer: Layer, overwrite: bool) -> None:
+def write_layer(path: Path, layer: Layer, overwrite: bool) -> None:
     picture, is_labels = picture_of(layer), isinstance(layer, Labels)
     saved: dict[str, Any] = {"name": layer.name}
     geometry = geometry_of(layer) | {"units": list(map(str, layer.units))}
@@ -90,7 +90,7 @@ def _write_each(named: Path, layers: Sequence[LayerData], usual_ending: str) -> 
         if os.path.lexists(path) and (path != named or path.is_dir()):
             raise InputError(f"{path} already exists, so nothing was saved. Choose another name.")
     for path, layer in zip(paths, _layers_behind(layers), strict=True):
-        _write_layer(path, layer, overwrite=path == named)
+        write_layer(path, layer, overwrite=path == named)
     return [str(path) for path in paths]
 
 

@@ -1,6 +1,6 @@
 """What a batch finds in one input, and the rows that this gives in its summary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -35,7 +35,7 @@ from .series import Series, recipe_of
 
 @dataclass(frozen=True)
 class Requests:
-    """What to write besides the usual files.
+    """What to write besides the usual files, and which images are ``left_out``, such as "psf".
 
     The recipe says what is measured. ``part_number`` and ``operator`` are for the report.
     """
@@ -46,6 +46,7 @@ class Requests:
     report: bool = False
     part_number: str = ""
     operator: str = ""
+    left_out: Collection[str] = ()
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def _row(source: NDArray[Any], result: Any, has_labels: bool) -> NDArray[Any]:
     if has_labels:
         colours = np.array([(0, 0, 0), *map(ImageColor.getrgb, CLASS_COLOURS)])
         labels = _middle_plane(result.labels)
-        marked = (1 - TINT) * panels[0] + TINT * colours[labels]
+        tint = TINT * np.isin(labels, result.object_classes)[..., None]
+        marked = (1 - tint) * panels[0] + tint * colours[labels]
         # One side of each border in this plane: both sides, or those across planes, hide pores.
         marked[:-1][labels[:-1] != labels[1:]] = CONTOUR
         marked[:, :-1][labels[:, :-1] != labels[:, 1:]] = CONTOUR

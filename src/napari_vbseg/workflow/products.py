@@ -97,6 +97,8 @@ def products_of(picture: Picture, recipe: Recipe, requests: Requests) -> dict[st
             products |= _object_products(recipe.objects, ending)
         if recipe.inspection:
             products |= part_products(picture, frames, recipe.inspection, requests)
+    for name in requests.left_out:
+        products.pop(f"{name}{ending}", None)
     products["overlay.png"] = Product(_write_overlay)
     if requests.learnt:
         products["learnt_recipe.json"] = Product(partial(_write_recipe, True))

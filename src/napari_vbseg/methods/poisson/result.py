@@ -56,10 +56,10 @@ class PoissonDenoising(Result):
     def estimates(self) -> dict[str, Any]:
         return super().estimates() | {"gain": float(self.gain), "offset": float(self.offset)}
 
-    def findings(self) -> str:
+    def findings(self) -> tuple[str, ...]:
         if (self.gain, self.offset) == (1, 0):
-            return "The values are photon counts."
-        return f"The camera has a gain of {self.gain:.3g} and an offset of {self.offset:.4g}."
+            return ("The values are photon counts.",)
+        return (f"The camera has a gain of {self.gain:.3g} and an offset of {self.offset:.4g}.",)
 
     def learnt(self) -> Channel:
         return Channel(camera=(float(self.gain), float(self.offset)))

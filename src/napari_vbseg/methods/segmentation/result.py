@@ -182,11 +182,11 @@ class Segmentation(DeblurredResult):
         classes = ("class_means", "class_fractions")
         return super().estimates() | {name: getattr(self, name).tolist() for name in classes}
 
-    def findings(self) -> str:
+    def findings(self) -> tuple[str, ...]:
         count = len(self.class_means) - len(self.empty_classes)
         found = "One material was" if count == 1 else f"{count} materials were"
         model = f" The best model is {self.model.upper()}." * bool(self.model_scores)
-        return f"{found} found.{model} {super().findings()}"
+        return (f"{found} found.{model}", *super().findings())
 
     def in_grey(self) -> "Segmentation":
         """The result for the mean of the channels, if there are several."""

@@ -93,6 +93,10 @@ class BlurControls(WidthEdits):
         self.mode.value = FROM_RECIPE if self._held else ESTIMATE
 
     @property
+    def awaits_layer(self) -> bool:
+        return self.mode.value == FROM_LAYER and self.layer.layer is None
+
+    @property
     def chosen_layer(self) -> Image | None:
         return self.layer.layer if self.mode.value == FROM_LAYER else None
 

@@ -44,6 +44,12 @@ class CalibrationControls:
             edit.show_number(size)
         self._show_relevant()
 
+    def copy(self, other: "CalibrationControls") -> None:
+        self.axes.value, self.unit.value = other.axes.value, other.unit.value
+        for own, theirs in zip(self.sizes, other.sizes, strict=True):
+            if own.value != theirs.value:
+                own.value = theirs.value
+
     def _show_relevant(self) -> None:
         self.sizes[0].visible = self.has("Z")
 

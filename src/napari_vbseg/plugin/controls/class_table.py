@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from qtpy.QtCore import Qt
@@ -63,12 +64,11 @@ class ClassTable:
         self.table.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.table.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        if (header := self.table.horizontalHeader()) and (numbers := self.table.verticalHeader()):
-            header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
-            header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-            header.setFixedHeight(ROW_HEIGHT)
-            header.setMinimumSectionSize(min(WIDTHS))
-            numbers.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        header: Any = self.table.horizontalHeader()
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        header.setFixedHeight(ROW_HEIGHT)
+        header.setMinimumSectionSize(min(WIDTHS))
         for place, width in enumerate(WIDTHS, start=1):
             self.table.setColumnWidth(place, width)
         self.table.itemChanged.connect(self._rename)

@@ -56,12 +56,12 @@ def form(widgets: Sequence[Widget]) -> Container[Widget]:
 
 
 def stack(*parts: Any) -> QWidget:
-    """The ``native`` widgets of controls, plots and tables, under each other."""
+    """Qt widgets, or the ``native`` ones of controls and plots, under each other."""
     content = QWidget()
     layout = QVBoxLayout(content)
     layout.setContentsMargins(0, 0, 0, 0)
     for part in parts:
-        layout.addWidget(part.native)
+        layout.addWidget(getattr(part, "native", part))
     return content
 
 
@@ -172,6 +172,12 @@ def sentence_label(tooltip: str) -> Label:
     label.native.setWordWrap(True)
     label.native.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
     label.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return label
+
+
+def heading(text: str) -> QLabel:
+    label = QLabel(text)
+    label.setStyleSheet("font-weight: bold")
     return label
 
 

@@ -1,5 +1,6 @@
 """A sortable view of a table of any length: only the visible cells are formatted."""
 
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,16 +11,14 @@ from qtpy.QtWidgets import QAbstractItemView, QTableView
 
 from ...measure.inspection.wording import plain
 
-HEIGHT, ROW_HEIGHT = 190, 20
-# That of the headings and the scroll bar.
-MARGINS = 44
+ROW_HEIGHT, TITLE_LETTERS = 20, 16
 # Columns are as wide as this many rows need. Measuring them all would freeze the viewer.
 ROWS_MEASURED = 20
 # What these columns say matters most, and what the classes say least.
 LEADING = ("label", "kind", "length", "opening")
 
 
-class _Model(QAbstractTableModel):
+class TableModel(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
         self.table, self.titles = pd.DataFrame(), list[str]()
@@ -42,7 +41,7 @@ class _Model(QAbstractTableModel):
         self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole
     ) -> Any:
         is_title = role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal
-        return self.titles[section] if is_title else None
+        return textwrap.fill(self.titles[section], TITLE_LETTERS) if is_title else None
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
         if 0 <= column < len(self.titles):
@@ -62,23 +61,33 @@ class TableView:
     It ``is_sorted`` by its first column, or else shows the rows as they come.
     """
 
-    def __init__(self, chosen: Callable[[Mapping[str, Any]], None], is_sorted: bool = True) -> None:
+    def __init__(
+        self,
+        chosen: Callable[[Mapping[str, Any]], None],
+        is_sorted: bool = True,
+        model: TableModel | None = None,
+        row_height: int = ROW_HEIGHT,
+    ) -> None:
         self._chosen = chosen
-        self.native, self.model = QTableView(), _Model()
+        self.native, self.model = QTableView(), model or TableModel()
         self.native.setModel(self.model)
         self.native.setToolTip("Click a row to go to its place, or a heading to sort.")
         self.native.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.native.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+        # napari's theme pads each cell, which would leave room for few rows.
+        self.native.setStyleSheet("QTableView::item { padding: 0 4px }")
         self.native.setSortingEnabled(True)
         self.native.sortByColumn(0 if is_sorted else -1, Qt.SortOrder.AscendingOrder)
-        if numbers := self.native.verticalHeader():
-            numbers.hide()
-            numbers.setMinimumSectionSize(ROW_HEIGHT)
-            numbers.setDefaultSectionSize(ROW_HEIGHT)
+        numbers: Any = self.native.verticalHeader()
+        numbers.hide()
+        numbers.setMinimumSectionSize(row_height)
+        numbers.setDefaultSectionSize(row_height)
+        self._header: Any = self.native.horizontalHeader()
+        self._header.setResizeContentsPrecision(ROWS_MEASURED)
+        self._header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
         self.native.clicked.connect(self._choose)
         if selection := self.native.selectionModel():
             selection.currentRowChanged.connect(self._choose)
-        self.native.hide()
 
     def _choose(self, index: QModelIndex, *_: object) -> None:
         if index.isValid():
@@ -96,10 +105,5 @@ class TableView:
     def show_columns(self, table: pd.DataFrame, titles: Mapping[str, str]) -> None:
         """Only the columns that have ``titles``. A chosen row holds the others too."""
         self.model.show(table[[*titles, *table.columns.drop([*titles])]], [*titles.values()])
-        if header := self.native.horizontalHeader():
-            self.model.sort(header.sortIndicatorSection(), header.sortIndicatorOrder())
-            header.setResizeContentsPrecision(ROWS_MEASURED)
+        self.model.sort(self._header.sortIndicatorSection(), self._header.sortIndicatorOrder())
         self.native.resizeColumnsToContents()
-        self.native.show()
-        rows = len(table) * max(self.native.rowHeight(0), ROW_HEIGHT)
-        self.native.setFixedHeight(min(MARGINS + rows, HEIGHT))

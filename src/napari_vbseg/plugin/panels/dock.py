@@ -9,13 +9,12 @@ from napari.components import ViewerModel
 from qtpy.QtWidgets import QWidget
 
 from ..controls.fields import ask_file
+from .room import TableRoom
 
 CSV_FILES = "CSV (*.csv)"
 
 
-class Dock(Protocol):
-    viewer: ViewerModel
-
+class Speaker(Protocol):
     @property
     def native(self) -> QWidget: ...
 
@@ -25,11 +24,16 @@ class Dock(Protocol):
     def reporting(self) -> AbstractContextManager[None]:
         """Show any error there."""
 
+
+class Dock(Speaker, Protocol):
+    viewer: ViewerModel
+    room: TableRoom
+
     def go_to(self, row: Mapping[str, Any]) -> None:
         """Show the place that a table's row gives by its centroid."""
 
 
-def save_as(dock: Dock, title: str, kinds: str, name: str, write: Callable[..., None]) -> None:
+def save_as(dock: Speaker, title: str, kinds: str, name: str, write: Callable[..., None]) -> None:
     """Ask for a path, and ``write`` there. The dialog has asked before it replaces a file."""
     with dock.reporting():
         path: Path | None = ask_file(dock.native, title, kinds, name)

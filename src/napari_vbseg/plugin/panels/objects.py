@@ -4,7 +4,7 @@ import numpy as np
 
 from ...measure.objects.table import Objects
 from ...measure.spots.finding import Spots
-from ..controls.fields import button, row, stack
+from ..controls.fields import button, row
 from ..controls.plot import Plot
 from ..controls.table_view import TableView
 from .dock import CSV_FILES, Dock, save_as
@@ -20,18 +20,19 @@ class ObjectsPanel:
         self.table, self.plot = TableView(dock.go_to), Plot()
         self.csv_button = button("Export CSV…", "Save the table.", self._export)
         self.spots_button = button("Export spots…", "Save the table of spots.", self._export_spots)
-        self._buttons = row(self.csv_button, self.spots_button)
-        self.native = stack(self.table, self._buttons, self.plot)
-        self.native.hide()
+        self.exports = row(self.csv_button, self.spots_button)
+        self.exports.visible = False
+        self.page = dock.room.page("Table", self.table, self.plot)
 
     def show(self, objects: Objects | None, spots: Spots | None) -> None:
         self._objects, self._spots = objects, spots
-        self.native.setVisible(objects is not None)
+        self.exports.visible = objects is not None
+        self._dock.room.offer(self.page, objects is not None)
         self.spots_button.visible = spots is not None
         if objects:
             self.table.show(objects.table, objects.units)
             counts, edges = np.histogram(objects.table["equivalent_diameter"], SIZE_BINS)
-            self.plot.show_counts(edges, counts, (f"Equivalent diameter ({objects.unit})", "Count"))
+            self.plot.show_counts(edges, counts, (f"Diameter ({objects.unit})", "Count"))
 
     def _export(self) -> None:
         if self._objects:

@@ -6,6 +6,7 @@ from ...core.validation import InputError
 from ...measure.report.page import Report
 from ...workflow.frames import Frame, frame_name
 from ...workflow.inspection import Inspection
+from ..controls.fields import stack
 from ..measure_task import Measured
 from .dock import Dock
 from .porosity import PorosityPanel
@@ -19,6 +20,9 @@ class PartPanels:
     def __init__(self, dock: Dock) -> None:
         self.verdict, self.porosity = VerdictPanel(dock), PorosityPanel(dock, self._report)
         self.thickness, self.surface = ThicknessPanel(dock), SurfacePanel(dock)
+        porosity, thickness, surface = self.porosity, self.thickness, self.surface
+        self.figures = stack(porosity.figures, thickness.figures, surface)
+        self.exports = stack(thickness.csv_button, surface.exports, porosity.exports)
         self._result: Measured | None = None
         self._frame: Frame | None = None
         self._name = self._withdrawn = ""

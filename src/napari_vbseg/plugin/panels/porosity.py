@@ -39,12 +39,14 @@ class PorosityPanel:
         self.operator = LineEdit(label="Operator", tooltip="For the report.")
         self.report_button = button("Report…", "Save the report, for A4 paper.", self._save)
         self._record = form([self.part_number, self.operator])
-        self.native = stack(self.figures, self._record, self.report_button)
+        self.exports = stack(self._record, self.report_button)
+        self._page = dock.room.page("Porosity by slice", self.profile)
         self.show(None)
 
     def show(self, found: Porosity | None, place: str = "") -> None:
-        for own in (self.native, self.profile.native):
+        for own in (self.figures.native, self.exports):
             own.setVisible(found is not None)
+        self._dock.room.offer(self._page, found is not None)
         if found:
             self.figures.value = f"At {place}: " * bool(place) + describe_porosity(found)
             names = f"Position along the first axis ({found.pores.unit})", "Porosity (%)"

@@ -23,12 +23,13 @@ class ThicknessPanel:
         self.figures, self.plot = sentence_label("The thinnest wall."), Plot()
         self.table = TableView(self._go_to)
         self.csv_button = button("Export thinnest places…", "Save this table.", self._export)
-        self.native = stack(self.figures, self.table, self.csv_button, self.plot)
+        self.page = dock.room.page("Thinnest walls", self.table, self.plot)
         self.show(None)
 
     def show(self, found: Thickness | None) -> None:
         self._found = found
-        self.native.setVisible(found is not None)
+        self.figures.visible = self.csv_button.visible = found is not None
+        self._dock.room.offer(self.page, found is not None)
         if found is None:
             return
         low, high = map(plain, found.interval)
@@ -58,13 +59,14 @@ class SurfacePanel:
             button(f"Export {kind}…", "Save the mesh, as x, y and z.", partial(self._export, kind))
             for kind in ("STL", "PLY")
         )
-        self._buttons = row(self.stl_button, self.ply_button)
-        self.native = stack(self.figures, self.alone, self._buttons)
+        self.exports = row(self.stl_button, self.ply_button)
+        self.native = stack(self.figures, self.alone)
         self.show(None)
 
     def show(self, found: Surface | None) -> None:
         self._found = found
         self.native.setVisible(found is not None)
+        self.exports.visible = found is not None
         self.alone.value &= found is not None
         if found:
             self.figures.value = (

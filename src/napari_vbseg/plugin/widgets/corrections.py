@@ -21,6 +21,7 @@ from ..view import current_index, jump_to
 from .with_solver import SolverWidget
 
 BRUSH = 5
+PAINTING = "Paint with the number of the right class. The keys - and = change that number."
 # One byte for the layer, and one for the copy that a run reads.
 BYTES_PER_STROKE_PIXEL = 2
 # Uncertainty is summed over blocks of shape BLOCK. Each new region to visit is more than APART
@@ -125,8 +126,11 @@ class Corrections:
         with self._widget.reporting():
             layer = self._strokes_layer()
             self.take_hand_edits()
+            for labels in self._widget.own_layers(("labels",)):
+                labels.visible = True
             self._select(layer)
             layer.mode = "paint"
+            self._widget.say(PAINTING)
 
     def _select(self, layer: Layer) -> None:
         layers = self._widget.viewer.layers

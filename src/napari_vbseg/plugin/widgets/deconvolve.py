@@ -52,7 +52,7 @@ class DeconvolveWidget(SolverWidget):
         }
         self.blur.mode.changed.connect(self.show_relevant)
         advanced = [*self.extras.values(), *self.switches.values(), self.prior, self.method]
-        self.lay_out([*self.blur.widgets, self.refine], advanced)
+        self.lay_out([*self.blur.widgets, self.refine], advanced, diagnostics=[self.plot])
 
     def show_relevant(self) -> None:
         super().show_relevant()

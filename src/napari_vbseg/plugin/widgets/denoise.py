@@ -12,7 +12,6 @@ from ...methods.poisson.result import USUAL_LEVEL, PoissonDenoising
 from ...models.options import PoissonOptions
 from ...workflow.frames import frame_view
 from ...workflow.recipe import Recipe
-from ...workflow.series import Series
 from ..controls.fields import Choice, NumberEdit, tick
 from ..sources import Source
 from .with_solver import SolverWidget
@@ -23,6 +22,7 @@ INTEGRATIONS = [("Most probable", "mode"), ("Nine points (CCD)", "ccd"), ("Grid"
 
 class DenoiseWidget(SolverWidget):
     solvers = ("denoise",)
+    next_step = "Press W to compare it with the raw image, or click a pixel for its likely values."
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
@@ -58,7 +58,7 @@ class DenoiseWidget(SolverWidget):
             "Use neighbouring frames",
             "In a 2-D time series, let the frames before and after help. Brief events may fade.",
         )
-        self.lay_out([self.across_time, *self.extras.values()], advanced)
+        self.lay_out([self.across_time, *self.extras.values()], advanced, [self.plot])
         self._listen_for_clicks()
 
     def _listen_for_clicks(self) -> None:
@@ -87,10 +87,6 @@ class DenoiseWidget(SolverWidget):
         self.prior.value, self.integration.value = options["prior"], options["integration"]
         for name, edit in self.camera.items():
             edit.show_number(options[name])
-
-    def show_result(self, result: Series) -> None:
-        super().show_result(result)
-        self.status.value += " Click a pixel to see the range of its likely values."
 
     def draw(self, result: PoissonDenoising) -> None:
         """Hide the plot until a pixel is clicked."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from magicgui.widgets import LineEdit
 from napari.components import ViewerModel
-from napari.layers import Labels
+from napari.layers import Labels, Layer
 
 from ...core.arrays import is_lazy
 from ...core.validation import InputError
@@ -18,18 +18,20 @@ from ...workflow.counting import ObjectOptions
 from ...workflow.frames import Frame
 from ...workflow.inspecting import InspectionOptions
 from ...workflow.measurements import measuring_scale
+from ...workflow.recipe import Recipe
 from ...workflow.recipe_file import load_recipe, save_recipe
 from ...workflow.series import recipe_of
-from ..controls.fields import Choice, LayerChoice, ask_file, button, folded, form, row, tick
+from ..controls.fields import Choice, LayerChoice, ask_file, button, folded, form, row, stack, tick
 from ..controls.objects import ObjectControls, images_beside
 from ..controls.part import POROSITY, SURFACE, THICKNESS, PartControls
 from ..edits import EditWatch
 from ..job import Report
-from ..layers import SERIES_KEY, fingerprint, own_record
+from ..layers import SERIES_KEY, fingerprint, own_record, role_of
 from ..measure_task import Measured, cautions, objects_task, series_behind
 from ..panels.dock import save_as
 from ..panels.objects import ObjectsPanel
 from ..panels.part import PartPanels
+from ..panels.room import TableRoom
 from ..part_task import Inspector
 from ..sources import Source
 from ..task import Task
@@ -50,6 +52,8 @@ def _show_one_image(one: Labels, other: Labels) -> bool:
 
 
 class MeasureWidget(LayerWidget):
+    next_step = "Click a row of a table to go there."
+
     def __init__(self, napari_viewer: ViewerModel) -> None:
         tooltip = (
             "The labels from Restore and segment, or the classes or objects from another tool."
@@ -63,6 +67,7 @@ class MeasureWidget(LayerWidget):
         self.classes = LineEdit(label="Classes", tooltip="The class numbers, separated by spaces.")
         tooltip = "Whether a number stands for a class or, as in Cellpose's masks, for one object."
         self.meaning = Choice("Numbers are", tooltip, [UNSTATED, CLASSES, NUMBERED])
+        self.room = TableRoom(napari_viewer)
         self.objects, self.listing = ObjectControls(napari_viewer), ObjectsPanel(self)
         self.panels = PartPanels(self)
         self.part = PartControls(napari_viewer, self._draw_region, self.judge, self._limits_changed)
@@ -82,6 +87,8 @@ class MeasureWidget(LayerWidget):
         self._started: Any = None
         self._finished: Any = None
         self._is_outdated = self._keeps_layers = self._has_new_limits = False
+        # While the labels are still being solved, their changes are not followed.
+        self.is_held = False
         self._watches = [EditWatch(self.native, self._after_edit) for _ in range(2)]
         layers = napari_viewer.layers.events
         for event in (layers.inserted, layers.removed, layers.renamed):
@@ -98,15 +105,20 @@ class MeasureWidget(LayerWidget):
         self.advanced = folded("Advanced", self._advanced.native)
         self.sizes = folded("Sizes and intensities", self._sizes.native)
         self.recipes = folded("Recipe", self._recipes.native)
-        panels = self.panels
-        self.pinned.append(panels.verdict.banner)
-        shown = panels.verdict, panels.porosity, self.pointing.controls, self.listing
-        further = panels.porosity.profile, panels.thickness, panels.surface
-        results = [own.native for own in (*shown, *further)]
+        self.diagnostics = folded("Details", self.details.native)
+        self.settings = stack(self.sizes, self.part.section, self.panels.figures)
+        self.exports = stack(self.listing.exports, self.panels.exports)
+        self.pinned.append(self.panels.verdict.banner)
+        shown = self.settings, self.pointing.controls.native, self.exports, self.room.native
         self.arrange(
             [self.kind, self.classes, *self.objects.main, self.part.mask, self.part.extras],
-            [self.sizes, self.part.section, *results, self.advanced, self.recipes],
+            [*shown, self.advanced, self.diagnostics, self.recipes],
         )
+
+    def follow_dock(self, parent: object) -> None:
+        super().follow_dock(parent)
+        if self.is_closed:
+            self.room.close()
 
     def _follow_segmentation(self, event: Any) -> None:
         """Switch to a new layer of labels, which a rerun adds if the old one was edited."""
@@ -152,7 +164,7 @@ class MeasureWidget(LayerWidget):
 
     def _holds_objects(self, layer: Labels) -> bool | None:
         """Whether the layer is an instance map, by the user's choice or else its metadata."""
-        noted = HOLDS_OBJECTS.get(own_record(layer).get("output", "").partition(" ")[0])
+        noted = HOLDS_OBJECTS.get(role_of(layer))
         return {CLASSES: False, NUMBERED: True}.get(self.meaning.value, noted)
 
     def _source(self) -> tuple[Labels, Source]:
@@ -239,7 +251,7 @@ class MeasureWidget(LayerWidget):
         return self._output("pores" if self.result and self.result.inspected else "objects")
 
     def _after_edit(self) -> bool:
-        if self.running:
+        if self.running or self.is_held:
             return False
         self._inspector = None
         self.panels.withdraw_verdict("The labels were edited. Press Judge.")
@@ -251,6 +263,15 @@ class MeasureWidget(LayerWidget):
     def _is_measured(self, layer: Labels | None) -> bool:
         return layer is not None and layer.unique_id == getattr(self._measured, "unique_id", None)
 
+    def take(self, layer: Labels) -> None:
+        """Measure these new labels, once any run has ended."""
+        self.input.choose(layer)
+        if not self.running:
+            with self.reporting():
+                self._refresh()
+        elif not self._is_measured(layer):
+            self._is_outdated = True
+
     def _refresh(self) -> None:
         """Measure again, but keep the objects or pores that the user has painted."""
         role = {OBJECTS: "objects", POROSITY: "pores"}.get(self.kind.value, "")
@@ -259,7 +280,12 @@ class MeasureWidget(LayerWidget):
         self.launch(self._output(role) if by_hand else None)
 
     def finish(self, report: Report) -> None:
-        self.outputs.show(self._measured.unique_id, report.layers, complete=not self._keeps_layers)
+        identity = self._measured.unique_id
+        had_outlines = bool(self.outputs.layers(identity, ("objects", "pores")))
+        self.outputs.show(identity, report.layers, complete=not self._keeps_layers)
+        # Two outlines round each object would bury a small one.
+        if report.result.objects and SERIES_KEY in self._measured.metadata and not had_outlines:
+            self._measured.visible = False
         self.show_result(report.result)
 
     def show_result(self, result: Measured) -> None:
@@ -312,32 +338,36 @@ class MeasureWidget(LayerWidget):
         if layer is not None and pd.notna(row.get("label")):
             layer.selected_label = int(row["label"])
 
+    def show_recipe(self, recipe: Recipe, layer: Layer, picture: Picture) -> None:
+        """Any regions are drawn over a ``layer``, which shows this calibrated ``picture``."""
+        objects, part = recipe.objects or ObjectOptions(), recipe.inspection
+        self.objects.show(objects)
+        kind = self.part.show(part or InspectionOptions(), layer, picture)
+        if part and not (recipe.objects and self.kind.value == OBJECTS):
+            self.kind.value = kind
+            classes = part.pore_classes if kind == POROSITY else part.material
+        else:
+            self.kind.value, classes = OBJECTS, objects.classes
+        self.classes.value = " ".join(map(str, np.atleast_1d(classes or ())))
+
+    def last_recipe(self) -> Recipe:
+        """That of the segmentation, with what the controls ask to be measured."""
+        layer, source = self._source()
+        if (series := layer.metadata.get(SERIES_KEY)) is None:
+            raise InputError("A recipe needs the labels from Restore and segment.")
+        recipe = recipe_of(series, learnt=any(own.is_taught for own in series.references))
+        if self.kind.value == OBJECTS:
+            return replace(recipe, objects=self.objects.options(classes=self._chosen_classes()))
+        return replace(recipe, inspection=self._inspection(layer, source))
+
     def _load_recipe(self) -> None:
         with self.reporting():
-            if not (path := ask_file(self.native, "Load a recipe", RECIPE_FILES)):
-                return
-            recipe, (layer, source) = load_recipe(path), self._source()
-            objects, part = recipe.objects or ObjectOptions(), recipe.inspection
-            self.objects.show(objects)
-            kind = self.part.show(part or InspectionOptions(), layer, source.picture)
-            if part and not (recipe.objects and self.kind.value == OBJECTS):
-                self.kind.value = kind
-                classes = part.pore_classes if kind == POROSITY else part.material
-            else:
-                self.kind.value, classes = OBJECTS, objects.classes
-            self.classes.value = " ".join(map(str, np.atleast_1d(classes or ())))
-            self.say(f"Loaded {path.name}.")
+            if path := ask_file(self.native, "Load a recipe", RECIPE_FILES):
+                layer, source = self._source()
+                self.show_recipe(load_recipe(path), layer, source.picture)
+                self.say(f"Loaded {path.name}.")
 
     def _save_recipe(self) -> None:
         with self.reporting():
-            layer, source = self._source()
-            if (series := layer.metadata.get(SERIES_KEY)) is None:
-                raise InputError("A recipe needs the labels from Restore and segment.")
-            recipe = recipe_of(series, learnt=any(own.is_taught for own in series.references))
-            if self.kind.value == OBJECTS:
-                objects = self.objects.options(classes=self._chosen_classes())
-                recipe = replace(recipe, objects=objects)
-            else:
-                recipe = replace(recipe, inspection=self._inspection(layer, source))
-            write = partial(save_recipe, recipe)
+            write = partial(save_recipe, self.last_recipe())
             save_as(self, "Save the recipe", RECIPE_FILES, "recipe.json", write)

@@ -14,7 +14,7 @@ from ...workflow.recipe import Recipe
 from ...workflow.series import Series
 from ..controls.blur import BlurControls
 from ..controls.class_table import ClassTable
-from ..controls.fields import Choice, NumberEdit, folded, tick
+from ..controls.fields import Choice, NumberEdit, tick
 from ..controls.plot import Plot
 from ..sources import Source
 from .corrections import Corrections
@@ -34,6 +34,7 @@ METHODS = [("Variational (fast)", "vb"), ("Gibbs sampler (slow)", "gibbs")]
 
 class SegmentWidget(SolverWidget):
     solvers = ("segment",)
+    next_step = "Check the outlines, and press Paint to mend any that are wrong."
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
@@ -79,14 +80,13 @@ class SegmentWidget(SolverWidget):
         self.classes = ClassTable(self._relabel)
         self.corrections = Corrections(self)
         self.comparison, self.model_comparison = Plot(), Plot()
-        plots = (self.comparison, self.model_comparison, self.plot)
-        self.evidence = folded("Free energy", *(plot.native for plot in plots))
         self.blur.mode.changed.connect(self.show_relevant)
         self.materials.changed.connect(self._forget_merging)
         self.lay_out(
             [*self.blur.widgets, self.materials, self.share_labels],
             [*self.extras.values(), self.model, self.method, self.potts, self.shading],
-            *(self.classes.native, self.corrections.native, self.evidence),
+            [self.corrections, self.classes],
+            [self.comparison, self.model_comparison, self.plot],
         )
 
     def show_relevant(self) -> None:
@@ -166,7 +166,7 @@ class SegmentWidget(SolverWidget):
         if result.model_scores:
             named = {model.upper(): score for model, score in result.model_scores.items()}
             self.model_comparison.show_named(named, ("Model", "Free energy"), result.model.upper())
-            self.evidence.expand(animate=False)
+            self.diagnostics.expand(animate=False)
 
     def describe_pixel(self, result: Segmentation, index: tuple[int, ...]) -> str:
         shares = np.asarray(np.moveaxis(result.probabilities, 0, -1)[index])

@@ -6,10 +6,11 @@ from typing import Any
 
 from magicgui.widgets import Container, ProgressBar, PushButton, Widget
 from napari.components import ViewerModel
+from psygnal import Signal
 from qtpy.QtWidgets import QWidget
 
 from ...core.validation import sentence_for
-from ..controls.fields import button, form, row, scrolling, sentence_label
+from ..controls.fields import button, column, form, row, scrolling, sentence_label
 from ..job import Ending, Job, Report
 from ..task import Task
 
@@ -19,6 +20,11 @@ MIN_WIDTH = 320
 class JobWidget(Container[Widget]):
     """A subclass makes its own controls, calls `arrange`, and defines `launch` and `finish`."""
 
+    # Sent when a run starts or ends, and after its result has been shown.
+    busy, finished = Signal(), Signal()
+    # What to do after a run, for the status line.
+    next_step = ""
+
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(labels=False)
         self.viewer = viewer
@@ -27,6 +33,7 @@ class JobWidget(Container[Widget]):
         self.buttons: list[PushButton] = [self.run_button]
         self.progress = ProgressBar(min=0, max=100, value=0, tooltip="Progress of this stage.")
         self.status = sentence_label("What the last run found.")
+        self.details = sentence_label("What the last run fitted and assumed.")
         # What stays in view under the buttons.
         self.pinned: list[Widget] = []
         self.is_closed = False
@@ -45,13 +52,15 @@ class JobWidget(Container[Widget]):
 
     def arrange(self, main: Sequence[Widget], below: Sequence[QWidget] = ()) -> None:
         """Lay the dock out: ``main`` above the buttons, and the rest under the status line."""
-        self.extend([form(main), row(*self.buttons, self.stop_button), self.progress, *self.pinned])
+        self.main = form(main)
+        self.run_row = column([row(*self.buttons, self.stop_button), self.progress])
+        self.extend([self.main, self.run_row, *self.pinned])
         # Everything below the buttons scrolls, so that Run stays in view on a small screen.
         self.native.layout().addWidget(scrolling([self.status.native, *below]), 1)
         self.native.setMinimumWidth(MIN_WIDTH)
         self._set_job(None)
         # Closing the dock does not destroy the widget, but only removes its parent.
-        self.native_parent_changed.connect(self._stop_if_undocked)
+        self.native_parent_changed.connect(self.follow_dock)
 
     def say(self, sentence: str) -> None:
         self.status.value = sentence
@@ -85,7 +94,7 @@ class JobWidget(Container[Widget]):
         if self._job is not None:
             self._job.stop.set()
 
-    def _stop_if_undocked(self, parent: object) -> None:
+    def follow_dock(self, parent: object) -> None:
         self.is_closed = parent is None
         if self.is_closed:
             self.stop()
@@ -97,6 +106,7 @@ class JobWidget(Container[Widget]):
         for own in self.buttons:
             own.enabled = not self.running
         self.stop_button.enabled = self.progress.visible = self.running
+        self.busy.emit()
 
     def _progressed(self, report: Report) -> None:
         self.progress.value = round(100 * report.progress)
@@ -109,5 +119,8 @@ class JobWidget(Container[Widget]):
         self._set_job(None)
         self.status.value = ending.message
         if ending.report is not None:
+            self.status.value = f"{ending.message} {self.next_step}".strip()
+            self.details.value = ending.details
             with self.reporting():
                 self.finish(ending.report)
+                self.finished.emit()

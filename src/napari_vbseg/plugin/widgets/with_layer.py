@@ -15,7 +15,7 @@ from ...models.options import Options, SegmentOptions
 from ...workflow.frames import settled
 from ...workflow.recipe import Recipe
 from ..controls.calibration import CalibrationControls
-from ..controls.fields import LayerChoice
+from ..controls.fields import LayerChoice, form
 from ..controls.plot import Plot
 from ..job import Report
 from ..layer_pictures import picture_of
@@ -64,7 +64,9 @@ class LayerWidget(JobWidget):
         """Called when the layer, its axes or its voxel size change."""
 
     def arrange(self, main: Sequence[Widget], below: Sequence[QWidget] = ()) -> None:
-        super().arrange([self.input, self.calibration.axes, *main], below)
+        self.head = form([self.input, self.calibration.axes])
+        self.append(self.head)
+        super().arrange(main, below)
         self.calibration.axes.visible = False
         self.input.changed.connect(self._input_changed)
         for control in (self.calibration.axes, *self.calibration.voxel_widgets):

@@ -10,10 +10,10 @@ import numpy as np
 from magicgui.widgets import CheckBox, LineEdit, Widget
 from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer, Shapes
-from qtpy.QtWidgets import QWidget
 
 from ...core.validation import InputError
 from ...files.picture import Picture
+from ...methods.poisson.result import USUAL_LEVEL
 from ...methods.result import Channel
 from ...models.options import Options
 from ...workflow.frames import Frame, settled, spatial_axes
@@ -30,9 +30,13 @@ from ..controls.fields import (
     form,
     row,
     sentence_label,
+    stack,
     tick,
 )
+from ..controls.plot import Plot
+from ..controls.view_bar import ViewBar
 from ..job import Report
+from ..result_layers import ResultLayers
 from ..solver_task import solver_task
 from ..sources import Source
 from ..view import current_index, frame_at, visible_region
@@ -46,6 +50,7 @@ class SolverWidget(LayerWidget):
 
     solvers: tuple[str, ...]
     extras: Mapping[str, CheckBox]
+    next_step = "Press W to compare it with the raw image, or U to see its uncertainty."
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(viewer, LayerChoice(viewer, Image, "Image", "The image to process."))
@@ -60,6 +65,7 @@ class SolverWidget(LayerWidget):
         self.preview_button = button("Preview", "Run only on what is in view.", self.preview)
         self.buttons.append(self.preview_button)
         self.under_cursor = sentence_label("The result under the cursor.")
+        self.view = ViewBar(viewer, self.own_layers, self._add_uncertainty, self.say)
         self.keep_learnt = tick(
             "Save what was learnt",
             "Include the estimated PSF, classes and camera settings, for use on other images.",
@@ -75,6 +81,7 @@ class SolverWidget(LayerWidget):
         self.loaded: Recipe | None = None
         self._started: tuple[Source, Hashable] | None = None
         self._source_id: Hashable = None
+        self._shown: Hashable = None
         viewer.cursor.events.position.connect(self._hover)
         viewer.dims.events.point.connect(self._follow_sliders)
         self._frame: Frame | None = None
@@ -105,7 +112,13 @@ class SolverWidget(LayerWidget):
     def describe_pixel(self, result: Any, index: tuple[int, ...]) -> str:
         return f"{float(result.image[index]):.4g} ± {np.sqrt(float(result.variance[index])):.2g}"
 
-    def lay_out(self, main: Sequence[Widget], advanced: Sequence[Widget], *parts: QWidget) -> None:
+    def lay_out(
+        self,
+        main: Sequence[Widget],
+        advanced: Sequence[Widget],
+        results: Sequence[Any] = (),
+        diagnostics: Sequence[Plot] = (),
+    ) -> None:
         self._advanced = form(
             [
                 *advanced,
@@ -119,11 +132,12 @@ class SolverWidget(LayerWidget):
         self._recipes = column([row(self.load_button, self.save_button), self.keep_learnt])
         self.advanced = folded("Advanced", self._advanced.native)
         self.recipes = folded("Recipe", self._recipes.native)
-        below = parts or [self.plot.native]
+        self.diagnostics = folded("Details", stack(self.details, *diagnostics))
+        self.results = stack(*results, self.under_cursor)
         self.under_cursor.visible = False
+        self.pinned.append(self.view.controls)
         self.arrange(
-            [*main, self.hold_learnt],
-            [self.under_cursor.native, *below, self.advanced, self.recipes],
+            [*main, self.hold_learnt], [self.results, self.advanced, self.diagnostics, self.recipes]
         )
 
     def show_relevant(self) -> None:
@@ -189,8 +203,23 @@ class SolverWidget(LayerWidget):
         assert self._started is not None
         self.series, (self.source, self._source_id), self._frame = result, self._started, None
         self.under_cursor.visible = True
+        self._shown = self._target
+        self.view.take_over(result.recipe.method.has_labels)
         self._hover()
         self._follow_sliders()
+
+    def own_layers(self, roles: tuple[str, ...]) -> list[Any]:
+        """Those that show `series`."""
+        return self.outputs.layers(self._shown, roles)
+
+    def _add_uncertainty(self) -> None:
+        """Without a new run. Later runs keep it up to date."""
+        with self.reporting():
+            assert self.source and self.series
+            name = "uncertainty" if "uncertainty" in self.extras else "deviation"
+            self.extras[name].value = True
+            layers = ResultLayers(self.source, self.series, USUAL_LEVEL).extra(name)
+            self.outputs.show(self._shown, layers, complete=False)
 
     @property
     def source_layer(self) -> Any:
@@ -259,12 +288,16 @@ class SolverWidget(LayerWidget):
             if path := ask_file(self.native, "Load a recipe", RECIPE_FILES):
                 self.load_recipe(path)
 
+    def last_recipe(self) -> Recipe:
+        if self.series is None:
+            raise InputError("Press Run first. A recipe records the settings of a run.")
+        return recipe_of(self.series, self.keep_learnt.value)
+
     def _ask_to_save(self) -> None:
         with self.reporting():
-            if self.series is None:
-                raise InputError("Press Run first. A recipe records the settings of a run.")
+            recipe = self.last_recipe()
             if path := ask_file(self.native, "Save the recipe", RECIPE_FILES, "recipe.json"):
-                save_recipe(recipe_of(self.series, self.keep_learnt.value), path, overwrite=True)
+                save_recipe(recipe, path, overwrite=True)
                 self.status.value = f"Saved {path.name}."
 
     def options_from(self, kind: type[Any], **controlled: Any) -> Any:
