@@ -12,7 +12,7 @@ from napari.utils import CyclicLabelColormap
 from ..core.steps import Step
 from ..core.validation import InputError
 from ..files.picture import DEPTH_ASSUMED, Picture
-from ..measure.inspection.wording import counted, kinds_of, plain
+from ..measure.inspection.wording import counted, kinds_of, percent, plain
 from ..measure.label_volume import STOPPED
 from ..measure.objects.edits import Edit
 from ..measure.objects.table import Objects
@@ -94,7 +94,9 @@ def describe(kind: str, measured: Measured) -> Sequence[str]:
     detail = f", of median {sizes.name} {plain(sizes.median())} {objects.units[sizes.name]}"
     if measured.inspected:
         detail = f": {kinds_of(objects.table)}"
-    return [f"{counted(len(sizes), kind)}{detail * bool(len(sizes))}.", *measured.notes]
+    count = f"{counted(len(sizes), kind)}{detail * bool(len(sizes))}."
+    totals = [f"Porosity {percent(own.total)}." for own in measured.porosity.values()]
+    return [*totals * (len(totals) == 1), count, *measured.notes]
 
 
 def cautions(layer: Labels, picture: Picture) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """A widget's own layers: updated by a rerun, unless the user has changed them."""
 
+import warnings
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -10,13 +11,16 @@ from ..core.arrays import is_lazy
 from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint, own_record, role_of
 
 # Filled, these would hide the image that they are to be judged by.
-OUTLINED, OUTLINE_OPACITY = ("labels", "objects", "pores", "inclusions", "part"), 0.9
+# Each has its opacity. In the 3-D view they are solid, so a part must be faint.
+OUTLINED = {"labels": 0.8, "objects": 1.0, "pores": 1.0, "inclusions": 1.0, "part": 0.3}
 
 
 def outline(layer: Layer) -> None:
     """napari has no keyword for this, so it is set once a layer exists."""
     if isinstance(layer, Labels) and role_of(layer) in OUTLINED:
-        layer.contour, layer.opacity = 1, OUTLINE_OPACITY
+        layer.contour, layer.opacity = 1, OUTLINED[role_of(layer)]
+        # The solid shapes are wanted, and napari would pop this up at every switch.
+        warnings.filterwarnings("ignore", "Contours are not displayed during 3D")
 
 
 def _role(layer: LayerData) -> str:

@@ -55,6 +55,19 @@ def visible_region(viewer: ViewerModel, layer: Layer, axes: str, by_plane: bool)
     return tuple(region)
 
 
+def fit_visible(viewer: ViewerModel) -> None:
+    viewer.fit_to_view(layers=[own for own in viewer.layers if own.visible] or None)
+
+
+def shows_all(viewer: ViewerModel) -> bool:
+    """Whether the view is zoomed just as `fit_visible` would leave it."""
+    camera = viewer.scene.camera
+    centre, zoom = camera.center, camera.zoom
+    fit_visible(viewer)
+    fitted, camera.center, camera.zoom = camera.zoom, centre, zoom
+    return bool(np.isclose(zoom, fitted, rtol=0.05))
+
+
 def jump_to(viewer: ViewerModel, layer: Layer, index: ArrayLike, width: float = CLOSE_UP) -> None:
     """Centre the view and the sliders on an element of a layer, and show ``width`` pixels or so."""
     place = np.array(viewer.dims.point, float)

@@ -25,6 +25,9 @@ from .uncertainty import Refined
 EXACT_WALL = 16
 # The error of a length, in voxels: between a crack's tips, which fade out, and between two walls.
 TIP_SD, WALL_SD = 1.5, 0.5
+# The longest line through a pore's voxels ends on their stairs, which adds about this many voxels
+# for each axis across it.
+STAIRS = 0.5
 # The blur of the surface hides the mouth of a thin crack, so one that comes this near is open.
 HIDDEN_MOUTH = 2.5
 
@@ -121,6 +124,9 @@ def pores_of(tiling: Tiling, refined: Refined | None) -> Work[tuple[Numbered, Ob
         length_sd=np.where(table["kind"] == CRACK, TIP_SD, WALL_SD) * side if refined else np.nan,
     )
     if "refined" in tiling.arrays:
+        stairs = STAIRS * (outline.ndim - 1) * outline.steps.min()
+        smooth = np.maximum(table["length"] - stairs, table["equivalent_diameter"])
+        table["length"] = table["length"].where(table["kind"] == CRACK, smooth)
         is_near = table["distance_to_surface"] <= HIDDEN_MOUTH * side
         table["open"] |= (table["kind"] == CRACK) & is_near
     return numbered, replace(pores, table=table)

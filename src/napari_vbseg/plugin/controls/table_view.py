@@ -82,9 +82,10 @@ class TableView:
         numbers.hide()
         numbers.setMinimumSectionSize(row_height)
         numbers.setDefaultSectionSize(row_height)
-        self._header: Any = self.native.horizontalHeader()
-        self._header.setResizeContentsPrecision(ROWS_MEASURED)
-        self._header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+        header: Any = self.native.horizontalHeader()
+        self._header = header
+        header.setResizeContentsPrecision(ROWS_MEASURED)
+        header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
         self.native.clicked.connect(self._choose)
         if selection := self.native.selectionModel():
             selection.currentRowChanged.connect(self._choose)

@@ -31,7 +31,8 @@ def _kept_copy(layer: Layer) -> Layer:
     state |= {"name": f"{layer.name} kept", "metadata": metadata}
     if isinstance(layer, Labels):
         clear = dict.fromkeys((0, *record.get("background", ())), "transparent")
-        data, state["colormap"] = data.copy(), {None: KEPT_COLOUR, **clear}
+        data = data.copy()
+        state |= {"colormap": {None: KEPT_COLOUR, **clear}, "visible": True}
     outline(kept := Layer.create(data, state, kind))
     return kept
 

@@ -27,9 +27,11 @@ class PartPanels:
         self._frame: Frame | None = None
         self._name = self._withdrawn = ""
 
-    def show(self, result: Measured, name: str, frame: Frame) -> None:
+    def show(self, result: Measured | None, name: str, frame: Frame) -> None:
         """A new result for the layer of this ``name``."""
         self._result, self._name, self._frame, self._withdrawn = result, name, None, ""
+        for panel in (self.verdict, self.porosity, self.thickness, self.surface) * (not result):
+            panel.show(None)
         self.turn_to(frame)
 
     @property

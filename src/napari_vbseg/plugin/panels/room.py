@@ -3,8 +3,10 @@
 from typing import Any
 
 from napari.components import ViewerModel
-from qtpy.QtCore import Qt
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QTabWidget, QWidget
+
+from ..view import fit_visible, shows_all
 
 HEIGHT, PLOT_WIDTH = 230, 230
 
@@ -15,6 +17,9 @@ class TableRoom:
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer, self.native = viewer, QTabWidget()
         self.native.hide()
+        self._later = QTimer(self.native)
+        self._later.setSingleShot(True)
+        self._later.timeout.connect(lambda: fit_visible(viewer))
 
     def page(self, title: str, main: Any, plot: Any = None) -> int:
         """Add a hidden tab for a table or a plot, and return its number."""
@@ -44,6 +49,9 @@ class TableRoom:
 
     def _open(self) -> None:
         if self._dock is None and (window := getattr(self._viewer, "window", None)):
+            # The canvas is about to shrink.
+            if shows_all(self._viewer):
+                self._later.start(0)
             window.add_dock_widget(self.native, name="Tables", area="bottom")
             dock: Any = self._dock
             # The docks at the sides keep their full height, which a small screen needs.

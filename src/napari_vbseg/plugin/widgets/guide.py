@@ -21,6 +21,7 @@ from ..controls.view_bar import RESTORED
 from ..layers import PATH_KEY, LayerData, own_record
 from ..panels.dock import save_as
 from ..reader import image_layer, read_layers
+from ..view import fit_visible
 from ..writer import write_layer
 from .deconvolve import DeconvolveWidget
 from .denoise import DenoiseWidget
@@ -33,6 +34,7 @@ from .with_solver import RECIPE_FILES, SolverWidget
 WIDTH, STATUS_HEIGHT = 350, 112
 COUNT, INSPECT, SHARPEN, DENOISE = "Count cells", "Inspect a part", "Sharpen", "Denoise"
 START, CORRECT, MEASURE, EXPORT, FOLDER = STEPS = "Start", "Correct", "Measure", "Export", "Folder"
+OPENED = "Choose what to do, and press Run."
 WELCOME = "Open an image or try a sample, choose what to do, and press Run."
 
 
@@ -85,7 +87,7 @@ class Guide(Container[Widget]):
             "Try a sample", "Open one that suits the task.", self.try_sample
         )
         tooltip = "Save it as OME-TIFF, with its voxel size."
-        self.image_button = button("Export image…", tooltip, partial(self._export, RESTORED))
+        self.image_button = button("Export restored…", tooltip, partial(self._export, RESTORED))
         self.labels_button = button("Export labels…", tooltip, partial(self._export, ("labels",)))
         self.load_button = button("Load recipe…", "Set all the controls.", self._ask_for_recipe)
         tooltip = "Save the settings of the last run and of its measurements."
@@ -159,7 +161,7 @@ class Guide(Container[Widget]):
         if kind:
             self.measure.kind.value = kind
         if self.solver.series is None:
-            self.solver.say(WELCOME)
+            self.solver.say(WELCOME if self.solver.input.layer is None else OPENED)
         self.folder.show_relevant(kind is not None, kind == OBJECTS)
         self._show_relevant()
 
@@ -210,17 +212,19 @@ class Guide(Container[Widget]):
             write, name = partial(write_layer, layer=layers[0]), f"{layers[0].name}.ome.tif"
             save_as(self.solver, "Export", "OME-TIFF (*.ome.tif)", name, write)
 
-    def _hide_layers(self) -> None:
-        """They would lie over or beside the next image."""
+    def _put_away(self) -> None:
+        """The layers and figures of one image must not be taken for those of the next."""
+        self.measure.forget()
+        self.solver.say(OPENED)
         for layer in self.viewer.layers:
             layer.visible = False
 
     def _show(self, layers: Iterable[LayerData], path: Path) -> None:
-        self._hide_layers()
+        self._put_away()
         for data, state, kind in layers:
             state["metadata"][PATH_KEY] = str(path)
             self.solver.input.choose(self.viewer.add_layer(Layer.create(data, state, kind)))
-        self.viewer.reset_view()
+        fit_visible(self.viewer)
 
     def _ask_for_image(self) -> None:
         with self.solver.reporting():
@@ -228,9 +232,9 @@ class Guide(Container[Widget]):
                 self._show(read_layers(str(path)), path)
 
     def try_sample(self) -> None:
-        self._hide_layers()
+        self._put_away()
         self.viewer.open_sample("napari-vbseg", self._goals[self.goal.value].sample)
-        self.viewer.reset_view()
+        fit_visible(self.viewer)
 
     def _correct(self, source: Input, recipe: Path) -> None:
         """Open an image of a batch, and run it as the batch did."""

@@ -304,6 +304,13 @@ class MeasureWidget(LayerWidget):
         if self._is_outdated:
             self._after_click()
 
+    def forget(self) -> None:
+        """Show no result, until the next run."""
+        self.result = self._finished = None
+        self.listing.show(None, None)
+        self.panels.show(None, "", Frame(0, 0))
+        self.say("")
+
     def _frame_in_view(self) -> Frame:
         if not (self.result and self._is_open):
             return Frame(0, 0)
