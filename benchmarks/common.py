@@ -7,11 +7,12 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import numba
 import numpy as np
 import psutil
 from scipy import fft, ndimage
 from skimage.filters import threshold_multiotsu
+
+from napari_vbseg.backend import use_one_thread
 
 
 def main(description, *parts, need_data=()):
@@ -29,12 +30,8 @@ def main(description, *parts, need_data=()):
             by_name[name](options)
 
 
-def _use_one_thread():
-    numba.config.NUMBA_NUM_THREADS = 1
-
-
 def in_parallel(function, cases):
-    with ProcessPoolExecutor(initializer=_use_one_thread) as pool:
+    with ProcessPoolExecutor(initializer=use_one_thread) as pool:
         return list(pool.map(function, *zip(*cases, strict=True)))
 
 

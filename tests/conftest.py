@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from napari_vbseg.cli import app
 from napari_vbseg.plugin.display import why_no_viewer
+from napari_vbseg.plugin.warm_up import warm_up
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=12, database=None)
 settings.load_profile("seeded")
@@ -38,6 +39,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if NO_VIEWER and "viewer" in item.fixturenames:
             item.add_marker(pytest.mark.skip(reason=f"needs a viewer, but {NO_VIEWER}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warmed_up():
+    """A solver in the background would disturb the tests that watch or patch one."""
+    warm_up().join()
 
 
 @pytest.fixture

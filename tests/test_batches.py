@@ -13,6 +13,7 @@ import tifffile
 from ome_sets import QUICK, block
 
 import napari_vbseg as vb
+from napari_vbseg.workflow import processes
 
 RELEASED = Path(__file__).parent / "batches" / "version-1"
 # The time of the input from which that folder was made. git does not keep it.
@@ -194,3 +195,17 @@ def test_a_folder_in_the_place_of_the_summary_is_left_alone(vbseg):
     tifffile.imwrite("in/a.tif", block())
     Path("out/summary.csv").mkdir(parents=True)
     assert "summary-2.csv" in vbseg("segment", "in", "-o", "out", *QUICK)
+
+
+def test_images_that_are_solved_side_by_side_give_the_same_files(vbseg, monkeypatch):
+    for number in range(4):
+        tifffile.imwrite(f"in/{number}.tif", np.roll(block(), number, axis=0))
+    Path("in/4.tif").write_bytes(b"no image")
+    vbseg("segment", "in", "-o", "alone", *QUICK, "--objects", status=1)
+    monkeypatch.setattr(processes, "INPUTS_PER_PROCESS", 1)
+    monkeypatch.setattr(processes, "most_threads", lambda: 2)
+    # Only another process can still read an image.
+    monkeypatch.setattr("napari_vbseg.workflow.runner.picture_from", None)
+    assert "4 done, 1 failed" in vbseg("segment", "in", "-o", "out", *QUICK, "--objects", status=1)
+    for name in ("summary.csv", "3_objects.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(f"alone/{name}"), pd.read_csv(f"out/{name}"))

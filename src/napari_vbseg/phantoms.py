@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage, signal, stats
+import scipy  # its slow submodules load on first use
+from scipy import ndimage
 
 from .core.arrays import Booleans, Floats, Integers, Shape
 from .operators.psf import Widths, box_psf, gaussian_psf
@@ -89,7 +90,7 @@ def rectangles(shape: Shape, seed: int = 0) -> Integers:
 
 def photograph(truth: Floats, psf: Floats) -> tuple[Floats, tuple[slice, ...]]:
     """Blur ``truth`` without any border rule, and say which part of it the smaller result shows."""
-    blurred = signal.fftconvolve(truth, psf, "valid")
+    blurred = scipy.signal.fftconvolve(truth, psf, "valid")
     starts = [support - 1 - support // 2 for support in psf.shape]
     return blurred, tuple(slice(s, s + size) for s, size in zip(starts, blurred.shape, strict=True))
 
@@ -224,5 +225,7 @@ def with_spots(
     fluxes, rates = flux * rng.lognormal(0, 0.2, count), background.astype(float)
     for position, own in zip(positions, fluxes, strict=True):
         axes = zip(np.ogrid[tuple(map(slice, rates.shape))], position, widths, strict=True)
-        rates += own * math.prod(stats.norm.pdf(x, centre, sigma) for x, centre, sigma in axes)
+        rates += own * math.prod(
+            scipy.stats.norm.pdf(x, centre, sigma) for x, centre, sigma in axes
+        )
     return rates, positions, fluxes

@@ -20,11 +20,13 @@ from .cpu import (
     irfft,
     kernel,
     launch,
+    most_threads,
     rfft,
     rows,
     scratch,
     store_sum,
     thread_count,
+    use_one_thread,
 )
 
 __all__ = [
@@ -35,9 +37,11 @@ __all__ = [
     "irfft",
     "kernel",
     "launch",
+    "most_threads",
     "rfft",
     "rows",
     "scratch",
     "store_sum",
     "thread_count",
+    "use_one_thread",
 ]

@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from scipy import fft
+from threadpoolctl import threadpool_limits
 
 from ..core.arrays import Floats, Shape, Spectrum
 
@@ -44,19 +45,25 @@ def bare_kernel(function: Function) -> Function:
     return kernel(function, _nrt=False)
 
 
-def _most_threads() -> int:
+def most_threads() -> int:
     return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+
+
+def use_one_thread() -> None:
+    """For a process that shares the cores with others like it."""
+    numba.config.NUMBA_NUM_THREADS = 1  # type: ignore[attr-defined]
+    threadpool_limits(1)
 
 
 def thread_count(pixels: int) -> int:
     """Threads worth using on an array of this size. NUMBA_NUM_THREADS sets the most."""
-    return max(1, min(_most_threads(), pixels // PIXELS_PER_THREAD))
+    return max(1, min(most_threads(), pixels // PIXELS_PER_THREAD))
 
 
 @cache
 def _pool(process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool without its threads.
-    return ThreadPoolExecutor(_most_threads(), "vbseg")
+    return ThreadPoolExecutor(most_threads(), "vbseg")
 
 
 def rfft(field: Floats, axes: Shape) -> Spectrum:

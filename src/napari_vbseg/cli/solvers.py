@@ -20,6 +20,7 @@ from ..measure.inspection.verdict import FAIL, OUTCOMES, UNDECIDED, worst_of
 from ..workflow.counting import ObjectOptions
 from ..workflow.findings import Requests
 from ..workflow.ledger import Row, write_pooled, write_summary
+from ..workflow.processes import spread_over_cores
 from ..workflow.recipe import Recipe
 from ..workflow.runner import FAILED, Batch
 from .arguments import Blur, Common, numbers, option, with_groups
@@ -68,9 +69,12 @@ def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     rows: dict[str, list[Row]] = {}
     try:
-        with Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bars:
+        with (
+            spread_over_cores(batch, inputs) as work,
+            Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bars,
+        ):
             for stem, own in bars.track(inputs.items(), description="All inputs"):
-                rows[stem], earlier = _followed(batch.process(stem, own), own.title, bars)
+                rows[stem], earlier = _followed(work[stem], own.title, bars)
                 console.print(f"{own.title}: {_said(rows[stem], earlier)}")
     finally:
         summary = write_summary(batch.folder) if rows else None

@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import Literal, get_args
 
 import numpy as np
-from scipy import signal, special
+import scipy  # its slow submodules load on first use
+from scipy import special
 
 from ..core.arrays import Floats, Spectrum
 from ..core.validation import InputError, check_choice, check_number, checked_spacing
@@ -138,7 +139,7 @@ class Optics:
         if self.pinhole is not None:
             opening = np.clip((self.pinhole * airy - distance) * fine / voxel[2] + 0.5, 0, 1)[None]
             excitation = replace(self, wavelength=STOKES_RATIO * self.wavelength)
-            psf = np.maximum(signal.fftconvolve(psf, opening, "same"), 0) * lit(excitation)
+            psf = np.maximum(scipy.signal.fftconvolve(psf, opening, "same"), 0) * lit(excitation)
         psf = psf.reshape(len(planes), len(rows) // fine, fine, -1, fine).sum(axis=(2, 4))
         return psf / psf.sum()
 

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # its slow submodules load on first use
+from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
@@ -26,7 +27,7 @@ COMPOSITE = Note(
 
 
 def _radial_autocorrelation(grey: Floats, seen: Booleans) -> Floats:
-    sums, counts = (signal.correlate(own, own) for own in (grey, seen.astype(float)))
+    sums, counts = (scipy.signal.correlate(own, own) for own in (grey, seen.astype(float)))
     y, x = np.ix_(*(np.arange(1 - side, side) for side in grey.shape))
     radius = np.round(np.hypot(y, x)).astype(int).ravel()
     profile = np.bincount(radius, sums.ravel()) / np.maximum(np.bincount(radius, counts.ravel()), 1)
@@ -40,7 +41,9 @@ def _radial_symmetry(grey: Floats, radius: float) -> Floats:
     offsets = np.arange(-int(radius) - 1, int(radius) + 2)
     y, x = np.ix_(offsets, offsets)
     ring = np.maximum(1 - np.abs(np.hypot(y, x) - radius), 0)
-    return -signal.correlate(slopes, ring / ring.sum() * np.exp(1j * np.arctan2(x, y)), "same").real
+    return -scipy.signal.correlate(
+        slopes, ring / ring.sum() * np.exp(1j * np.arctan2(x, y)), "same"
+    ).real
 
 
 def _shows_fibres(section: Floats, seen: Booleans) -> bool:

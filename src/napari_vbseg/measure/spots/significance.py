@@ -5,7 +5,8 @@ That takes the place of a threshold.
 """
 
 import numpy as np
-from scipy import special, stats
+import scipy  # its slow submodules load on first use
+from scipy import special
 
 from ...core.arrays import Booleans, Floats
 from .detection import LOWEST
@@ -29,17 +30,17 @@ def noise_peaks(above: Floats | float, resels: float, ndim: int) -> Floats:
 
 
 def spot_probabilities(scores: Floats, resels: float, ndim: int, is_textured: bool) -> Floats:
-    scores, ranks = np.minimum(scores, HEIGHTS[-1]), stats.rankdata(-scores, "max")
+    scores, ranks = np.minimum(scores, HEIGHTS[-1]), scipy.stats.rankdata(-scores, "max")
     expected = noise_peaks(
         np.maximum(scores / (TEXTURE_TAIL if is_textured else 1), 2), resels, ndim
     )
     # Low peaks are not tested, as their number depends on every detail of the noise.
-    chances = np.where(expected < 3, stats.poisson.sf(ranks - 1, 2 * expected), 1)
+    chances = np.where(expected < 3, scipy.stats.poisson.sf(ranks - 1, 2 * expected), 1)
     if not np.any(chances < FALSE_ALARM):
         return np.zeros(len(scores))
     noise = np.subtract(*noise_peaks(np.array([scores - 0.01, scores]), resels, ndim)) / 0.01
-    seen = stats.norm.sf(LOWEST - HEIGHTS)
-    densities = stats.norm.pdf(scores[:, None] - HEIGHTS) / seen
+    seen = scipy.stats.norm.sf(LOWEST - HEIGHTS)
+    densities = scipy.stats.norm.pdf(scores[:, None] - HEIGHTS) / seen
     counts = np.full(len(HEIGHTS), len(scores) / len(HEIGHTS))
     for number in range(ROUNDS):
         shares = counts * (densities.T @ (1 / (noise + densities @ counts + 1e-300)))

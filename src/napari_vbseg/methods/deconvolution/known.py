@@ -162,11 +162,9 @@ def restore(
     inputs: Inputs,
     options: DeconvolveOptions,
     identified: Sequence[bool] = ALL_AXES,
-    *,
-    learns_texture: bool = True,
 ) -> Steps:
     """Restore with a prior on differences, and then with the image's own patches."""
-    observation, learns_texture = inputs.observation, learns_texture and options.prior == "edges"
+    observation, learns_texture = inputs.observation, options.prior == "edges"
     problem = Problem.of(observation, inputs.psf)
     prior = PRIORS[options.prior]
     if options.prior == "edges":

@@ -66,11 +66,11 @@ POOR_FIT = Note(
 
 
 def with_restoration(run: Run) -> Work[Run]:
-    """The run, with its image restored by the first stage of `deconvolve`."""
+    """The run, with its image restored as `deconvolve` would."""
     if run.restored:
         return run
     limit = min(run.options.max_iterations, DeconvolveOptions.max_iterations)
-    steps = restore(run.inputs, DeconvolveOptions(max_iterations=limit), learns_texture=False)
+    steps = restore(run.inputs, DeconvolveOptions(max_iterations=limit))
     (result,), calibration = yield from as_substep(steps)
     return replace(run, restored=Restored(result, calibration))
 

@@ -40,6 +40,7 @@ from ..result_layers import ResultLayers
 from ..solver_task import solver_task
 from ..sources import Source
 from ..view import current_index, frame_at, visible_region
+from ..warm_up import warm_up
 from .with_layer import LayerWidget
 
 RECIPE_FILES = "Recipes (*.json)"
@@ -54,6 +55,7 @@ class SolverWidget(LayerWidget):
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(viewer, LayerChoice(viewer, Image, "Image", "The image to process."))
+        warm_up()
         tooltip = "Only the pixels that are labelled, or inside the shapes, are used."
         self.mask = LayerChoice(viewer, (Labels, Shapes), "Mask", tooltip, nothing="Whole image")
         self.by_plane = tick("Planes are separate images", "Run a stack plane by plane.")
