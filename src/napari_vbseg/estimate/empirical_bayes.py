@@ -56,7 +56,7 @@ SEARCH_SCHEDULE = Schedule(16, 1, 3, 4, (0, 3, 9), (8, 12), (4, 6, 8, 10, 12, 14
 # For a rerun, whose noise is known already and whose user is waiting.
 RERUN_SCHEDULE = Schedule(9, 1, 0, 3, (0, 4), (6,), (6,), 4)
 # For an image of even materials, whose model is nearly that of the trial that it follows.
-WARM_SCHEDULE = Schedule(10, 0, 0, 2, (5,), (6,), (6,), 5)
+WARM_SCHEDULE = Schedule(10, 1, 0, 2, (5,), (), (), 5)
 
 # Pixels between the finest knots of the shading.
 FINEST_SHADING = 4

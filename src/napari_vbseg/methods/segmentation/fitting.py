@@ -25,9 +25,6 @@ from .refine import refined, sampled, variational_results
 from .result import Checkpoint, Run
 from .uneven import is_uneven, with_restoration
 
-# From this size on, the model of the crops is only touched up on the whole image.
-MANY_PIXELS = 600_000
-
 
 def _selected_on_crops(
     inputs: Inputs, options: SegmentOptions
@@ -85,9 +82,8 @@ def _fitted_to_one_channel(
 
     if is_foreign or not is_final or options.model == "auto":
         fitter = CandidateFitter(observation, run.inputs.psf, replace(options, model=run.model))
-        is_known = observation.values.size > MANY_PIXELS or problem.observation is observation
-        is_known &= options.model != "auto" and not is_foreign
-        example = trial.fit if is_known and is_exemplary(trial) else None
+        is_alike = options.model != "auto" and not is_foreign and is_exemplary(trial)
+        example = trial.fit if is_alike else None
         iterations = (FULL_SCHEDULE if example is None else WARM_SCHEDULE).iterations
         yield from fitter.prepare("Sharpening", problem.noise.grain > 0)
         if known and is_foreign:
