@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ...core.arrays import Booleans, Floats
+from ...core.arrays import Booleans, Floats, Integers
+from ...core.statistics import CLIP
 from ...operators.stencil import reaching
 from .scan import Scan
 from .shares import slope
@@ -19,6 +20,8 @@ WIDE = 0.6
 # Hardening lifts a pore by this share of the depth of the cupping, give or take the second share.
 # Cupping of other causes does not, and pores may differ from the air by the third in any scan.
 LIFT, LIFT_SD, LEVEL_SD = 0.4, 0.6, 0.02
+# A pore whose level is this far from most pores', beyond the noise, says nothing about theirs.
+ODD_LEVEL = 0.1
 # With no air to go by, the pores' level is known to this share from that of their class.
 CLASS_SD = 0.06
 # The relative error of the blur's variance, by whether the PSF was given.
@@ -45,8 +48,16 @@ def _curvatures(scan: Scan, field: Floats) -> list[Floats]:
     return [z, y + x] if scan.coupling[0] > 0 else [y + x]
 
 
+def _usual(zones: Integers, column: Floats, deficit: Floats, noise: float) -> Booleans:
+    """The voxels of the pores whose own level is near that of most pores."""
+    weights = np.bincount(zones, column**2) + 1e-12
+    levels = np.bincount(zones, column * deficit) / weights
+    typical = np.quantile(levels[np.unique(zones)], 0.5, method="nearest")
+    return (np.abs(levels - typical) <= ODD_LEVEL + CLIP * np.sqrt(noise / weights))[zones]
+
+
 def _columns(
-    scan: Scan, void: Floats, deficit: Floats, usable: Booleans
+    scan: Scan, void: Floats, deficit: Floats, usable: Booleans, noise: float
 ) -> tuple[Floats, Floats] | None:
     """How the level and the blur would change the grey round the wide pores, and their deficit."""
     bodies = ndimage.label(void > 0.5, scan.links)[0]
@@ -61,7 +72,8 @@ def _columns(
     wall = slope(scan, fill)[near]
     norms = np.bincount(zones, wall**2) + 1e-12
     columns -= [wall * (np.bincount(zones, wall * column) / norms)[zones] for column in columns]
-    return columns[:-1], columns[-1]
+    usual = _usual(zones, columns[0], columns[-1], noise)
+    return columns[:-1, usual], columns[-1, usual]
 
 
 def fitted_walls(
@@ -81,7 +93,7 @@ def fitted_walls(
     """
     prior = LIFT * (cupping or 0)
     prior_variance = CLASS_SD**2 if cupping is None else LEVEL_SD**2 + (LIFT_SD * cupping) ** 2
-    if (columns := _columns(scan, void, deficit, usable)) is None:
+    if (columns := _columns(scan, void, deficit, usable, noise)) is None:
         return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
     (design, target), now = columns, scan.sigmas**2
     axes, noise = [0, 2] if len(design) == 3 else [2], max(noise, 1e-6)
