@@ -128,7 +128,7 @@ class Blur:
         return np.ceil(2.5 * self.sigmas + 0.5).astype(int)
 
     def fitted(self, misfit: Floats, slopes: Floats, noise: float) -> "Blur":
-        """A Gauss-Newton step in the log variances, from the image's ``slopes`` by the variances."""
+        """A Gauss-Newton step in the log variances, from the image's ``slopes`` by those."""
         slopes = slopes * self.sigmas[:, None] ** 2
         gram, same = slopes @ slopes.T, np.eye(len(slopes))
         prior = SAME_SHAPE * np.trace(gram) * (same - 1 / len(slopes))

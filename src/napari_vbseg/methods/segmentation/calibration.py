@@ -11,6 +11,7 @@ from ...core.arrays import Floats, Integers
 from ...core.steps import finish, last
 from ...core.validation import selected
 from ...estimate.empirical_bayes import Schedule, adapt, first_state
+from ...estimate.indications import Indications
 from ...estimate.initial_colours import starts_at
 from ...estimate.initial_labels import Sharpening, Start, sharpened, without_background
 from ...estimate.scribble_classes import constraints_of
@@ -26,6 +27,7 @@ from ..deconvolution.known import DeconvolutionCalibration
 from ..inputs import Inputs, Reading
 from ..solver import Results
 from .assembly import classes_of, merged_classes
+from .radiographs import indication_results
 from .refine import refined, sampled
 from .result import Outliers, Restored, Run
 from .uneven import Classifier, class_probabilities, classified_results
@@ -120,6 +122,7 @@ class SegmentationCalibration:
     """The model of each channel, and the ``class_means`` that each had in the sample.
 
     Uneven materials have ``restorations`` too. A ``classifier`` takes the place of the channels.
+    A radiograph needs neither, since each tile has its own background and grain.
     """
 
     readings: Sequence[Reading]
@@ -129,6 +132,7 @@ class SegmentationCalibration:
     classifier: Classifier | None = None
     outliers: Sequence[Outliers] = ()
     class_means: Sequence[Floats] = ()
+    is_radiograph: bool = False
 
     @classmethod
     def of(
@@ -146,6 +150,8 @@ class SegmentationCalibration:
         widest = np.max([effective_sigmas(own.psf) for own in self.readings], axis=0)
         halo = PSF_REACH * widest + POTTS_REACH
         halo = np.max([halo, *(own.halo for own in self.restorations)], axis=0)
+        if self.is_radiograph:
+            return halo + MAX_REACH
         return halo + (min(self.classifier.reach, MAX_REACH) if self.classifier else 0)
 
     def _first_state(
@@ -179,6 +185,9 @@ class SegmentationCalibration:
     def solve(self, inputs: Mapping[int, Inputs], strokes: Integers | None) -> Results:
         """The channels of a tile that have ``inputs``."""
         options = self.options
+        if self.is_radiograph:
+            (run,) = self.runs(inputs, np.arange(2), strokes)
+            return indication_results(run, Indications.of(run.inputs.observation))
         runs = self.runs(inputs, (self.classifier or self.channels[0]).classes, strokes)
         if self.classifier:
             return classified_results(runs, class_probabilities(runs[0], self.classifier))

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note, without
 from ...core.steps import StopReason
+from ...estimate.indications import Indications
 from ...estimate.initial_labels import Sharpening
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.outlier_bodies import OutlierBodies
@@ -92,10 +93,10 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class ObjectCheckpoint:
-    """The same, of an image whose ``objects`` were outlined at their own levels."""
+    """The same, of an image whose ``objects`` or indications were outlined at their own levels."""
 
     run: Run
-    objects: ObjectLevels
+    objects: ObjectLevels | Indications
     is_final: bool = True
 
 

@@ -12,6 +12,7 @@ from ...core.notes import Note
 from ...core.steps import Step, relayed
 from ...core.validation import InputError, as_volume, checked_labels
 from ...estimate.empirical_bayes import RERUN_SCHEDULE, adapt, first_fit
+from ...estimate.indications import Indications
 from ...estimate.initial_labels import FLAT, Start, flatness
 from ...estimate.region_growing import spread
 from ...estimate.scribble_classes import constraints_of, scribble_materials
@@ -24,6 +25,7 @@ from ..solver import Results
 from .assembly import classes_of
 from .calibration import ChannelCalibration, SegmentationCalibration
 from .fitting import first_trial, mixture_steps
+from .radiographs import INDICATIONS, indication_probabilities, indication_results
 from .refine import refined, sampled, variational_results
 from .result import Checkpoint, ObjectCheckpoint, Run
 from .uneven import (
@@ -132,7 +134,7 @@ def _by_texture(
 
 def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> Steps:
     """A further class of grey values needs the model that has a level for each."""
-    inputs = run.noted(replacing=[OWN_LEVELS, THIN]).inputs
+    inputs = run.noted(replacing=[INDICATIONS, OWN_LEVELS, THIN]).inputs
     fitted, trial = yield from first_trial(inputs, run.options)
     fitted = replace(
         fitted, inputs=replace(fitted.inputs, notes=inputs.notes), restored=run.restored
@@ -146,8 +148,30 @@ def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> St
     return (yield from relayed(revision_steps(mixture, run.options, shaped), undoable))
 
 
+def _revised_indications(
+    checkpoint: ObjectCheckpoint, found: Indications, run: Run, strokes: Integers | None
+) -> Steps:
+    run = replace(run, classes=np.arange(2))
+    if strokes is not None:
+        if strokes.max() > 2:
+            return (yield from _by_mixture(checkpoint, run, strokes))
+        image, _, coupling = restored_values(run)
+        labels, image = 1 + indication_probabilities(run, found).argmax(axis=0), image - found.drift
+        sound = np.median(image)
+        levels = np.array(
+            [np.nan, np.median(image[strokes == 1] if 1 in strokes else image.min()), sound]
+        )
+        grown = spread(strokes, labels, image - levels[labels], levels, coupling)
+        run = replace(run, strokes=np.where(strokes, strokes, grown))
+    yield Step("Done", 1.0, partial(indication_results, run, found, checkpoint))
+    return replace(SegmentationCalibration.of([run]), is_radiograph=True)
+
+
 def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers | None) -> Steps:
-    objects, run = checkpoint.objects, replace(run, classes=checkpoint.objects.classes)
+    objects = checkpoint.objects
+    if isinstance(objects, Indications):
+        return (yield from _revised_indications(checkpoint, objects, run, strokes))
+    run = replace(run, classes=objects.classes)
     probability = class_probabilities(run, objects)
     if strokes is not None:
         (image, known, coupling), labels = restored_values(run), 1 + probability.argmax(axis=0)

@@ -11,6 +11,7 @@ from ...core.notes import without
 from ...core.steps import Step, Work, relayed
 from ...core.validation import InputError, selected
 from ...estimate.candidates import CandidateFit
+from ...estimate.indications import Indications
 from ...estimate.known_classes import checked_levels
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.stains import colour_axis
@@ -22,10 +23,11 @@ from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
 from .colours import ON_BRIGHT, STAINED, colour_objects, colour_steps, may_be_two_classes
 from .fitting import first_trial, fitted_to_channels, mixture_steps
+from .radiographs import INDICATIONS, indication_steps
 from .refine import refined
 from .result import AnyCheckpoint, ColourCheckpoint, ObjectCheckpoint, Run, Segmentation
 from .revision import Steps, checked_strokes, revision_steps
-from .uneven import is_uneven, uneven_steps, with_outliers
+from .uneven import is_uneven, uneven_steps, with_outliers, with_restoration
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
 BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
@@ -34,8 +36,10 @@ USUAL_CLASSES = 3
 
 def _chosen_model(
     inputs: Inputs, options: SegmentOptions
-) -> Work[tuple[Run, CandidateFit, ObjectLevels | None]]:
+) -> Work[tuple[Run, CandidateFit, ObjectLevels | Indications | None]]:
     run, trial = yield from first_trial(inputs, options)
+    if found := (yield from indication_steps(run, trial)):
+        return (yield from with_restoration(run.noted(INDICATIONS))), trial, found
     asked = options.n_classes or len(inputs.setup.levels or ())
     # One of the classes that were asked for may be outliers, which no material would describe.
     if trial.classes > 2 and asked and is_uneven(run, trial):

@@ -188,18 +188,20 @@ def class_probabilities(run: Run, classifier: Classifier) -> Floats:
     return with_potts(run, classifier.logits(*restored_values(run)))
 
 
-def _summary(run: Run, probability: Floats) -> Summary:
+def _summary(run: Run, probability: Floats, drift: Floats | None) -> Summary:
     """The classes' moments in a restored image, whose own fields are those of the restoration."""
     (image, known, _), problem = restored_values(run), Problem.of(run.inputs.observation, NO_BLUR)
     weights = probability[:, known] + np.float32(1e-12)
-    means = np.array([np.average(image[known], weights=own.astype(float)) for own in weights])
-    squares = (image[known] - means[:, None]) ** 2
+    drift = np.zeros_like(image) if drift is None else drift
+    levelled = (image - drift)[known]
+    means = np.array([np.average(levelled, weights=own.astype(float)) for own in weights])
+    squares = (levelled - means[:, None]) ** 2
     return Summary(
         problem,
         problem.grid.extend(image),
         np.zeros(problem.grid.shape, np.float32),
         np.array([problem.grid.extend(own) for own in probability]),
-        np.zeros(problem.grid.shape, np.float32),
+        problem.grid.extend(drift),
         means,
         np.average(squares, axis=1, weights=weights),
         1.0,
@@ -214,10 +216,13 @@ def _scored(result: Segmentation, restoration: Deconvolution, count: int) -> Seg
 
 
 def classified_results(
-    runs: Sequence[Run], probability: Floats, checkpoint: AnyCheckpoint | None = None
+    runs: Sequence[Run],
+    probability: Floats,
+    checkpoint: AnyCheckpoint | None = None,
+    drift: Floats | None = None,
 ) -> Results:
     """The results of restored channels, whose `Run.classes` have this ``probability``."""
-    channels = [(_summary(run, probability), run) for run in runs]
+    channels = [(_summary(run, probability, drift), run) for run in runs]
     restorations = [run.restored.result for run in runs if run.restored]
     reason = StopReason.worst(own.stop_reason for own in restorations)
     results = segmentations_of(channels, checkpoint, (), reason)

@@ -1,0 +1,153 @@
+"""Indications: places in a radiograph that are darker than its background, by any amount.
+
+A ray crosses sound metal as well as the defect, so a defect has no grey level of its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from ..core.arrays import Booleans, Floats, Integers, Region
+from ..core.statistics import clipped_sd
+from ..models.observation import Observation
+from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, SURE, dark_features
+from .preprocessing import filled
+from .weld_profile import WeldProfile
+
+# In pixels: the least side of an image with a background, and the scale of its grain's strength.
+MIN_SIDE, GAIN_SIGMA = 64, 20
+# In deviations of the filtered grain: a valley or a place that is hidden from the background's
+# fit, and an indication.
+VALLEY_SDS, SUSPECT_SDS, FOUND_SDS = 2.5, 4.5, 5.5
+# The flank of a weld lies where the spline has it to about this many pixels.
+FLANK_ERROR = 0.5
+# An indication is brighter on two opposite sides by this share of its depth, which a misfit of
+# the background is not. One that is this many deviations of the grain deep needs no such test.
+RISE, DEEP_SDS = 0.25, 3.0
+
+
+def _grain_strength(values: Floats, known: Booleans) -> Floats:
+    """The finest detail's local size over its usual one. Dense film is grainier."""
+    detail = np.abs(values - ndimage.gaussian_filter(values, 1))
+    detail = np.minimum(detail, 4 * clipped_sd(detail[known])) * known
+    sums, weights = (ndimage.uniform_filter(own, 3 * GAIN_SIGMA) for own in (detail, known * 1.0))
+    return np.clip(sums / np.maximum(weights * detail[known].mean(), 1e-12), 0.6, 3)
+
+
+def _lies_between_brighter(
+    values: Floats, sound: Booleans, body: Integers, angle: float, least: float
+) -> bool:
+    """Whether, along some direction, both sides of a ``body`` of pixels rise by ``least``."""
+    for turn in angle + np.arange(ORIENTATIONS) * np.pi / ORIENTATIONS:
+        direction = np.array([np.sin(turn), np.cos(turn)])
+        strips = np.rint(body @ (direction[1], -direction[0])).astype(int)
+        chords = np.bincount(strips - strips.min())[strips - strips.min()]
+        rises = []
+        for sign in (-1, 1):
+            side = np.rint(body + sign * np.outer(chords + GRAIN_SIGMA, direction)).astype(int)
+            seen = np.all((side >= 0) & (side < values.shape), axis=1)
+            seen[seen] = sound[tuple(side[seen].T)]
+            rise = values[tuple(side[seen].T)] - values[tuple(body[seen].T)]
+            rises.append(rise.mean() if 4 * len(rise) > len(body) else -np.inf)
+        if min(rises) > least:
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Radiograph:
+    """A ``box`` of a 2-D image as a background, grain, and indications with these log odds."""
+
+    profile: WeldProfile
+    cells: Floats
+    logits: Floats
+    box: Region = ()
+
+    @classmethod
+    def of(cls, values: Floats, known: Booleans, box: Region = ()) -> "Radiograph":
+        """With a first background, and no indications yet."""
+        profile = WeldProfile(values, known)
+        return cls(profile, profile.fitted(known), np.full_like(values, -SURE), box)
+
+    @cached_property
+    def background(self) -> Floats:
+        return self.profile.enlarged(self.cells)
+
+    @property
+    def loss(self) -> Floats:
+        return (self.background - self.profile.values) * self.profile.known
+
+    def grain(self, sigma: float) -> float:
+        """Its standard deviation under a Gaussian filter."""
+        smooth = ndimage.gaussian_filter(self.loss, sigma)
+        return max(clipped_sd(smooth[self.profile.known & (self.logits < 0)]), 1e-6)
+
+    def _valleys(self, grain: float) -> Booleans:
+        depth = self.profile.enlarged(self.profile.valleys(self.cells)) / (VALLEY_SDS * grain)
+        valleys = ndimage.binary_propagation(depth > 1, mask=depth > 1 / 3)
+        return ndimage.maximum_filter(valleys, 2 * self.profile.cell + 1)
+
+    def _confirmed(self, logits: Floats, darkened: Booleans) -> Booleans:
+        profile, loss, deep = self.profile, self.loss, DEEP_SDS * self.grain(1.5)
+        pieces, count = ndimage.label(darkened)
+        kept, sound = np.zeros(count + 1, bool), profile.known & (logits <= 0)
+        for number, body in ndimage.value_indices(pieces * (logits > 0), ignore_value=0).items():
+            depth = loss[body].mean()
+            kept[number] = depth > deep or _lies_between_brighter(
+                profile.values, sound, np.transpose(body), profile.angle, RISE * depth
+            )
+        return kept[pieces]
+
+    def searched(self) -> "Radiograph":
+        """With its indications, and the background of the rest."""
+        profile, known, grain = self.profile, self.profile.known, self.grain(GRAIN_SIGMA)
+        found, hidden = self, self._valleys(grain)
+        strength = _grain_strength(profile.values, known)
+        for least in (SUSPECT_SDS, FOUND_SDS):
+            sound = known & ~hidden if 4 * np.sum(known & ~hidden) > known.sum() else known
+            found = replace(found, cells=profile.fitted(sound) if hidden.any() else self.cells)
+            flanks = FLANK_ERROR * np.hypot(*np.gradient(found.background)) / grain
+            logits, darkened = dark_features(
+                found.loss / np.hypot(strength, flanks), known, sound, least
+            )
+            darkened = found._confirmed(logits, darkened)
+            found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
+            hidden = ndimage.maximum_filter(darkened, 5)
+        return found
+
+
+def radiographs_in(observation: Observation) -> list[Radiograph]:
+    """Each separate part of a 2-D image: a sample of crops has several."""
+    pieces, _ = ndimage.label(observation.inside[0])
+    found = []
+    for number, box in enumerate(ndimage.find_objects(pieces), start=1):
+        known = observation.observed[0][box] & (pieces[box] == number)
+        if np.count_nonzero(ndimage.minimum_filter(known, 9)) >= MIN_SIDE**2 / 4:
+            found.append(Radiograph.of(observation.values[0][box], known, box))
+    return found
+
+
+@dataclass(frozen=True)
+class Indications:
+    """An image's log odds of an indication, and its background less the mean, as (1, Y, X)."""
+
+    logits: Floats
+    drift: Floats
+
+    @classmethod
+    def of(
+        cls, observation: Observation, parts: Sequence[Radiograph] = ()
+    ) -> "Indications":
+        """From its ``parts``, if those have been searched already."""
+        parts = parts or [own.searched() for own in radiographs_in(observation)]
+        logits, drift = np.full_like(observation.values, -SURE), np.zeros_like(observation.values)
+        level = observation.values[observation.observed].mean()
+        for own in parts:
+            box = own.box
+            # Hot and dead pixels go with their neighbours.
+            logits[0][box] = np.maximum(logits[0][box], filled(own.logits, own.profile.known))
+            drift[0][box] = own.background - level
+        return cls(logits, drift)

@@ -1,0 +1,103 @@
+"""Dark spots, patches and lines in grain, each outlined under the filter that suits it."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+from scipy import fft, ndimage
+
+from ..core.arrays import Booleans, Floats, Shape
+from ..core.statistics import clipped_sd
+
+Filter = tuple[float, float]
+
+# Gaussians' standard deviations across and along, in pixels, from the sharpest to the widest.
+FILTERS = ((1, 1), (1, 4), (1.8, 1.8), (1.3, 9), (3, 3), (3, 16), (5, 5), (9, 9))
+ORIENTATIONS, REACH = 12, 48
+# Over this many pixels and more, grain averages out no faster than white noise does.
+GRAIN_SIGMA = 3
+# In deviations of the filtered grain: what is plain enough to be outlined under a sharper filter
+# than its best, and how far an indication can extend.
+PLAIN_SDS, EXTENT_SDS = 9.0, 1.5
+# A line must stand out this much more under its own filter than under any round one.
+LINE_GAIN = 1.1
+# An outline lies at this share of its indication's depth: under a half, as a pore thins at its rim.
+OUTLINE, DEPTH_QUANTILE = 0.45, 0.75
+# An indication darkens this many pixels beyond its outline, and half its radius more.
+SKIRT = 3
+# The largest log odds.
+SURE = 10.0
+
+
+def _transfers(shape: Shape, across: float, along: float) -> Iterator[Floats]:
+    y = (2 * np.pi * fft.fftfreq(shape[0])[:, None]).astype(np.float32)
+    x = (2 * np.pi * fft.rfftfreq(shape[1])).astype(np.float32)
+    for turn in range(ORIENTATIONS if along > across else 1):
+        angle = turn * math.pi / ORIENTATIONS
+        lengthwise = (x * math.cos(angle) + y * math.sin(angle)) ** 2
+        yield np.exp(-(across**2 * (x**2 + y**2 - lengthwise) + along**2 * lengthwise) / 2)
+
+
+def _response(loss: Floats, sound: Booleans, grain: float, sigmas: Filter) -> tuple[Floats, Floats]:
+    """At each pixel's best orientation, the filtered ``loss`` and its significance."""
+    padded = tuple(fft.next_fast_len(size + REACH, real=True) for size in loss.shape)
+    spectrum, depth = fft.rfft2(loss, padded), np.zeros_like(loss)
+    best = np.zeros_like(loss)
+    # The background takes up coarse grain, but not where an indication is hidden from it.
+    least = grain * GRAIN_SIGMA / math.sqrt(math.prod(sigmas)) * (sigmas[0] >= GRAIN_SIGMA)
+    for transfer in _transfers(padded, *sigmas):
+        mean = fft.irfft2(spectrum * transfer, padded)[: loss.shape[0], : loss.shape[1]]
+        scores = mean / max(clipped_sd(mean[::3, ::3][sound[::3, ::3]]), least, 1e-9)
+        np.copyto(depth, mean, where=scores > best)
+        best = np.maximum(best, scores)
+    return depth, best
+
+
+def _outline(
+    depth: Floats, scores: Floats, cores: Booleans, logits: Floats, levels: Floats
+) -> None:
+    """Add the log odds of the indications round some ``cores``, and their outlines' ``levels``."""
+    pieces, _ = ndimage.label(scores > EXTENT_SDS)
+    boxes = ndimage.find_objects(pieces)
+    for number in np.unique(pieces[cores]):
+        box = boxes[number - 1]
+        own, deep = pieces[box] == number, depth[box]
+        level = OUTLINE * np.quantile(deep[own & cores[box]], DEPTH_QUANTILE)
+        # The faint skirt of a deep indication is not another one.
+        level = max(level, levels[box][own].max() / 2)
+        below = own & (deep > level)
+        if not (body := ndimage.binary_propagation(below & cores[box], mask=below)).any():
+            continue
+        radius = ndimage.distance_transform_edt(body).max()
+        own &= ndimage.distance_transform_edt(~body) <= SKIRT + radius / 2
+        odds = np.minimum((1 - level / deep[own]) * scores[box][own] ** 2 / 2, SURE)
+        logits[box][own] = np.maximum(logits[box][own], odds)
+        levels[box] = np.maximum(levels[box], level * ndimage.maximum_filter(own, 3))
+
+
+def dark_features(
+    loss: Floats, known: Booleans, sound: Booleans, least: float
+) -> tuple[Floats, Booleans]:
+    """The log odds of what reaches ``least`` deviations, and the pixels that it darkens.
+
+    What one filter has outlined is hidden from the next, which would only blur it.
+    """
+    loss = (loss * known).astype(np.float32)
+    logits, levels = np.full_like(loss, -SURE), np.zeros_like(loss)
+    grain = clipped_sd(ndimage.gaussian_filter(loss * sound, GRAIN_SIGMA)[sound])
+    response = cache(partial(_response, loss, sound, grain))
+    for threshold in (PLAIN_SDS, least):
+        for across, along in FILTERS:
+            depth, scores = response((across, along))
+            cores = known & (scores > threshold) & (levels == 0)
+            if along > across and cores.any():
+                as_round = np.max([response(own)[1] for own in FILTERS if own[0] == own[1]], axis=0)
+                cores &= scores > LINE_GAIN * ndimage.maximum_filter(as_round, 5)
+            if cores.any():
+                share = np.maximum(
+                    ndimage.gaussian_filter(known * 1.0, across, mode="constant"), 0.1
+                )
+                _outline(depth / share, scores * known, cores, logits, levels)
+                response = cache(partial(_response, loss * (levels == 0), sound, grain))
+    return logits, levels > 0

@@ -1,0 +1,186 @@
+"""The background of a radiograph: free to curve across a weld, and slow to change along it."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import product
+
+import numpy as np
+from scipy import linalg, ndimage, sparse
+from scipy.interpolate import BSpline
+
+from ..core.arrays import Booleans, Floats, Shape
+from ..core.statistics import clipped_sd
+
+# The profile is fitted to the means of cells, of which the image's shorter side has about so many,
+# up to this many pixels a side.
+CELLS, MAX_CELL = 64, 8
+# The knots' distances across the weld and along it, in cells.
+PITCHES = (1.5, 12.0)
+# The evidence chooses the stiffness across the weld and along it among these powers of ten.
+POWERS = (range(-2, 6), range(-1, 5))
+# Neighbouring cells share their grain, so about this many count as one observation.
+CELLS_PER_SAMPLE = 3
+# A cell counts half where the residual, smoothed over this many cells, has this many deviations.
+OUTLIER_SIGMA, OUTLIER_SDS, ROUNDS = 1.5, 2.5, 3
+RIDGE = 1e-7
+# A dark line that runs along the whole weld is a valley of up to this many cells in the profile.
+VALLEY = 29
+
+
+def _basis(positions: Floats, pitch: float) -> sparse.csr_array:
+    """Cubic B-splines."""
+    positions = (positions - positions.min()) / pitch
+    return BSpline.design_matrix(positions, np.arange(-3.0, np.floor(positions.max()) + 5), 3)
+
+
+def _roughness(count: int, order: int) -> sparse.csr_array:
+    differences = sparse.csr_array(np.diff(np.eye(count), order, axis=0))
+    return differences.T @ differences
+
+
+def _turned(rows: Floats, columns: Floats, angle: float) -> tuple[Floats, Floats]:
+    """Positions across and along a direction."""
+    sine, cosine = np.sin(angle), np.cos(angle)
+    return rows * cosine - columns * sine, rows * sine + columns * cosine
+
+
+def _off_profile(means: Floats, known: Booleans, angle: float) -> Floats:
+    """The known cells, less a profile across this direction and a slope along it."""
+    across, along = _turned(*np.argwhere(known).T, angle)
+    strips = np.rint(2 * (across - across.min())).astype(int)
+    counts = np.maximum(np.bincount(strips), 1)
+    rest, along = (
+        own - (np.bincount(strips, own) / counts)[strips] for own in (means[known], along)
+    )
+    return rest - along * (rest @ along) / (along @ along + 1e-9)
+
+
+def _direction(means: Floats, known: Booleans) -> float:
+    """The angle along which the cells vary least, outliers aside."""
+
+    def misfit(angle: float) -> float:
+        return float(np.mean(np.sqrt(np.abs(_off_profile(means, known, angle)))))
+
+    best = min(np.radians(np.arange(0, 180, 4)), key=misfit)
+    return float(min(best + np.radians(np.arange(-3, 3.1, 0.5)), key=misfit))
+
+
+class _Spline:
+    """A tensor product of B-splines at some positions, with a roughness penalty along each axis."""
+
+    def __init__(self, across: Floats, along: Floats) -> None:
+        bases = [_basis(*own) for own in zip((across, along), PITCHES, strict=True)]
+        counts = [own.shape[1] for own in bases]
+        # The axis with fewer knots runs fastest, which keeps the equations' band narrow.
+        order = 1 if counts[0] > counts[1] else -1
+        slow, fast = bases[::order]
+        columns = slow.indices.reshape(-1, 4, 1) * min(counts) + fast.indices.reshape(-1, 1, 4)
+        weights = slow.data.reshape(-1, 4, 1) * fast.data.reshape(-1, 1, 4)
+        entries = weights.ravel(), columns.ravel(), np.arange(0, weights.size + 1, 16)
+        self.design = sparse.csr_array(entries, (len(across), math.prod(counts)))
+        self.band = 3 * min(counts) + 3
+        self.penalties = [
+            self._banded(sparse.kron(*list(map(_roughness, counts, orders))[::order], "csr"))
+            for orders in ((2, 0), (0, 2))
+        ]
+        self.spectra = np.ix_(*(linalg.eigvalsh(_roughness(n, 2).toarray()) for n in counts))
+
+    def _banded(self, matrix: sparse.csr_array) -> Floats:
+        lower = sparse.tril(matrix, format="coo")
+        banded = np.zeros((self.band + 1, matrix.shape[0]))
+        banded[lower.row - lower.col, lower.col] = lower.data
+        return banded
+
+    def fitted(self, values: Floats, weights: Floats, powers: Shape) -> tuple[Floats, Shape]:
+        """The fit with the best evidence near the stiffnesses ``powers``, and its own."""
+        weighted = self.design.T * weights
+        gram, pull = self._banded(weighted @ self.design), weighted @ values
+        gram[0] += RIDGE
+
+        @cache
+        def solved(powers: Shape) -> tuple[float, Floats]:
+            a, b = 10.0 ** np.array(powers)
+            factor = linalg.cholesky_banded(
+                gram + a * self.penalties[0] + b * self.penalties[1], lower=True
+            )
+            knots = linalg.cho_solve_banded((factor, True), pull)
+            energy = max(weights @ values**2 - knots @ pull, 1e-12)
+            prior = np.log(a * self.spectra[0] + b * self.spectra[1] + RIDGE).sum()
+            occam = 2 * np.log(factor[0]).sum() - prior
+            return weights.sum() / CELLS_PER_SAMPLE * np.log(energy) + occam, knots
+
+        while True:
+            near = (own for own in product(*POWERS) if math.dist(own, powers) == 1)
+            best = min([powers, *near], key=lambda own: solved(own)[0])
+            if best == powers:
+                return self.design @ solved(best)[1], best
+            powers = best
+
+
+@dataclass(frozen=True)
+class WeldProfile:
+    """A robust, penalised spline in the weld's own axes, over an image's ``values``."""
+
+    values: Floats
+    known: Booleans
+
+    @property
+    def cell(self) -> int:
+        return int(np.clip(round(min(self.values.shape) / CELLS), 2, MAX_CELL))
+
+    def _binned(self, used: Booleans) -> tuple[Floats, Floats]:
+        """Each cell's mean, and the share of it that is ``used``."""
+        sums = np.array([self.values * used, used], float)
+        for axis in (1, 2):
+            sums = np.add.reduceat(sums, np.arange(0, sums.shape[axis], self.cell), axis)
+        return sums[0] / np.maximum(sums[1], 1), sums[1] / self.cell**2
+
+    @cached_property
+    def angle(self) -> float:
+        means, shares = self._binned(self.known)
+        return _direction(means, shares > 0.5)
+
+    @cached_property
+    def _grid(self) -> Shape:
+        return tuple(-(-size // self.cell) for size in self.values.shape)
+
+    @cached_property
+    def _spline(self) -> _Spline:
+        return _Spline(*_turned(*np.indices(self._grid).reshape(2, -1), self.angle))
+
+    def fitted(self, sound: Booleans) -> Floats:
+        """Each cell's background, from the ``sound`` pixels, without outliers of either sign."""
+        means, shares = self._binned(sound)
+        level = np.average(means, weights=shares)
+        weights = shares
+        powers: Shape = (1, 1)
+        for _ in range(ROUNDS):
+            fit, powers = self._spline.fitted((means - level).ravel(), weights.ravel(), powers)
+            cells = level + fit.reshape(self._grid)
+            rest = ndimage.gaussian_filter((means - cells) * shares, OUTLIER_SIGMA)
+            weights = shares / (
+                1 + (rest / (OUTLIER_SDS * clipped_sd(rest[shares > 0]) + 1e-9)) ** 4
+            )
+        return cells
+
+    def straightness(self, cells: Floats) -> float:
+        """The share of a background's variance that one profile and a slope explain."""
+        known = self._binned(self.known)[1] > 0.5
+        return 1 - _off_profile(cells, known, self.angle).var() / (cells[known].var() + 1e-12)
+
+    def enlarged(self, cells: Floats) -> Floats:
+        """A value for each pixel. The outer half cells are extrapolated."""
+        places = (np.indices(self.values.shape, np.float32) + 0.5) / self.cell + 0.5
+        padded = np.pad(cells, 1, "reflect", reflect_type="odd")
+        return ndimage.map_coordinates(padded, places, np.float32, order=1)
+
+    def valleys(self, cells: Floats) -> Floats:
+        """How far a background lies below both of its sides, across the weld."""
+        reach = np.linspace(-1, 1, 2 * VALLEY) * (VALLEY // 2)
+        offsets = np.rint(np.outer((np.cos(self.angle), -np.sin(self.angle)), reach)).astype(int)
+        line = np.zeros((VALLEY, VALLEY), bool)
+        line[tuple(offsets + VALLEY // 2)] = True
+        padded = np.pad(cells, VALLEY, constant_values=cells.min())
+        closed = ndimage.grey_closing(padded, footprint=line)
+        return closed[VALLEY:-VALLEY, VALLEY:-VALLEY] - cells

@@ -1,0 +1,103 @@
+"""Radiographs: one material of varying thickness, whose defects are locally darker."""
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Floats
+from ...core.notes import Note
+from ...core.steps import Step, Work
+from ...estimate.candidates import CandidateFit
+from ...estimate.indications import Indications, Radiograph, radiographs_in
+from ...estimate.matched_filters import PLAIN_SDS, dark_features
+from ..solver import Results
+from .result import AnyCheckpoint, Run
+from .uneven import classified_results, is_usual, with_potts
+
+# In pixels: the smoothing under which the rules below measure the grain.
+SIGMA = 2
+# What is left of the grain at twice that smoothing, over what would be left of white noise: 1.0 to
+# 1.36 in radiographs, under 0.9 in CT slices and packed fibres, and over 1.44 in micrographs.
+GRAIN_GROWTH = (0.9, 1.42)
+# Beyond this many deviations, a radiograph has less that is bright than dark, or under that much.
+TAIL_SDS, LITTLE = 4.0, 0.02
+# A background takes at least this many cells to rise. A border between materials takes about 3.
+SOFT = 4.5
+# It outweighs the mixture's classes if it spans this many deviations, and this share of the depth.
+SHADED_SDS, SHADED_DEPTH = 5.0, 0.25
+# A weld spans twice that, and its profile explains this share of the background.
+STRAIGHT = 0.9
+# More than this share of an image is a phase, or air.
+MAX_SHARE = 0.3
+INDICATIONS = Note(
+    "indications",
+    "The image was taken for a radiograph. Class 1 is whatever is darker than its surroundings, so "
+    "its share is that of the area, not of the volume.",
+)
+
+
+def _span(own: Radiograph) -> float:
+    return float(np.ptp(np.quantile(own.background[own.profile.known], (0.02, 0.98))))
+
+
+def _is_shaded(own: Radiograph, least: float) -> bool:
+    steepest = np.quantile(np.hypot(*np.gradient(own.cells)), 0.99)
+    return bool(_span(own) > max(least * own.grain(SIGMA), SOFT * steepest))
+
+
+def _is_weld(own: Radiograph) -> bool:
+    return _is_shaded(own, 2 * SHADED_SDS) and own.profile.straightness(own.cells) > STRAIGHT
+
+
+def _may_be_radiograph(own: Radiograph, is_one_material: bool) -> bool:
+    grain = own.grain(SIGMA)
+    scores, growth = ndimage.gaussian_filter(own.loss, SIGMA) / grain, own.grain(2 * SIGMA) / grain
+    dark, bright = (np.maximum(sign * scores - TAIL_SDS, 0).mean() for sign in (1, -1))
+    if bright > max(dark, LITTLE) or 2 * growth < GRAIN_GROWTH[0]:
+        return False
+    is_grain = 2 * growth < GRAIN_GROWTH[1]
+    return (is_grain and (is_one_material or _is_shaded(own, SHADED_SDS))) or _is_weld(own)
+
+
+def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
+    """Whether the classes that a mixture found are only the background and the indications."""
+    dark, known = own.logits > 0, own.profile.known
+    bright = dark_features(-own.loss, known, known & ~dark, PLAIN_SDS)[0] > 0
+    if not dark.any():
+        return _is_weld(own) and not bright.any()
+    is_shaded = _span(own) > SHADED_DEPTH * np.median(own.loss[dark])
+    return bool(bright.sum() < dark.sum() and (is_grainy or is_shaded))
+
+
+def _most(votes: list[bool]) -> bool:
+    return 2 * sum(votes) > len(votes)
+
+
+def indication_steps(run: Run, trial: CandidateFit) -> Work[Indications | None]:
+    """The indications, if the image is a radiograph that the ``trial`` does not describe."""
+    observation, options = run.inputs.observation, run.options
+    is_open = options.n_classes in (None, 2) and len(run.inputs.setup.levels or ()) <= 2
+    if len(observation.values) > 1 or not is_open or not is_usual(options):
+        return None
+    is_grainy, parts = trial.fit.mixture.problem.noise.grain > 0, radiographs_in(observation)
+    is_one_material = is_grainy or trial.classes == 1
+    if not _most([_may_be_radiograph(own, is_one_material) for own in parts]):
+        return None
+    yield Step("Looking for indications", 0.0)
+    parts = [own.searched() for own in parts]
+    found = Indications.of(observation, parts)
+    share = np.mean(found.logits[observation.observed] > 0)
+    if trial.classes == 1:
+        return found if 0 < share < MAX_SHARE else None
+    is_explained = _most([_explains_classes(own, is_grainy) for own in parts])
+    return found if is_explained and share < MAX_SHARE else None
+
+
+def indication_probabilities(run: Run, found: Indications) -> Floats:
+    return with_potts(run, np.array([found.logits, np.zeros_like(found.logits)]))
+
+
+def indication_results(
+    run: Run, found: Indications, checkpoint: AnyCheckpoint | None = None
+) -> Results:
+    probability = indication_probabilities(run, found)
+    return classified_results([run], probability, checkpoint, found.drift)
