@@ -138,9 +138,7 @@ class Indications:
     drift: Floats
 
     @classmethod
-    def of(
-        cls, observation: Observation, parts: Sequence[Radiograph] = ()
-    ) -> "Indications":
+    def of(cls, observation: Observation, parts: Sequence[Radiograph] = ()) -> "Indications":
         """From its ``parts``, if those have been searched already."""
         parts = parts or [own.searched() for own in radiographs_in(observation)]
         logits, drift = np.full_like(observation.values, -SURE), np.zeros_like(observation.values)

@@ -12,7 +12,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from ...core.arrays import Booleans, Floats, Integers, Shape
-from ..distances import distance_to, nearest_values
+from ...operators.distances import distance_to, nearest_values
 from .level_set import LEVEL, crossings
 
 # Faces within this angle of parallel are the two sides of a wall.
