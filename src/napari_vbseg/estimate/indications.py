@@ -24,9 +24,11 @@ MIN_SIDE, GAIN_SIGMA = 64, 20
 VALLEY_SDS, SUSPECT_SDS, FOUND_SDS = 2.5, 4.5, 5.5
 # The flank of a weld lies where the spline has it to about this many pixels.
 FLANK_ERROR = 0.5
-# An indication is brighter on two opposite sides by this share of its depth, which a misfit of
-# the background is not. One that is this many deviations of the grain deep needs no such test.
-RISE, DEEP_SDS = 0.25, 3.0
+# An indication is brighter on two opposite sides, which a misfit of the background is not: by this
+# share of its depth, this many deviations of the grain, and this many standard errors.
+RISE, RISE_SDS, RISE_ERRORS = 0.25, 1.0, 3.0
+# One that is this many deviations deep needs no such test, so it may lie in a corner.
+DEEP_SDS = 3.0
 
 
 def _grain_strength(values: Floats, known: Booleans) -> Floats:
@@ -90,14 +92,17 @@ class Radiograph:
         valleys = ndimage.binary_propagation(depth > 1, mask=depth > 1 / 3)
         return ndimage.maximum_filter(valleys, 2 * self.profile.cell + 1)
 
-    def _confirmed(self, logits: Floats, darkened: Booleans) -> Booleans:
-        profile, loss, deep = self.profile, self.loss, DEEP_SDS * self.grain(1.5)
+    def _confirmed(self, logits: Floats, darkened: Booleans, first: Floats) -> Booleans:
+        """``first`` is the loss under a background from which nothing was hidden."""
+        profile, loss = self.profile, self.loss
+        grain, deep = self.grain(GRAIN_SIGMA), DEEP_SDS * self.grain(GRAIN_SIGMA / 2)
         pieces, count = ndimage.label(darkened)
         kept, sound = np.zeros(count + 1, bool), profile.known & (logits <= 0)
         for number, body in ndimage.value_indices(pieces * (logits > 0), ignore_value=0).items():
-            depth = loss[body].mean()
-            kept[number] = depth > deep or _lies_between_brighter(
-                profile.values, sound, np.transpose(body), profile.angle, RISE * depth
+            error = GRAIN_SIGMA * np.sqrt(4 * np.pi / len(body[0]))
+            least = max(RISE * loss[body].mean(), grain * np.hypot(RISE_SDS, RISE_ERRORS * error))
+            kept[number] = first[body].mean() > deep or _lies_between_brighter(
+                profile.values, sound, np.transpose(body), profile.angle, least
             )
         return kept[pieces]
 
@@ -113,7 +118,7 @@ class Radiograph:
             logits, darkened = dark_features(
                 found.loss / np.hypot(strength, flanks), known, sound, least
             )
-            darkened = found._confirmed(logits, darkened)
+            darkened = found._confirmed(logits, darkened, self.loss)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
             hidden = ndimage.maximum_filter(darkened, 5)
         return found

@@ -20,12 +20,16 @@ GRAIN_SIGMA = 3
 # In deviations of the filtered grain: what is plain enough to be outlined under a sharper filter
 # than its best, and how far an indication can extend.
 PLAIN_SDS, EXTENT_SDS = 9.0, 1.5
+# A line is measured against flanks this many times as wide, so a broad shadow makes none.
+SURROUND = 6
 # A line must stand out this much more under its own filter than under any round one.
 LINE_GAIN = 1.1
 # An outline lies at this share of its indication's depth: under a half, as a pore thins at its rim.
 OUTLINE, DEPTH_QUANTILE = 0.45, 0.75
 # An indication darkens this many pixels beyond its outline, and half its radius more.
 SKIRT = 3
+# Within half this many pixels of it, another must be half as deep to be more than its shadow.
+NEAR = 25
 # The largest log odds.
 SURE = 10.0
 
@@ -36,7 +40,9 @@ def _transfers(shape: Shape, across: float, along: float) -> Iterator[Floats]:
     for turn in range(ORIENTATIONS if along > across else 1):
         angle = turn * math.pi / ORIENTATIONS
         lengthwise = (x * math.cos(angle) + y * math.sin(angle)) ** 2
-        yield np.exp(-(across**2 * (x**2 + y**2 - lengthwise) + along**2 * lengthwise) / 2)
+        crosswise = across**2 * (x**2 + y**2 - lengthwise)
+        band = 1 - np.exp(-(SURROUND**2) * crosswise / 2) if along > across else 1
+        yield band * np.exp(-(crosswise + along**2 * lengthwise) / 2)
 
 
 def _response(loss: Floats, sound: Booleans, grain: float, sigmas: Filter) -> tuple[Floats, Floats]:
@@ -60,18 +66,18 @@ def _outline(
     """Add the log odds of the indications round some ``cores``, and their outlines' ``levels``."""
     pieces, _ = ndimage.label(scores > EXTENT_SDS)
     boxes = ndimage.find_objects(pieces)
+    skirts = ndimage.maximum_filter(levels, NEAR) / 2
     for number in np.unique(pieces[cores]):
         box = boxes[number - 1]
         own, deep = pieces[box] == number, depth[box]
         level = OUTLINE * np.quantile(deep[own & cores[box]], DEPTH_QUANTILE)
-        # The faint skirt of a deep indication is not another one.
-        level = max(level, levels[box][own].max() / 2)
+        level = np.maximum(level, skirts[box])
         below = own & (deep > level)
         if not (body := ndimage.binary_propagation(below & cores[box], mask=below)).any():
             continue
         radius = ndimage.distance_transform_edt(body).max()
         own &= ndimage.distance_transform_edt(~body) <= SKIRT + radius / 2
-        odds = np.minimum((1 - level / deep[own]) * scores[box][own] ** 2 / 2, SURE)
+        odds = np.minimum((1 - level[own] / deep[own]) * scores[box][own] ** 2 / 2, SURE)
         logits[box][own] = np.maximum(logits[box][own], odds)
         levels[box] = np.maximum(levels[box], level * ndimage.maximum_filter(own, 3))
 

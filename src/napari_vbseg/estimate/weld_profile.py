@@ -164,10 +164,13 @@ class WeldProfile:
             )
         return cells
 
-    def straightness(self, cells: Floats) -> float:
-        """The share of a background's variance that one profile and a slope explain."""
+    def bead(self, cells: Floats) -> tuple[float, float]:
+        """A background's span beyond a plane, and the share of that which one profile explains."""
         known = self._binned(self.known)[1] > 0.5
-        return 1 - _off_profile(cells, known, self.angle).var() / (cells[known].var() + 1e-12)
+        plane = np.column_stack([np.argwhere(known), np.ones(known.sum())])
+        curved = cells[known] - plane @ np.linalg.lstsq(plane, cells[known], rcond=None)[0]
+        rest = _off_profile(cells, known, self.angle)
+        return float(np.ptp(curved)), float(1 - rest.var() / (curved.var() + 1e-12))
 
     def enlarged(self, cells: Floats) -> Floats:
         """A value for each pixel. The outer half cells are extrapolated."""

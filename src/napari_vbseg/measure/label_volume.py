@@ -12,6 +12,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats, Integers, Shape, loaded, unwrapped
 from ..core.validation import InputError, checked_spacing, without_spare_axes
 from ..files.units import PIXEL_UNIT, UNNAMED_UNIT
+from ..methods.segmentation.radiographs import INDICATIONS
 from ..methods.segmentation.result import Segmentation
 from ..operators.distances import in_finest
 
@@ -67,6 +68,11 @@ class LabelVolume:
         """The segmentation, where there must be one."""
         assert self.segmentation is not None
         return self.segmentation
+
+    @property
+    def is_radiograph(self) -> bool:
+        notes = self.segmentation.notes if self.segmentation else ()
+        return any(note.code == INDICATIONS.code for note in notes)
 
     @property
     def levels(self) -> Floats:

@@ -22,7 +22,7 @@ from .outlines import FRINGE, SHARE_STEPS
 from .pores import pores_of
 from .refinement import refinement_of
 from .result import Counts, Defects, Part, Porosity, PorosityOptions, summarised
-from .uncertainty import Refined
+from .uncertainty import Refined, outline_errors
 
 # A mask that leaves out more than this share of the solid is a region of a part, not its outline.
 MAX_LEFT_OUT = 0.1
@@ -95,7 +95,9 @@ def _counted(
 
 def _with_void(tiling: Tiling, part: Part, refine: bool) -> Work[tuple[Tiling, Refined | None]]:
     """Add the ``void`` in `SHARE_STEPS` and, if it is refined, the ``refined`` classes."""
-    found = (yield from refinement_of(tiling, part)) if tiling.outline.segmentation else None
+    # An indication is as dark as it is deep, so its grey values say nothing of its area.
+    has_levels = tiling.outline.segmentation and not tiling.outline.is_radiograph
+    found = (yield from refinement_of(tiling, part)) if has_levels else None
     if found and refine:
         return tiling.having(refined=found.classes, void=found.void), found.refined
     tiles = yield from tiling.run("Marking pores", _void_tile, tiling.only("part"))
@@ -116,18 +118,23 @@ def porosity_of(tiling: Tiling, options: PorosityOptions) -> Work[Porosity]:
     tiling = replace(tiling, outline=outline)
     # Voxels with no class are outside the part, so they draw it as a mask does.
     has_blank = has_unseen if outline.segmentation else 0 in present and 0 not in voids
+    # Every ray of a radiograph crossed the part, so what is dark at the edge is not air either.
+    has_blank |= outline.is_radiograph
     is_given = "mask" in tiling.arrays or has_blank
     if not is_given and set(present) <= {0, *voids}:
         raise InputError(
             "Every voxel is in a pore class, so there is no part to measure. Check pore_classes."
         )
 
-    cleared = None if has_unseen else (yield from without_haze(tiling))
+    cleared = None if has_unseen or outline.is_radiograph else (yield from without_haze(tiling))
     tiling = cleared or tiling
     tiling, counts, envelope = yield from _with_part(tiling, has_blank, options.largest_pore)
     part = Part(tiling.array(tiling.arrays["part"]), counts, envelope, had_haze=cleared is not None)
     tiling, refined = yield from _with_void(tiling, part, options.refine)
     numbered, pores = yield from pores_of(tiling, refined)
+    if outline.is_radiograph:
+        errors = outline_errors(pores.table["perimeter"].to_numpy() / outline.steps.mean())
+        refined = Refined(counts.pores, counts.part, errors, None)
     inclusions = yield from inclusions_of(tiling, pores, counts.part)
     slices, phases = yield from _counted(tiling, numbered, pores.table["open"].to_numpy())
     shares = np.linspace(0, 1, SHARE_STEPS + 1, dtype=np.float32)

@@ -22,6 +22,7 @@ WALLS = "Blur at pore walls"
 SURFACE = "Position of the part's surface"
 MISSED = "Pores too small to see"
 MOUTHS = "Mouths of open pores"
+OUTLINES = "Outlines of the indications"
 # These can only hide pores, so they widen the interval upwards alone.
 ONE_SIDED = (MISSED, MOUTHS)
 # These average out over unrelated images; the others repeat in each.
@@ -43,6 +44,13 @@ MOUTH_SD = 0.7
 # Pores up to this many times the least visible volume say how many lie below it, and as many again
 # are taken to be within two standard deviations.
 NEAR_LIMIT = 2.5
+# In a radiograph, an outline in grain is misplaced by about this many pixels.
+OUTLINE_SD = 1.0
+
+
+def outline_errors(perimeters: Floats) -> Errors:
+    """Those of the area of a radiograph's indications, from their perimeters in pixels."""
+    return {OUTLINES: OUTLINE_SD * float(perimeters.sum())}
 
 
 def summed_errors(errors: Sequence[Errors], random: Collection[str]) -> Errors:

@@ -11,7 +11,7 @@ from ...estimate.indications import Indications, Radiograph, radiographs_in
 from ...estimate.matched_filters import PLAIN_SDS, dark_features
 from ..solver import Results
 from .result import AnyCheckpoint, Run
-from .uneven import classified_results, is_usual, with_potts
+from .uneven import classified_results, is_uneven, is_usual, with_potts
 
 # In pixels: the smoothing under which the rules below measure the grain.
 SIGMA = 2
@@ -24,7 +24,7 @@ TAIL_SDS, LITTLE = 4.0, 0.02
 SOFT = 4.5
 # It outweighs the mixture's classes if it spans this many deviations, and this share of the depth.
 SHADED_SDS, SHADED_DEPTH = 5.0, 0.25
-# A weld spans twice that, and its profile explains this share of the background.
+# A weld's bead is as high, and one profile explains this share of it.
 STRAIGHT = 0.9
 # More than this share of an image is a phase, or air.
 MAX_SHARE = 0.3
@@ -39,33 +39,36 @@ def _span(own: Radiograph) -> float:
     return float(np.ptp(np.quantile(own.background[own.profile.known], (0.02, 0.98))))
 
 
-def _is_shaded(own: Radiograph, least: float) -> bool:
+def _is_shaded(own: Radiograph) -> bool:
     steepest = np.quantile(np.hypot(*np.gradient(own.cells)), 0.99)
-    return bool(_span(own) > max(least * own.grain(SIGMA), SOFT * steepest))
+    return bool(_span(own) > max(SHADED_SDS * own.grain(SIGMA), SOFT * steepest))
 
 
 def _is_weld(own: Radiograph) -> bool:
-    return _is_shaded(own, 2 * SHADED_SDS) and own.profile.straightness(own.cells) > STRAIGHT
+    height, share = own.profile.bead(own.cells)
+    return share > STRAIGHT and height > SHADED_SDS * own.grain(SIGMA) and _is_shaded(own)
 
 
-def _may_be_radiograph(own: Radiograph, is_one_material: bool) -> bool:
+def _may_be_radiograph(own: Radiograph, is_grainy: bool, is_mixed: bool) -> bool:
+    """``is_mixed`` says that a mixture found several classes, and that they are uneven."""
+    if not (is_grainy or is_mixed or _is_weld(own)):
+        return False
     grain = own.grain(SIGMA)
     scores, growth = ndimage.gaussian_filter(own.loss, SIGMA) / grain, own.grain(2 * SIGMA) / grain
     dark, bright = (np.maximum(sign * scores - TAIL_SDS, 0).mean() for sign in (1, -1))
     if bright > max(dark, LITTLE) or 2 * growth < GRAIN_GROWTH[0]:
         return False
-    is_grain = 2 * growth < GRAIN_GROWTH[1]
-    return (is_grain and (is_one_material or _is_shaded(own, SHADED_SDS))) or _is_weld(own)
+    return (2 * growth < GRAIN_GROWTH[1] and (is_grainy or _is_shaded(own))) or _is_weld(own)
 
 
 def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
     """Whether the classes that a mixture found are only the background and the indications."""
-    dark, known = own.logits > 0, own.profile.known
-    bright = dark_features(-own.loss, known, known & ~dark, PLAIN_SDS)[0] > 0
+    dark, known, loss = own.logits > 0, own.profile.known, own.loss
+    bright = dark_features(-loss, known, known & ~dark, PLAIN_SDS)[0] > 0
     if not dark.any():
         return _is_weld(own) and not bright.any()
-    is_shaded = _span(own) > SHADED_DEPTH * np.median(own.loss[dark])
-    return bool(bright.sum() < dark.sum() and (is_grainy or is_shaded))
+    is_shaded = _span(own) > SHADED_DEPTH * np.median(loss[dark])
+    return bool(-loss[bright].sum() < loss[dark].sum() and (is_grainy or is_shaded))
 
 
 def _most(votes: list[bool]) -> bool:
@@ -78,17 +81,20 @@ def indication_steps(run: Run, trial: CandidateFit) -> Work[Indications | None]:
     is_open = options.n_classes in (None, 2) and len(run.inputs.setup.levels or ()) <= 2
     if len(observation.values) > 1 or not is_open or not is_usual(options):
         return None
-    is_grainy, parts = trial.fit.mixture.problem.noise.grain > 0, radiographs_in(observation)
-    is_one_material = is_grainy or trial.classes == 1
-    if not _most([_may_be_radiograph(own, is_one_material) for own in parts]):
+    is_one, is_even = trial.classes == 1, not is_uneven(run, trial)
+    # Even materials in grain, such as the pores of a CT slice, are the mixture's own case.
+    is_grainy = trial.fit.mixture.problem.noise.grain > 0 and (is_one or not is_even)
+    parts = radiographs_in(observation)
+    if not _most([_may_be_radiograph(own, is_grainy, not (is_one or is_even)) for own in parts]):
         return None
     yield Step("Looking for indications", 0.0)
     parts = [own.searched() for own in parts]
     found = Indications.of(observation, parts)
     share = np.mean(found.logits[observation.observed] > 0)
-    if trial.classes == 1:
-        return found if 0 < share < MAX_SHARE else None
-    is_explained = _most([_explains_classes(own, is_grainy) for own in parts])
+    if is_one:
+        is_explained = share > 0 or _most([_is_weld(own) for own in parts])
+    else:
+        is_explained = _most([_explains_classes(own, is_grainy) for own in parts])
     return found if is_explained and share < MAX_SHARE else None
 
 
