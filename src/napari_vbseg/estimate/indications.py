@@ -19,6 +19,8 @@ from .weld_profile import WeldProfile
 
 # In pixels: the least side of an image with a background, and the scale of its grain's strength.
 MIN_SIDE, GAIN_SIGMA = 64, 20
+# Clipped pixels show no grain, so it is nowhere taken to be under this share of the usual.
+WEAKEST = 0.6
 # In deviations of the filtered grain: a valley or a place that is hidden from the background's
 # fit, and an indication.
 VALLEY_SDS, SUSPECT_SDS, FOUND_SDS = 2.5, 4.5, 5.5
@@ -36,7 +38,7 @@ def _grain_strength(values: Floats, known: Booleans) -> Floats:
     detail = np.abs(values - ndimage.gaussian_filter(values, 1))
     detail = np.minimum(detail, 4 * clipped_sd(detail[known])) * known
     sums, weights = (ndimage.uniform_filter(own, 3 * GAIN_SIGMA) for own in (detail, known * 1.0))
-    return np.clip(sums / np.maximum(weights * detail[known].mean(), 1e-12), 0.6, 3)
+    return sums / np.maximum(weights * detail[known].mean(), 1e-12)
 
 
 def _lies_between_brighter(
@@ -87,6 +89,13 @@ class Radiograph:
         smooth = ndimage.gaussian_filter(self.loss, sigma)
         return max(clipped_sd(smooth[self.profile.known & (self.logits < 0)]), 1e-6)
 
+    @property
+    def unevenness(self) -> float:
+        """The grain's strength where it is strong, over that where it is weak."""
+        known = self.profile.known
+        weak, strong = np.quantile(_grain_strength(self.profile.values, known)[known], (0.02, 0.98))
+        return float(strong / max(weak, 1e-6))
+
     def _valleys(self, grain: float) -> Booleans:
         depth = self.profile.enlarged(self.profile.valleys(self.cells)) / (VALLEY_SDS * grain)
         valleys = ndimage.binary_propagation(depth > 1, mask=depth > 1 / 3)
@@ -110,7 +119,7 @@ class Radiograph:
         """With its indications, and the background of the rest."""
         profile, known, grain = self.profile, self.profile.known, self.grain(GRAIN_SIGMA)
         found, hidden = self, self._valleys(grain)
-        strength = _grain_strength(profile.values, known)
+        strength = np.maximum(_grain_strength(profile.values, known), WEAKEST)
         for least in (SUSPECT_SDS, FOUND_SDS):
             sound = known & ~hidden if 4 * np.sum(known & ~hidden) > known.sum() else known
             found = replace(found, cells=profile.fitted(sound) if hidden.any() else self.cells)

@@ -8,7 +8,7 @@ from ...core.notes import Note
 from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit
 from ...estimate.indications import Indications, Radiograph, radiographs_in
-from ...estimate.matched_filters import PLAIN_SDS, dark_features
+from ...estimate.matched_filters import NEAR, PLAIN_SDS, dark_features
 from ..solver import Results
 from .result import AnyCheckpoint, Run
 from .uneven import classified_results, is_uneven, is_usual, with_potts
@@ -22,10 +22,12 @@ GRAIN_GROWTH = (0.9, 1.42)
 TAIL_SDS, LITTLE = 4.0, 0.02
 # A background takes at least this many cells to rise. A border between materials takes about 3.
 SOFT = 4.5
-# It outweighs the mixture's classes if it spans this many deviations, and this share of the depth.
+# It is shaded if it spans this many deviations, and this share of the indications' depth.
 SHADED_SDS, SHADED_DEPTH = 5.0, 0.25
 # A weld's bead is as high, and one profile explains this share of it.
 STRAIGHT = 0.9
+# Grain varies by less than this factor over a radiograph. Photon noise on a dark ground varies more.
+MAX_UNEVENNESS = 2.5
 # More than this share of an image is a phase, or air.
 MAX_SHARE = 0.3
 INDICATIONS = Note(
@@ -58,17 +60,24 @@ def _may_be_radiograph(own: Radiograph, is_grainy: bool, is_mixed: bool) -> bool
     dark, bright = (np.maximum(sign * scores - TAIL_SDS, 0).mean() for sign in (1, -1))
     if bright > max(dark, LITTLE) or 2 * growth < GRAIN_GROWTH[0]:
         return False
-    return (2 * growth < GRAIN_GROWTH[1] and (is_grainy or _is_shaded(own))) or _is_weld(own)
+    is_grain = 2 * growth < GRAIN_GROWTH[1]
+    if is_grain and is_grainy:
+        return True
+    return ((is_grain and _is_shaded(own)) or _is_weld(own)) and own.unevenness < MAX_UNEVENNESS
 
 
 def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
     """Whether the classes that a mixture found are only the background and the indications."""
     dark, known, loss = own.logits > 0, own.profile.known, own.loss
-    bright = dark_features(-loss, known, known & ~dark, PLAIN_SDS)[0] > 0
+    rest = known & ~ndimage.maximum_filter(dark, NEAR)
+    bright = dark_features(-loss, rest, known & ~dark, PLAIN_SDS)[0] > 0
     if not dark.any():
         return _is_weld(own) and not bright.any()
+    if is_grainy or _is_weld(own):
+        return bool(bright.sum() < dark.sum())
+    # With neither plain grain nor a bead to go by, a micrograph's dark phase is the likelier.
     is_shaded = _span(own) > SHADED_DEPTH * np.median(loss[dark])
-    return bool(-loss[bright].sum() < loss[dark].sum() and (is_grainy or is_shaded))
+    return bool(is_shaded and not bright.any() and dark[known].mean() < MAX_SHARE / 2)
 
 
 def _most(votes: list[bool]) -> bool:
