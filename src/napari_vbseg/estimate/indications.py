@@ -123,10 +123,8 @@ class Radiograph:
         for least in (SUSPECT_SDS, FOUND_SDS):
             sound = known & ~hidden if 4 * np.sum(known & ~hidden) > known.sum() else known
             found = replace(found, cells=profile.fitted(sound) if hidden.any() else self.cells)
-            flanks = FLANK_ERROR * np.hypot(*np.gradient(found.background)) / grain
-            logits, darkened = dark_features(
-                found.loss / np.hypot(strength, flanks), known, sound, least
-            )
+            flanks = FLANK_ERROR * np.hypot(*np.gradient(found.background))
+            logits, darkened = dark_features(found.loss / strength, known, sound, least, flanks)
             darkened = found._confirmed(logits, darkened, self.loss)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
             hidden = ndimage.maximum_filter(darkened, 5)

@@ -45,7 +45,9 @@ def _transfers(shape: Shape, across: float, along: float) -> Iterator[Floats]:
         yield band * np.exp(-(crosswise + along**2 * lengthwise) / 2)
 
 
-def _response(loss: Floats, sound: Booleans, grain: float, sigmas: Filter) -> tuple[Floats, Floats]:
+def _response(
+    loss: Floats, sound: Booleans, grain: float, error: Floats | float, sigmas: Filter
+) -> tuple[Floats, Floats]:
     """At each pixel's best orientation, the filtered ``loss`` and its significance."""
     padded = tuple(fft.next_fast_len(size + REACH, real=True) for size in loss.shape)
     spectrum, depth = fft.rfft2(loss, padded), np.zeros_like(loss)
@@ -54,7 +56,9 @@ def _response(loss: Floats, sound: Booleans, grain: float, sigmas: Filter) -> tu
     least = grain * GRAIN_SIGMA / math.sqrt(math.prod(sigmas)) * (sigmas[0] >= GRAIN_SIGMA)
     for transfer in _transfers(padded, *sigmas):
         mean = fft.irfft2(spectrum * transfer, padded)[: loss.shape[0], : loss.shape[1]]
-        scores = mean / max(clipped_sd(mean[::3, ::3][sound[::3, ::3]]), least, 1e-9)
+        sd = max(clipped_sd(mean[::3, ::3][sound[::3, ::3]]), least, 1e-9)
+        # A wide filter averages the background's error as it does the grain.
+        scores = mean / (sd * np.sqrt(1 + (error / max(sd, grain)) ** 2))
         np.copyto(depth, mean, where=scores > best)
         best = np.maximum(best, scores)
     return depth, best
@@ -83,16 +87,17 @@ def _outline(
 
 
 def dark_features(
-    loss: Floats, known: Booleans, sound: Booleans, least: float
+    loss: Floats, known: Booleans, sound: Booleans, least: float, error: Floats | float = 0.0
 ) -> tuple[Floats, Booleans]:
     """The log odds of what reaches ``least`` deviations, and the pixels that it darkens.
 
-    What one filter has outlined is hidden from the next, which would only blur it.
+    ``error`` is that of the background. What one filter has outlined is hidden from the next, which
+    would only blur it.
     """
     loss = (loss * known).astype(np.float32)
     logits, levels = np.full_like(loss, -SURE), np.zeros_like(loss)
     grain = clipped_sd(ndimage.gaussian_filter(loss * sound, GRAIN_SIGMA)[sound])
-    response = cache(partial(_response, loss, sound, grain))
+    response = cache(partial(_response, loss, sound, grain, error))
     for threshold in (PLAIN_SDS, least):
         for across, along in FILTERS:
             depth, scores = response((across, along))
@@ -105,5 +110,5 @@ def dark_features(
                     ndimage.gaussian_filter(known * 1.0, across, mode="constant"), 0.1
                 )
                 _outline(depth / share, scores * known, cores, logits, levels)
-                response = cache(partial(_response, loss * (levels == 0), sound, grain))
+                response = cache(partial(_response, loss * (levels == 0), sound, grain, error))
     return logits, levels > 0
