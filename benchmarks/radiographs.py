@@ -29,7 +29,7 @@ REAL = {
 }
 
 
-def simulated_weld(rng):
+def simulated_weld(rng, ripple=0.0):
     """A bead that wanders and swells, on an unevenly exposed plate; and its frame."""
     angle = rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)]) + rng.normal(0, 0.03)
     along, across = frame(SHAPE, angle, np.array(SHAPE) / 2 + rng.uniform(-15, 15, 2))
@@ -41,6 +41,8 @@ def simulated_weld(rng):
     bead = ndimage.gaussian_filter(cap, rng.uniform(2, 5)) * rng.uniform(4, 20) * (1 + wave(0.06))
     grain = ndimage.gaussian_filter(rng.normal(size=SHAPE), rng.uniform(0.4, 1.4))
     plate = (rng.normal() * along + rng.normal() * across) / 150
+    ripples = ndimage.gaussian_filter(rng.normal(size=SHAPE), 7)
+    bead *= 1 + ripple * ripples / ripples.std()
     return np.round(90 + 5 * (bead + plate + grain / grain.std())), angle
 
 
@@ -86,15 +88,12 @@ def peer(image):
     return remove_small_objects(rest < -3 * robust_sd(rest), max_size=20)
 
 
-def product_pores(image):
-    return vb.measure_porosity(vb.segment(image)).pores.labels > 0
-
-
 def cases(seeds, data):
     """Each case's source, kind, image, truth, and the pixels that are scored."""
     for (number, kind), seed in product(enumerate(KINDS), seeds):
         rng = np.random.default_rng([seed, number])
-        backgrounds = [("simulated", *simulated_weld(rng), np.s_[:0])]
+        source, ripple = ("rippled", 0.025) if seed % 2 else ("smooth", 0.0)
+        backgrounds = [(source, *simulated_weld(rng, ripple), np.s_[:0])]
         if data:
             name = list(REAL)[seed % len(REAL)]
             real = imageio.imread(data / "weld-riawelc" / f"{name}.png").astype(float)
@@ -115,20 +114,35 @@ def score(found, truth):
     return 2 * np.sum(found & truth) / (found.sum() + truth.sum())
 
 
+def false_marks(found, truth, scored):
+    pieces, count = ndimage.label(ndimage.binary_dilation(found, iterations=2))
+    return count - np.count_nonzero(np.unique(pieces[truth | ~scored]))
+
+
+def measured(image, truth, scored):
+    porosity = vb.measure_porosity(vb.segment(image))
+    row = {}
+    for name, found in {"peer": peer(image), "vbseg": porosity.pores.labels > 0}.items():
+        row[name] = score(found[scored], truth[scored])
+        row[f"{name} false"] = false_marks(found, truth, scored)
+    low, high = porosity.interval
+    return row | {"covered": low <= truth.mean() <= high if scored.all() else np.nan}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--data", type=Path)
-    given, rows = parser.parse_args(), []
-    for source, kind, image, truth, scored in cases(
-        range(10) if given.tuning else range(100, 110), given.data
-    ):
-        scores = (score(own(image)[scored], truth[scored]) for own in (peer, product_pores))
-        rows.append((source, kind, *scores))
-    groups = pd.DataFrame(rows, columns=["source", "kind", "peer", "vbseg"]).groupby(
-        ["source", "kind"]
-    )
+    given = parser.parse_args()
+    rows = [
+        {"source": source, "kind": kind} | measured(*case)
+        for source, kind, *case in cases(range(10) if given.tuning else range(100, 110), given.data)
+    ]
+    groups = pd.DataFrame(rows).astype({"covered": float}).groupby(["source", "kind"])
     print(groups.mean().assign(images=groups.size()).round(2).to_string())
+    for path in sorted((given.data / "weld-riawelc").glob("*.png")) if given.data else ():
+        porosity = vb.measure_porosity(vb.segment(imageio.imread(path)))
+        print(f"{path.stem}: {len(porosity.pores.table)} indications, {porosity.total:.1%}")
 
 
 if __name__ == "__main__":

@@ -13,19 +13,22 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats, Integers, Region
 from ..core.statistics import clipped_sd
 from ..models.observation import Observation
-from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, SURE, dark_features
+from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, REACH, SURE, Clutter, dark_features
 from .preprocessing import filled
 from .weld_profile import WeldProfile
 
 # In pixels: the least side of an image with a background, and the scale of its grain's strength.
 MIN_SIDE, GAIN_SIGMA = 64, 20
+# A bead is rougher than the plate, so this many ranges of height have their own grain.
+ZONES = 4
 # Clipped pixels show no grain, so it is nowhere taken to be under this share of the usual.
 WEAKEST = 0.6
 # In deviations of the filtered grain: a valley or a place that is hidden from the background's
 # fit, and an indication.
 VALLEY_SDS, SUSPECT_SDS, FOUND_SDS = 2.5, 4.5, 5.5
-# The flank of a weld lies where the spline has it to about this many pixels.
-FLANK_ERROR = 0.5
+# A weld's flank lies within this range of pixels from where the spline has it. The steepest
+# pixels, from this quantile on, show how far.
+FLANK_ERRORS, STEEP = (0.5, 2.0), 0.85
 # An indication is brighter on two opposite sides, which a misfit of the background is not: by this
 # share of its depth, this many deviations of the grain, and this many standard errors.
 RISE, RISE_SDS, RISE_ERRORS = 0.25, 1.0, 3.0
@@ -80,6 +83,13 @@ class Radiograph:
     def background(self) -> Floats:
         return self.profile.enlarged(self.cells)
 
+    @cached_property
+    def zones(self) -> Integers:
+        """Numbers from the plate to the crest of the bead. A toe goes with the flank above it."""
+        heights = self.profile.enlarged(self.profile.levelled(self.cells))
+        steps = np.linspace(*np.quantile(heights[self.profile.known], (0.02, 0.98)), ZONES + 1)
+        return ndimage.maximum_filter(np.digitize(heights, steps[1:-1]).astype(np.uint8), REACH)
+
     @property
     def loss(self) -> Floats:
         return (self.background - self.profile.values) * self.profile.known
@@ -101,7 +111,19 @@ class Radiograph:
         valleys = ndimage.binary_propagation(depth > 1, mask=depth > 1 / 3)
         return ndimage.maximum_filter(valleys, 2 * self.profile.cell + 1)
 
-    def _confirmed(self, logits: Floats, darkened: Booleans, first: Floats) -> Booleans:
+    def _flank_error(self, sound: Booleans) -> Floats:
+        """The background's error where it slopes, since a bead's edge is not straight."""
+        slopes = np.hypot(*np.gradient(self.background))
+        steep = sound & (slopes >= np.quantile(slopes[sound], STEEP))
+        # An indication can only darken, so the bright side shows the misfit alone.
+        gains = -ndimage.gaussian_filter(self.loss, GRAIN_SIGMA)[steep]
+        excess = max(clipped_sd(gains[gains > 0]) ** 2 - self.grain(GRAIN_SIGMA) ** 2, 0)
+        shift = np.clip(np.sqrt(excess) / (slopes[steep].mean() + 1e-9), *FLANK_ERRORS)
+        return slopes * float(shift)
+
+    def _confirmed(
+        self, logits: Floats, darkened: Booleans, first: Floats, flanks: Floats
+    ) -> Booleans:
         """``first`` is the loss under a background from which nothing was hidden."""
         profile, loss = self.profile, self.loss
         grain, deep = self.grain(GRAIN_SIGMA), DEEP_SDS * self.grain(GRAIN_SIGMA / 2)
@@ -110,8 +132,9 @@ class Radiograph:
         for number, body in ndimage.value_indices(pieces * (logits > 0), ignore_value=0).items():
             error = GRAIN_SIGMA * np.sqrt(4 * np.pi / len(body[0]))
             least = max(RISE * loss[body].mean(), grain * np.hypot(RISE_SDS, RISE_ERRORS * error))
-            kept[number] = first[body].mean() > deep or _lies_between_brighter(
-                profile.values, sound, np.transpose(body), profile.angle, least
+            wander = RISE_ERRORS * flanks[body].mean()
+            kept[number] = first[body].mean() > deep + wander or _lies_between_brighter(
+                profile.values, sound, np.transpose(body), profile.angle, max(least, wander)
             )
         return kept[pieces]
 
@@ -123,9 +146,10 @@ class Radiograph:
         for least in (SUSPECT_SDS, FOUND_SDS):
             sound = known & ~hidden if 4 * np.sum(known & ~hidden) > known.sum() else known
             found = replace(found, cells=profile.fitted(sound) if hidden.any() else self.cells)
-            flanks = FLANK_ERROR * np.hypot(*np.gradient(found.background))
-            logits, darkened = dark_features(found.loss / strength, known, sound, least, flanks)
-            darkened = found._confirmed(logits, darkened, self.loss)
+            flanks = found._flank_error(sound)
+            clutter = Clutter(sound, self.zones, flanks)
+            logits, darkened = dark_features(found.loss / strength, known, clutter, least)
+            darkened = found._confirmed(logits, darkened, self.loss, flanks)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
             hidden = ndimage.maximum_filter(darkened, 5)
         return found

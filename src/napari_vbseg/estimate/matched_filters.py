@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 from scipy import fft, ndimage
 
-from ..core.arrays import Booleans, Floats, Shape
+from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..core.statistics import clipped_sd
 
 Filter = tuple[float, float]
@@ -30,6 +31,8 @@ OUTLINE, DEPTH_QUANTILE = 0.45, 0.75
 SKIRT = 3
 # Within half this many pixels of it, another must be half as deep to be more than its shadow.
 NEAR = 25
+# A zone's own deviation is halved if it rests on this many independent samples.
+ZONE_DOUBT = 10
 # The largest log odds.
 SURE = 10.0
 
@@ -45,8 +48,32 @@ def _transfers(shape: Shape, across: float, along: float) -> Iterator[Floats]:
         yield band * np.exp(-(crosswise + along**2 * lengthwise) / 2)
 
 
+@dataclass(frozen=True)
+class Clutter:
+    """What an indication competes with: the ``sound`` pixels, and the background's ``error``.
+
+    Numbered ``zones`` may be rougher than the rest, as a rippled bead is beside its plate.
+    """
+
+    sound: Booleans
+    zones: Integers
+    error: Floats | float = 0.0
+
+    def deviations(self, filtered: Floats, sigmas: Filter, least: float) -> Floats:
+        """For each zone."""
+        sound = self.sound[::3, ::3]
+        values, zones = filtered[::3, ::3][sound], self.zones[::3, ::3][sound]
+        sds = np.full(self.zones.max() + 1, max(clipped_sd(values), least, 1e-9), np.float32)
+        for zone in range(len(sds)):
+            own = values[zones == zone]
+            # A small zone has few independent samples, and may be mostly an indication.
+            samples = 9 * max(len(own), 1) / (4 * math.pi * math.prod(sigmas))
+            sds[zone] = max(sds[zone], clipped_sd(own) / (1 + ZONE_DOUBT / samples))
+        return sds
+
+
 def _response(
-    loss: Floats, sound: Booleans, grain: float, error: Floats | float, sigmas: Filter
+    loss: Floats, clutter: Clutter, grain: float, sigmas: Filter
 ) -> tuple[Floats, Floats]:
     """At each pixel's best orientation, the filtered ``loss`` and its significance."""
     padded = tuple(fft.next_fast_len(size + REACH, real=True) for size in loss.shape)
@@ -56,9 +83,9 @@ def _response(
     least = grain * GRAIN_SIGMA / math.sqrt(math.prod(sigmas)) * (sigmas[0] >= GRAIN_SIGMA)
     for transfer in _transfers(padded, *sigmas):
         mean = fft.irfft2(spectrum * transfer, padded)[: loss.shape[0], : loss.shape[1]]
-        sd = max(clipped_sd(mean[::3, ::3][sound[::3, ::3]]), least, 1e-9)
+        sd = clutter.deviations(mean, sigmas, least)[clutter.zones]
         # A wide filter averages the background's error as it does the grain.
-        scores = mean / (sd * np.sqrt(1 + (error / max(sd, grain)) ** 2))
+        scores = mean / (sd * np.sqrt(1 + (clutter.error / np.maximum(sd, grain)) ** 2))
         np.copyto(depth, mean, where=scores > best)
         best = np.maximum(best, scores)
     return depth, best
@@ -87,17 +114,17 @@ def _outline(
 
 
 def dark_features(
-    loss: Floats, known: Booleans, sound: Booleans, least: float, error: Floats | float = 0.0
+    loss: Floats, known: Booleans, clutter: Clutter, least: float
 ) -> tuple[Floats, Booleans]:
     """The log odds of what reaches ``least`` deviations, and the pixels that it darkens.
 
-    ``error`` is that of the background. What one filter has outlined is hidden from the next, which
-    would only blur it.
+    What one filter has outlined is hidden from the next, which would only blur it.
     """
+    sound = clutter.sound
     loss = (loss * known).astype(np.float32)
     logits, levels = np.full_like(loss, -SURE), np.zeros_like(loss)
     grain = clipped_sd(ndimage.gaussian_filter(loss * sound, GRAIN_SIGMA)[sound])
-    response = cache(partial(_response, loss, sound, grain, error))
+    response = cache(partial(_response, loss, clutter, grain))
     for threshold in (PLAIN_SDS, least):
         for across, along in FILTERS:
             depth, scores = response((across, along))
@@ -110,5 +137,5 @@ def dark_features(
                     ndimage.gaussian_filter(known * 1.0, across, mode="constant"), 0.1
                 )
                 _outline(depth / share, scores * known, cores, logits, levels)
-                response = cache(partial(_response, loss * (levels == 0), sound, grain, error))
+                response = cache(partial(_response, loss * (levels == 0), clutter, grain))
     return logits, levels > 0

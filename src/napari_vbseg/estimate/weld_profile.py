@@ -164,12 +164,16 @@ class WeldProfile:
             )
         return cells
 
+    def levelled(self, cells: Floats) -> Floats:
+        """A background less its best plane."""
+        known = self._binned(self.known)[1] > 0.5
+        plane = np.dstack([*np.indices(self._grid), np.ones(self._grid)])
+        return cells - plane @ np.linalg.lstsq(plane[known], cells[known], rcond=None)[0]
+
     def bead(self, cells: Floats) -> tuple[float, float]:
         """A background's span beyond a plane, and the share of that which one profile explains."""
         known = self._binned(self.known)[1] > 0.5
-        plane = np.column_stack([np.argwhere(known), np.ones(known.sum())])
-        curved = cells[known] - plane @ np.linalg.lstsq(plane, cells[known], rcond=None)[0]
-        rest = _off_profile(cells, known, self.angle)
+        curved, rest = self.levelled(cells)[known], _off_profile(cells, known, self.angle)
         return float(np.ptp(curved)), float(1 - rest.var() / (curved.var() + 1e-12))
 
     def enlarged(self, cells: Floats) -> Floats:

@@ -45,7 +45,7 @@ MOUTH_SD = 0.7
 # are taken to be within two standard deviations.
 NEAR_LIMIT = 2.5
 # In a radiograph, an outline in grain is misplaced by about this many pixels.
-OUTLINE_SD = 1.0
+OUTLINE_SD = 0.75
 
 
 def outline_errors(perimeters: Floats) -> Errors:

@@ -8,7 +8,7 @@ from ...core.notes import Note
 from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit
 from ...estimate.indications import Indications, Radiograph, radiographs_in
-from ...estimate.matched_filters import NEAR, PLAIN_SDS, dark_features
+from ...estimate.matched_filters import NEAR, PLAIN_SDS, Clutter, dark_features
 from ..solver import Results
 from .result import AnyCheckpoint, Run
 from .uneven import classified_results, is_uneven, is_usual, with_potts
@@ -70,7 +70,7 @@ def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
     """Whether the classes that a mixture found are only the background and the indications."""
     dark, known, loss = own.logits > 0, own.profile.known, own.loss
     rest = known & ~ndimage.maximum_filter(dark, NEAR)
-    bright = dark_features(-loss, rest, known & ~dark, PLAIN_SDS)[0] > 0
+    bright = dark_features(-loss, rest, Clutter(known & ~dark, own.zones), PLAIN_SDS)[0] > 0
     if not dark.any():
         return _is_weld(own) and not bright.any()
     if is_grainy or _is_weld(own):
