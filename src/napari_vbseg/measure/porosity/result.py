@@ -1,7 +1,7 @@
 """The porosity of a part: the options, the result, and how counts become one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +9,13 @@ import pandas as pd
 
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
-from ...core.saving import PathLike, new_file
+from ...core.saving import PathLike
 from ...core.validation import check_number, check_probability
 from ...methods.inputs import versions
-from ...methods.segmentation.result import Segmentation
 from ...models.options import MAX_CLASSES
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..objects.table import Objects
 from .envelope import Envelope
-from .report import DEFAULT_TITLE, render_report
 from .uncertainty import Refined
 
 
@@ -92,15 +90,20 @@ class Porosity:
         """Bounds on the porosity of a region of the part that holds this much `void`."""
         return self.refined.interval(self.level, void_voxels, part_voxels) if self.refined else None
 
-    def html(self, title: str = DEFAULT_TITLE) -> str:
-        """The report, as one page that needs no other file."""
-        return render_report(self, title)
+    def html(self, title: str | None = None) -> str:
+        """The report without a verdict, as one page that needs no other file. See `Report`."""
+        return self._report(title).html()
 
     def write_report(
-        self, path: PathLike, title: str = DEFAULT_TITLE, overwrite: bool = False
+        self, path: PathLike, title: str | None = None, overwrite: bool = False
     ) -> None:
-        with new_file(path, overwrite) as temporary:
-            temporary.write_text(self.html(title), encoding="utf-8")
+        self._report(title).save(path, overwrite)
+
+    def _report(self, title: str | None) -> Any:
+        # The report is built on this module, and only these shortcuts lead back to it.
+        from ..report.page import Report
+
+        return Report(self, title=title)
 
 
 @dataclass(frozen=True)
@@ -236,22 +239,6 @@ def _run_settings(volume: LabelVolume, refine: bool, edited: int) -> dict[str, A
         "noise_sd": run.noise_sd,
         "converged": run.converged,
     }
-
-
-def as_sound_solid(run: Segmentation) -> Segmentation:
-    """A segmentation of one class as if two had been asked for: a solid, and no pores."""
-    (mean,), (levels,) = run.class_means, run.class_levels
-    darkest = float(np.nanmin(run.source if run.sample is None else run.sample.source))
-    return replace(
-        run,
-        labels=2 * run.labels,
-        probabilities=np.concatenate([0 * run.probabilities, run.probabilities]),
-        class_names=("Pores", "Solid"),
-        class_levels=((), levels),
-        class_means=np.array([min(darkest, mean), mean]),
-        class_variances=np.repeat(run.class_variances, 2),
-        class_fractions=np.array([0.0, 1.0]),
-    )
 
 
 def _phase_fractions(

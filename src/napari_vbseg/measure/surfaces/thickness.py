@@ -1,14 +1,15 @@
 """The thickness of a material's walls, as a map, a histogram and a list of the thinnest places."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...core.arrays import Floats, Integers
+from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
 from ...core.steps import Step, Work
 from ..cells import Enlarged
@@ -31,6 +32,8 @@ UNRESOLVED = Note(
     f"The thinnest wall is under {RESOLVED:g} voxels, which this image does not resolve.",
 )
 
+Accepts = Callable[[Floats], Booleans]
+
 
 @dataclass(frozen=True)
 class Thickness:
@@ -51,6 +54,8 @@ class Thickness:
         One row a bin: its edges low and high, and the share of the material in it.
     classes, unit, notes
         What was measured, the unit of length, and sentences on what could not be.
+    thinnest_where
+        Gives the table ``thinnest`` for the walls whose middles a function of (N, axes) accepts.
     """
 
     map: Floats
@@ -62,6 +67,7 @@ class Thickness:
     classes: tuple[int, ...]
     unit: str
     notes: tuple[Note, ...]
+    thinnest_where: Callable[[Accepts], pd.DataFrame] = field(repr=False)
 
 
 def _level_set(patch: Patch) -> list[Floats]:
@@ -130,6 +136,21 @@ def _places(volume: LabelVolume, walls: Balls, level: float) -> pd.DataFrame:
     return pd.DataFrame(rows * volume.steps.min(), columns=columns)
 
 
+def _thinnest(
+    volume: LabelVolume, walls: list[Balls], level: float, accepts: Accepts | None = None
+) -> pd.DataFrame:
+    """The thinnest places of all the unrelated images, each of which has its ``walls``."""
+    tables, is_stack = [], len(volume.spacing) > volume.ndim
+    for plane, own in enumerate(walls):
+        middles, depth = own.centres * volume.steps.min(), plane * volume.spacing[0]
+        if accepts:
+            own = own.only(accepts(np.insert(middles, 0, depth, 1) if is_stack else middles))
+        tables.append(_places(volume, own, level))
+        if is_stack:
+            tables[-1].insert(3, "z", depth)
+    return pd.concat(tables).sort_values("thickness", kind="stable", ignore_index=True)
+
+
 def _histogram(tally: Counter[int], unit: float) -> pd.DataFrame:
     values: Integers = np.array(list(tally), int)
     top = values.max(initial=1) * unit
@@ -140,17 +161,14 @@ def _histogram(tally: Counter[int], unit: float) -> pd.DataFrame:
 
 def thickness_of(tiling: Tiling, classes: Classes | None, level: float) -> Work[Thickness]:
     tiling, chosen = yield from with_level_set(tiling, classes)
-    volume, tiles, tables, tally = tiling.outline, [], [], Counter[int]()
-    for plane, image in enumerate(tiling.images):
-        own, walls, counts = yield from _of_image(tiling, image)
-        yield Step("Finding the thinnest places", 1.0)
-        table = _places(volume, walls, level)
-        if len(tiling.shape) > volume.ndim:
-            table.insert(3, "z", plane * volume.spacing[0])
+    volume, tiles, walls, tally = tiling.outline, [], [], Counter[int]()
+    for image in tiling.images:
+        own, balls, counts = yield from _of_image(tiling, image)
         tiles += own
         tally += counts
-        tables.append(table)
-    table = pd.concat(tables).sort_values("thickness", kind="stable", ignore_index=True)
+        walls.append(balls)
+    yield Step("Finding the thinnest places", 1.0)
+    table = _thinnest(volume, walls, level)
     least, low, high, notes = np.nan, 0.0, np.inf, [NO_WALL]
     if len(table):
         least, low, high = table["thickness"][0], table["low"].min(), table["high"][0]
@@ -166,4 +184,5 @@ def thickness_of(tiling: Tiling, classes: Classes | None, level: float) -> Work[
         classes=chosen,
         unit=volume.unit,
         notes=tuple(notes),
+        thinnest_where=partial(_thinnest, volume, walls, level),
     )
