@@ -57,7 +57,11 @@ def porous():
 @pytest.mark.parametrize("name", DEFECTS)
 def test_a_defect_is_outlined_on_a_bead_that_is_far_higher_than_it_is_deep(name):
     truth, depth = DEFECTS[name]
-    assert dice(indications(weld(truth, depth)), truth) > 0.75
+    found = indications(weld(truth, depth))
+    assert ndimage.label(found)[1] == 1
+    assert found[truth].mean() > 0.8
+    # Blur widens a crack, so what lies within a pixel of the truth is not counted against it.
+    assert np.sum(found & ~ndimage.maximum_filter(truth, 3)) < 0.3 * truth.sum()
 
 
 @settings(max_examples=6, deadline=None, derandomize=True)

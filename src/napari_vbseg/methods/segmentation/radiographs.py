@@ -26,7 +26,7 @@ SOFT = 4.5
 SHADED_SDS, SHADED_DEPTH = 5.0, 0.25
 # A weld's bead is as high, and one profile explains this share of it.
 STRAIGHT = 0.9
-# Grain varies by less than this factor over a radiograph. Photon noise on a dark ground varies more.
+# Grain varies by less than this factor over a radiograph, and photon noise on a dark field by more.
 MAX_UNEVENNESS = 2.5
 # More than this share of an image is a phase, or air.
 MAX_SHARE = 0.3
