@@ -75,6 +75,12 @@ def test_a_sound_weld_at_any_angle_is_all_background(seed, angle):
     assert not indications(image).any()
 
 
+def test_a_long_strip_gets_no_oblique_spline_that_would_fill_the_memory():
+    y, x = np.indices((64, 3000))
+    profile = WeldProfile(np.sin((x + y) / 20), x >= 0)
+    assert abs(np.sin(2 * profile.angle)) < 0.15
+
+
 def test_ripples_are_no_indications_though_the_plate_beside_them_is_smooth():
     ripples = ndimage.gaussian_filter(grain(1), (5, 2))
     truth = np.hypot(X - 110, Y - 70) < 8
@@ -97,6 +103,13 @@ def test_a_sound_weld_has_no_porosity_although_the_plate_is_darker_than_the_bead
     porosity = vb.measure_porosity(vb.segment(weld(), PSF))
     assert porosity.total == 0
     assert np.all(porosity.part)
+
+
+def test_black_padding_is_neither_an_indication_nor_part():
+    porosity = vb.measure_porosity(vb.segment(np.pad(weld(PORES, 4), 16), PSF), spacing=0.1)
+    assert np.array_equal(porosity.part, np.pad(X >= 0, 16))
+    assert porosity.total == pytest.approx(PORES.mean(), rel=0.15)
+    assert porosity.interval[0] < PORES.mean() < porosity.interval[1] < 1.5 * PORES.mean()
 
 
 def test_tiles_find_the_same_pores():

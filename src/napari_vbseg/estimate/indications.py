@@ -18,7 +18,7 @@ from .preprocessing import filled
 from .weld_profile import WeldProfile
 
 # In pixels: the least side of an image with a background, and the scale of its grain's strength.
-MIN_SIDE, GAIN_SIGMA = 64, 20
+MIN_SIDE, GAIN_SIGMA = 32, 20
 # A bead is rougher than the plate, so this many ranges of height have their own grain.
 ZONES = 4
 # Clipped pixels show no grain, so it is nowhere taken to be under this share of the usual.
@@ -161,7 +161,8 @@ def radiographs_in(observation: Observation) -> list[Radiograph]:
     found = []
     for number, box in enumerate(ndimage.find_objects(pieces), start=1):
         known = observation.observed[0][box] & (pieces[box] == number)
-        if np.count_nonzero(ndimage.minimum_filter(known, 9)) >= MIN_SIDE**2 / 4:
+        is_wide = min(known.shape) >= MIN_SIDE
+        if is_wide and np.count_nonzero(ndimage.minimum_filter(known, 9)) >= MIN_SIDE**2:
             found.append(Radiograph.of(observation.values[0][box], known, box))
     return found
 

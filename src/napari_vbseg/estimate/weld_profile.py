@@ -24,6 +24,8 @@ CELLS_PER_SAMPLE = 3
 # A cell counts half where the residual, smoothed over this many cells, has this many deviations.
 OUTLIER_SIGMA, OUTLIER_SDS, ROUNDS = 1.5, 2.5, 3
 RIDGE = 1e-7
+# A long strip is fitted only in axes whose box holds at most this many times its area.
+MAX_BOX = 3.5
 # A dark line that runs along the whole weld is a valley of up to this many cells in the profile.
 VALLEY = 29
 
@@ -35,8 +37,16 @@ def _basis(positions: Floats, pitch: float) -> sparse.csr_array:
 
 
 def _roughness(count: int, order: int) -> sparse.csr_array:
-    differences = sparse.csr_array(np.diff(np.eye(count), order, axis=0))
+    differences = sparse.eye_array(count, format="csr")
+    for _ in range(order):
+        differences = differences[1:] - differences[:-1]
     return differences.T @ differences
+
+
+def _spectrum(count: int) -> Floats:
+    """The eigenvalues of the roughness by second differences."""
+    matrix = _roughness(count, 2)
+    return linalg.eigvals_banded([np.pad(matrix.diagonal(k), (0, k)) for k in range(3)], lower=True)
 
 
 def _turned(rows: Floats, columns: Floats, angle: float) -> tuple[Floats, Floats]:
@@ -60,9 +70,12 @@ def _direction(means: Floats, known: Booleans) -> float:
     """The angle along which the cells vary least, outliers aside."""
 
     def misfit(angle: float) -> float:
+        aspect = len(means) / len(means.T)
+        if 1 + (aspect + 1 / aspect) * abs(math.sin(2 * angle)) / 2 > MAX_BOX:
+            return math.inf
         return float(np.mean(np.sqrt(np.abs(_off_profile(means, known, angle)))))
 
-    best = min(np.radians(np.arange(0, 180, 4)), key=misfit)
+    best = min(np.radians([*range(0, 180, 4), 90]), key=misfit)
     return float(min(best + np.radians(np.arange(-3, 3.1, 0.5)), key=misfit))
 
 
@@ -84,7 +97,7 @@ class _Spline:
             self._banded(sparse.kron(*list(map(_roughness, counts, orders))[::order], "csr"))
             for orders in ((2, 0), (0, 2))
         ]
-        self.spectra = np.ix_(*(linalg.eigvalsh(_roughness(n, 2).toarray()) for n in counts))
+        self.spectra = np.ix_(*map(_spectrum, counts))
 
     def _banded(self, matrix: sparse.csr_array) -> Floats:
         lower = sparse.tril(matrix, format="coo")

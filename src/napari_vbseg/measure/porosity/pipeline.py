@@ -22,7 +22,7 @@ from .outlines import FRINGE, SHARE_STEPS
 from .pores import pores_of
 from .refinement import refinement_of
 from .result import Counts, Defects, Part, Porosity, PorosityOptions, summarised
-from .uncertainty import Refined, outline_errors
+from .uncertainty import Refined, as_drawn
 
 # A mask that leaves out more than this share of the solid is a region of a part, not its outline.
 MAX_LEFT_OUT = 0.1
@@ -133,8 +133,7 @@ def porosity_of(tiling: Tiling, options: PorosityOptions) -> Work[Porosity]:
     tiling, refined = yield from _with_void(tiling, part, options.refine)
     numbered, pores = yield from pores_of(tiling, refined)
     if outline.is_radiograph:
-        errors = outline_errors(pores.table["perimeter"].to_numpy() / outline.steps.mean())
-        refined = Refined(counts.pores, counts.part, errors, None)
+        pores, refined = as_drawn(pores, counts.part, outline.steps)
     inclusions = yield from inclusions_of(tiling, pores, counts.part)
     slices, phases = yield from _counted(tiling, numbered, pores.table["open"].to_numpy())
     shares = np.linspace(0, 1, SHARE_STEPS + 1, dtype=np.float32)

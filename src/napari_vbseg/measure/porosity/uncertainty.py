@@ -1,7 +1,7 @@
 """The sources of error in a pore volume, and the interval that they add up to."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, special
@@ -10,6 +10,7 @@ from ...core.arrays import Booleans, Floats
 from ...estimate.partial_volume.fit import PartialVolume
 from ...operators.stencil import ball_volume
 from ..objects.shapes import surface_areas
+from ..objects.table import Objects
 from .outlines import Voids
 
 # The standard deviation that each source of error adds to a pore volume, in voxels.
@@ -46,11 +47,6 @@ MOUTH_SD = 0.7
 NEAR_LIMIT = 2.5
 # In a radiograph, an outline in grain is misplaced by about this many pixels.
 OUTLINE_SD = 0.75
-
-
-def outline_errors(perimeters: Floats) -> Errors:
-    """Those of the area of a radiograph's indications, from their perimeters in pixels."""
-    return {OUTLINES: OUTLINE_SD * float(perimeters.sum())}
 
 
 def summed_errors(errors: Sequence[Errors], random: Collection[str]) -> Errors:
@@ -106,6 +102,15 @@ class Refined:
         bounds = void + special.ndtri((1 + level) / 2) * np.array([-below, above])
         low, high = np.clip(bounds / size, 0, 1).tolist()
         return low, high
+
+
+def as_drawn(indications: Objects, size: int, steps: Floats) -> tuple[Objects, Refined]:
+    """A radiograph's indications with their errors, in a part of ``size`` pixels."""
+    table, side = indications.table, float(steps.mean())
+    error = 2 * OUTLINE_SD * side
+    errors = {OUTLINES: float(OUTLINE_SD * table["perimeter"].sum() / side)}
+    refined = Refined(float(table["area"].sum() / steps.prod()), size, errors, None)
+    return replace(indications, table=table.assign(diameter_sd=error, length_sd=error)), refined
 
 
 def _area(body: Booleans, facing: Booleans, is_flat: bool) -> float:

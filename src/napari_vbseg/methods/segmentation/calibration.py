@@ -202,6 +202,8 @@ class SegmentationCalibration:
         self, images: Sequence[Floats], mask: Any, strokes: Integers | None
     ) -> Integers:
         """The labels of a tile in which nothing was observed."""
+        if self.is_radiograph:
+            return np.zeros(images[0].shape, np.uint8)
         distances = sum(
             ((image[..., None] - levels) / own.normalization.scale) ** 2
             for image, levels, own in zip(images, self.class_means, self.readings, strict=True)

@@ -1,7 +1,10 @@
 """Radiographs: one material of varying thickness, whose defects are locally darker."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import ndimage
+from skimage.morphology import convex_hull_image
 
 from ...core.arrays import Floats
 from ...core.notes import Note
@@ -111,8 +114,18 @@ def indication_probabilities(run: Run, found: Indications) -> Floats:
     return with_potts(run, np.array([found.logits, np.zeros_like(found.logits)]))
 
 
+def _without_padding(run: Run) -> Run:
+    """Black padding is no indication, as a clipped patch amid the metal is. It gets no class."""
+    seen = run.inputs.observation
+    if not seen.blank.any():
+        return run
+    padding = seen.blank & ~convex_hull_image(seen.observed[0])
+    seen = replace(seen, inside=seen.inside & ~padding, blank=seen.blank & ~padding)
+    return replace(run, inputs=replace(run.inputs, observation=seen))
+
+
 def indication_results(
     run: Run, found: Indications, checkpoint: AnyCheckpoint | None = None
 ) -> Results:
     probability = indication_probabilities(run, found)
-    return classified_results([run], probability, checkpoint, found.drift)
+    return classified_results([_without_padding(run)], probability, checkpoint, found.drift)
