@@ -87,7 +87,8 @@ class Radiograph:
     def zones(self) -> Integers:
         """Numbers from the plate to the crest of the bead. A toe goes with the flank above it."""
         heights = self.profile.enlarged(self.profile.levelled(self.cells))
-        steps = np.linspace(*np.quantile(heights[self.profile.known], (0.02, 0.98)), ZONES + 1)
+        plate, crest = np.quantile(heights[self.profile.known], (0.02, 0.98))
+        steps = np.linspace(plate, crest, ZONES + 1)
         return ndimage.maximum_filter(np.digitize(heights, steps[1:-1]).astype(np.uint8), REACH)
 
     @property

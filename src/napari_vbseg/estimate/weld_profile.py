@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, ndimage, sparse
 from scipy.interpolate import BSpline
 
-from ..core.arrays import Booleans, Floats, Shape
+from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..core.statistics import clipped_sd
 
 # The profile is fitted to the means of cells, of which the image's shorter side has about so many,
@@ -49,15 +49,15 @@ def _spectrum(count: int) -> Floats:
     return linalg.eigvals_banded([np.pad(matrix.diagonal(k), (0, k)) for k in range(3)], lower=True)
 
 
-def _turned(rows: Floats, columns: Floats, angle: float) -> tuple[Floats, Floats]:
+def _turned(places: Integers, angle: float) -> tuple[Floats, Floats]:
     """Positions across and along a direction."""
-    sine, cosine = np.sin(angle), np.cos(angle)
+    (rows, columns), sine, cosine = places, np.sin(angle), np.cos(angle)
     return rows * cosine - columns * sine, rows * sine + columns * cosine
 
 
 def _off_profile(means: Floats, known: Booleans, angle: float) -> Floats:
     """The known cells, less a profile across this direction and a slope along it."""
-    across, along = _turned(*np.argwhere(known).T, angle)
+    across, along = _turned(np.argwhere(known).T, angle)
     strips = np.rint(2 * (across - across.min())).astype(int)
     counts = np.maximum(np.bincount(strips), 1)
     rest, along = (
@@ -160,7 +160,7 @@ class WeldProfile:
 
     @cached_property
     def _spline(self) -> _Spline:
-        return _Spline(*_turned(*np.indices(self._grid).reshape(2, -1), self.angle))
+        return _Spline(*_turned(np.indices(self._grid).reshape(2, -1), self.angle))
 
     def fitted(self, sound: Booleans) -> Floats:
         """Each cell's background, from the ``sound`` pixels, without outliers of either sign."""

@@ -5,7 +5,7 @@ from scipy.spatial import KDTree
 from scipy.special import ndtri
 
 from ...core.arrays import Floats, Integers
-from ...core.statistics import median_sd, sample
+from ...core.statistics import median_sd
 from .balls import Balls
 
 # Readings within this many voxels share their noise, and are averaged.
@@ -28,7 +28,7 @@ def gauged(walls: Balls, steps: Floats) -> tuple[Floats, float]:
     distances, near = tree.query(voxels, NEIGHBOURS, distance_upper_bound=GAUGE)
     readings = np.append(walls.diameters, 0)[near].sum(axis=1) / np.isfinite(distances).sum(axis=1)
     # Readings two gauges apart have noise of their own, and much the same wall.
-    some = sample(np.arange(len(voxels)))[:: 1 + len(voxels) // 20_000]
+    some = slice(None, None, 1 + len(voxels) // 20_000)
     _, others = tree.query(voxels[some], [min(4 * NEIGHBOURS, len(voxels))])
     return readings, median_sd(readings[some] - readings[others[:, 0]]) / np.sqrt(2)
 
