@@ -1,5 +1,6 @@
 """A widget's own layers: updated by a rerun, unless the user has changed them."""
 
+import warnings
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -7,7 +8,23 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels, Layer
 
 from ..core.arrays import is_lazy
-from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint
+from .layers import GEOMETRY, METADATA_KEY, LayerData, fingerprint, own_record, role_of
+
+# Filled, these would hide the image that they are to be judged by.
+# Each has its opacity. In the 3-D view they are solid, so a part must be faint.
+OUTLINED = {"labels": 0.8, "objects": 1.0, "pores": 1.0, "inclusions": 1.0, "part": 0.3}
+
+
+def outline(layer: Layer) -> None:
+    """napari has no keyword for this, so it is set once a layer exists."""
+    if isinstance(layer, Labels) and role_of(layer) in OUTLINED:
+        layer.contour, layer.opacity = 1, OUTLINED[role_of(layer)]
+        # The solid shapes are wanted, and napari would pop this up at every switch.
+        warnings.filterwarnings("ignore", "Contours are not displayed during 3D")
+
+
+def _role(layer: LayerData) -> str:
+    return layer[1]["metadata"][METADATA_KEY]["output"]
 
 
 def _takes(layer: Layer, data: Any, style: dict[str, Any]) -> bool:
@@ -24,6 +41,8 @@ def _update(layer: Layer, data: Any, style: dict[str, Any], keeps_contrast: bool
     for name in (*GEOMETRY, "affine"):
         if name in style:
             setattr(layer, name, style[name])
+    if own_record(layer).get("background") != style["metadata"][METADATA_KEY].get("background"):
+        layer.colormap = style["colormap"]
     layer.metadata = {**layer.metadata, **style["metadata"]}
     if isinstance(layer, Labels) and "features" in style:
         layer.features = style["features"]
@@ -48,7 +67,9 @@ class Outputs:
 
     def show(self, source: Hashable, layers: Sequence[LayerData], complete: bool) -> None:
         """Add or update ``layers``. A ``complete`` set also removes what an earlier run left."""
-        keys = [(source, style["metadata"][METADATA_KEY]["output"]) for _, style, _ in layers]
+        # The variance goes on top, or the image would cover it when it is switched on.
+        layers = sorted(layers, key=lambda own: _role(own) == "variance")
+        keys = [(source, _role(own)) for own in layers]
         for key, (data, style, kind) in zip(keys, layers, strict=True):
             # Labels are painted in place, which must not reach the result they came from.
             data = data.copy() if kind == "labels" and not is_lazy(data) else data
@@ -65,7 +86,7 @@ class Outputs:
                 self._remove(key)
                 # Added with features, a layer can break napari's status bar in 3-D view.
                 bare = {name: value for name, value in style.items() if name != "features"}
-                layer = self._viewer.add_layer(Layer.create(data, bare, kind))
+                layer = self._add(Layer.create(data, bare, kind))
                 if "features" in style:
                     layer.features = style["features"]
             self._written[key] = layer.unique_id, fingerprint(layer)
@@ -74,6 +95,20 @@ class Outputs:
         if complete:
             for key in [key for key in self._written if key[0] == source and key not in keys]:
                 self._remove(key)
+
+    def _add(self, layer: Layer) -> Layer:
+        """A hidden layer does not take the selection, which napari gives to each new one."""
+        outline(layer)
+        selection = self._viewer.layers.selection
+        before, layer = selection.active, self._viewer.add_layer(layer)
+        if before is not None and not layer.visible:
+            selection.active = before
+        return layer
+
+    def layers(self, source: Hashable, roles: tuple[str, ...]) -> list[Any]:
+        """Those whose roles start with any of these."""
+        keys = [key for key in self._written if key[0] == source and key[1].startswith(roles)]
+        return [layer for key in keys if (layer := self.layer(*key)) is not None]
 
     def layer(self, source: Hashable, role: str) -> Any:
         """The layer that shows an output, edited or not; None if there is none."""
