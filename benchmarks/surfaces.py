@@ -4,7 +4,6 @@ python benchmarks/surfaces.py [--tuning]
 """
 
 import sys
-from itertools import product
 
 import ct_scans
 import numpy as np
@@ -49,7 +48,7 @@ def scanned(distance, hardening, seed):
     share = share.reshape([n for size in SHAPE for n in (size, FINE)]).mean(axis=(1, 3, 5))
     fractions = np.stack([1 - share, share, *[0 * share] * 3])
     part = ct_scans.Part(fractions, np.zeros((0, 4)))
-    return ct_scans.scan(part, hardening=hardening, seed=seed).image, share
+    return ct_scans.scan(part, hardening=hardening, seed=seed).image
 
 
 def iso50(image):
@@ -64,7 +63,7 @@ def errors(distance, vertices):
     return own.mean(), np.sqrt(np.mean(own**2))
 
 
-def measured(result, image, share, distance, wall):
+def measured(result, image, distance, wall):
     row = dict(zip(("bias", "rms"), errors(distance, vb.surface(result).vertices), strict=True))
     row["ISO-50 rms"] = errors(distance, iso50(image))[1]
     if wall:
@@ -75,12 +74,12 @@ def measured(result, image, share, distance, wall):
 
 
 def main():
-    rows = {}
-    for seed, hardening in product((0,) if "--tuning" in sys.argv else (1, 2), (False, True)):
+    rows, seed = {}, 0 if "--tuning" in sys.argv else 1
+    for hardening in (0, 1):
         for name, (distance, wall) in shapes(np.random.default_rng([seed, hardening])).items():
-            image, share = scanned(distance, hardening, seed)
-            rows[name, hardening, seed] = measured(vb.segment(image), image, share, distance, wall)
-    table = pd.DataFrame(rows).T.rename_axis(["part", "hardening", "seed"]).sort_index()
+            image = scanned(distance, hardening, seed)
+            rows[name, hardening] = measured(vb.segment(image), image, distance, wall)
+    table = pd.DataFrame(rows).T.rename_axis(["part", "hardening"]).sort_index()
     print(table.round(3).to_string())
 
 
