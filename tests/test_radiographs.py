@@ -96,7 +96,7 @@ def test_porosity_is_the_area_as_drawn_and_a_pore_at_the_edge_is_no_air(porous, 
     assert len(porosity.pores.table) == 2
     assert porosity.total == pytest.approx(np.mean(porous.labels == 1))
     low, high = porosity.interval
-    assert 0.6 * PORES.mean() < low < PORES.mean() < high < 1.5 * PORES.mean()
+    assert 0.6 * PORES.mean() < low < PORES.mean() < high < 1.8 * PORES.mean()
 
 
 def test_a_sound_weld_has_no_porosity_although_the_plate_is_darker_than_the_bead():
@@ -109,7 +109,7 @@ def test_black_padding_is_neither_an_indication_nor_part():
     porosity = vb.measure_porosity(vb.segment(np.pad(weld(PORES, 4), 16), PSF), spacing=0.1)
     assert np.array_equal(porosity.part, np.pad(X >= 0, 16))
     assert porosity.total == pytest.approx(PORES.mean(), rel=0.15)
-    assert porosity.interval[0] < PORES.mean() < porosity.interval[1] < 1.5 * PORES.mean()
+    assert porosity.interval[0] < PORES.mean() < porosity.interval[1] < 1.8 * PORES.mean()
 
 
 def test_tiles_find_the_same_pores():

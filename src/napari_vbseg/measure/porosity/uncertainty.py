@@ -24,8 +24,9 @@ SURFACE = "Position of the part's surface"
 MISSED = "Pores too small to see"
 MOUTHS = "Mouths of open pores"
 OUTLINES = "Outlines of the indications"
+RIMS = "Faint rims of the indications"
 # These can only hide pores, so they widen the interval upwards alone.
-ONE_SIDED = (MISSED, MOUTHS)
+ONE_SIDED = (MISSED, MOUTHS, RIMS)
 # These average out over unrelated images; the others repeat in each.
 RANDOM = (NOISE, SOLID_LEVEL)
 # A surface's error is local: it averages out over tiles as it does over pores.
@@ -45,8 +46,9 @@ MOUTH_SD = 0.7
 # Pores up to this many times the least visible volume say how many lie below it, and as many again
 # are taken to be within two standard deviations.
 NEAR_LIMIT = 2.5
-# In a radiograph, an outline in grain is misplaced by about this many pixels.
-OUTLINE_SD = 0.75
+# In pixels, in a radiograph: how far grain moves an outline, and a pore's rim that is too thin to
+# be drawn.
+OUTLINE_SD, RIM_SD = 0.75, 1.25
 
 
 def summed_errors(errors: Sequence[Errors], random: Collection[str]) -> Errors:
@@ -108,7 +110,8 @@ def as_drawn(indications: Objects, size: int, steps: Floats) -> tuple[Objects, R
     """A radiograph's indications with their errors, in a part of ``size`` pixels."""
     table, side = indications.table, float(steps.mean())
     error = 2 * OUTLINE_SD * side
-    errors = {OUTLINES: float(OUTLINE_SD * table["perimeter"].sum() / side)}
+    length = float(table["perimeter"].sum()) / side
+    errors = {OUTLINES: OUTLINE_SD * length, RIMS: RIM_SD * length}
     refined = Refined(float(table["area"].sum() / steps.prod()), size, errors, None)
     return replace(indications, table=table.assign(diameter_sd=error, length_sd=error)), refined
 
