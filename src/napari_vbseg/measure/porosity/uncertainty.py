@@ -1,7 +1,7 @@
 """The sources of error in a pore volume, and the interval that they add up to."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, special
@@ -10,6 +10,7 @@ from ...core.arrays import Booleans, Floats
 from ...estimate.partial_volume.fit import PartialVolume
 from ...operators.stencil import ball_volume
 from ..objects.shapes import surface_areas
+from ..objects.table import Objects
 from .outlines import Voids
 
 # The standard deviation that each source of error adds to a pore volume, in voxels.
@@ -22,8 +23,10 @@ WALLS = "Blur at pore walls"
 SURFACE = "Position of the part's surface"
 MISSED = "Pores too small to see"
 MOUTHS = "Mouths of open pores"
+OUTLINES = "Outlines of the indications"
+RIMS = "Faint rims of the indications"
 # These can only hide pores, so they widen the interval upwards alone.
-ONE_SIDED = (MISSED, MOUTHS)
+ONE_SIDED = (MISSED, MOUTHS, RIMS)
 # These average out over unrelated images; the others repeat in each.
 RANDOM = (NOISE, SOLID_LEVEL)
 # A surface's error is local: it averages out over tiles as it does over pores.
@@ -43,6 +46,9 @@ MOUTH_SD = 0.7
 # Pores up to this many times the least visible volume say how many lie below it, and as many again
 # are taken to be within two standard deviations.
 NEAR_LIMIT = 2.5
+# In pixels, in a radiograph: how far grain moves an outline, and a pore's rim that is too thin to
+# be drawn.
+OUTLINE_SD, RIM_SD = 0.75, 1.25
 
 
 def summed_errors(errors: Sequence[Errors], random: Collection[str]) -> Errors:
@@ -98,6 +104,16 @@ class Refined:
         bounds = void + special.ndtri((1 + level) / 2) * np.array([-below, above])
         low, high = np.clip(bounds / size, 0, 1).tolist()
         return low, high
+
+
+def as_drawn(indications: Objects, size: int, steps: Floats) -> tuple[Objects, Refined]:
+    """A radiograph's indications with their errors, in a part of ``size`` pixels."""
+    table, side = indications.table, float(steps.mean())
+    error = 2 * OUTLINE_SD * side
+    length = float(table["perimeter"].sum()) / side
+    errors = {OUTLINES: OUTLINE_SD * length, RIMS: RIM_SD * length}
+    refined = Refined(float(table["area"].sum() / steps.prod()), size, errors, None)
+    return replace(indications, table=table.assign(diameter_sd=error, length_sd=error)), refined
 
 
 def _area(body: Booleans, facing: Booleans, is_flat: bool) -> float:
