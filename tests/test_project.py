@@ -11,9 +11,9 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 import tifffile
+from skimage.filters import threshold_otsu
 from typer.testing import CliRunner
 
-from napari_vbseg import phantoms
 from napari_vbseg.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -92,7 +92,10 @@ def test_without_a_display_the_demo_writes_files_and_overwrites_none(tmp_path, m
     monkeypatch.setattr("napari_vbseg.cli.demo.why_no_viewer", lambda: "there is no display")
     for folder in ("vbseg-demo", "vbseg-demo-2"):
         assert folder in CliRunner().invoke(app, ["demo"]).output
-        labels = tifffile.imread(tmp_path / folder / "demo_labels.ome.tif")
-        assert np.mean(labels != phantoms.box_blur_scene().labels) < 0.02
-        assert imageio.imread(tmp_path / folder / "demo.png").shape == (256, 768, 3)
+        labels, image = (
+            tifffile.imread(tmp_path / folder / f"demo_{name}.ome.tif")
+            for name in ("labels", "input")
+        )
+        assert np.mean((labels == 2) != (image > threshold_otsu(image))) < 0.03
+        assert imageio.imread(tmp_path / folder / "demo.png").shape == (210, 3 * 535, 3)
     assert CliRunner().invoke(app, ["demo", "-o", "vbseg-demo"]).exit_code == 2

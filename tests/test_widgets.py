@@ -233,9 +233,8 @@ def test_the_demo_docks_the_widget_and_shows_its_result(viewer, qtbot):
 
     widget = start_demo(viewer)
     qtbot.waitUntil(lambda: not widget.running, timeout=NO_HURRY)
-    assert (
-        np.mean(viewer.layers["two classes labels"].data != phantoms.box_blur_scene().labels) < 0.02
-    )
+    # The sample has 20 nuclei, and a fragment.
+    assert 20 <= viewer.layers["nuclei labels objects"].data.max() <= 21
     menu = viewer.window.layers_menu
     submenus = {action.text(): action.menu() for action in menu.actions() if action.menu()}
     assert any("Restore and segment" in action.text() for action in submenus["Segment"].actions())

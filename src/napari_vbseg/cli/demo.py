@@ -8,14 +8,17 @@ import imageio.v3 as imageio
 import numpy as np
 import tifffile
 import typer
-from skimage.color import gray2rgb
 
-from .. import phantoms
-from ..api import segment
 from ..core.saving import make_folder
 from ..core.validation import InputError
-from ..methods.segmentation.result import Segmentation
+from ..measure.measurements import measure_objects
+from ..models.options import SegmentOptions
 from ..plugin.display import why_no_viewer
+from ..plugin.samples import two_channels
+from ..workflow.overlay import overlay
+from ..workflow.recipe import Recipe
+from ..workflow.replay import run_recipe
+from ..workflow.series import Series
 
 
 def _unused_folder(stem: str) -> Path:
@@ -23,9 +26,10 @@ def _unused_folder(stem: str) -> Path:
     return next(path for path in map(Path, names) if not path.exists())
 
 
-def _write_demo(folder: Path, scene: phantoms.Scene, result: Segmentation) -> None:
+def _write_demo(folder: Path, series: Series) -> None:
+    (result,) = series.references
     arrays = {
-        "input": scene.image,
+        "input": series.picture.data,
         "restored": result.image,
         "variance": result.variance,
         "labels": result.labels,
@@ -33,10 +37,7 @@ def _write_demo(folder: Path, scene: phantoms.Scene, result: Segmentation) -> No
     }
     for name, array in arrays.items():
         tifffile.imwrite(folder / f"demo_{name}.ome.tif", array, metadata={"axes": "YX"})
-    panels = [gray2rgb(0.2 + 0.6 * image) for image in (scene.image, result.image, scene.image)]
-    panels[-1][result.contours] = (1, 1, 0)
-    picture = np.round(255 * np.clip(np.hstack(panels), 0, 1)).astype(np.uint8)
-    imageio.imwrite(folder / "demo.png", picture)
+    imageio.imwrite(folder / "demo.png", overlay(series))
 
 
 def demo(
@@ -45,7 +46,7 @@ def demo(
         typer.Option("--output", "-o", help="Write to this new folder and open no viewer."),
     ] = None,
 ) -> None:
-    """Restore and segment a sample in napari or, with no display, into files."""
+    """Count the nuclei of a real micrograph, in napari or, with no display, into files."""
     if output is None:
         reason = why_no_viewer()
         if reason is None:
@@ -60,9 +61,10 @@ def demo(
         raise typer.BadParameter(str(error), param_hint="--output") from None
     if any(output.glob("demo*")):
         raise typer.BadParameter(f"{output} already holds demo files.", param_hint="--output")
-    scene = phantoms.box_blur_scene()
-    result = segment(scene.image, scene.psf, n_classes=2)
-    _write_demo(output, scene, result)
-    wrong, plain = result.labels != scene.labels, 1 + (scene.image > 0.5) != scene.labels
-    typer.echo(f"Wrong labels: {wrong.mean():.1%}, against {plain.mean():.1%} for a threshold.")
+    _, (nuclei, _, _) = two_channels()
+    series = run_recipe(Recipe(SegmentOptions()), nuclei)
+    _write_demo(output, series)
+    objects = measure_objects(*series.references)
+    objects.to_csv(output / "demo_objects.csv")
+    typer.echo(f"Found {len(objects.table)} nuclei in a micrograph of human cells (BBBC022).")
     typer.echo(f"Wrote the results and demo.png (input, restored, contours) to {output}")

@@ -1,13 +1,16 @@
 """File > Open Sample. Nothing is downloaded."""
 
 from importlib import resources
+from typing import Any
 
 import tifffile
 from skimage import data
 
 from .. import phantoms
 from ..files.units import MICROMETRE
-from .layers import LayerData
+
+# As in `layers`, which would load napari for a demo that only writes files.
+LayerData = tuple[Any, dict[str, Any], str]
 
 
 def box_blur() -> list[LayerData]:
@@ -35,6 +38,16 @@ def two_channels() -> list[LayerData]:
         (cytoplasm, {"name": "cytoplasm", "colormap": "green"}, "image"),
         (nuclei, {"name": "nuclei", "blending": "additive"}, "image"),
     ]
+
+
+def stained_tissue() -> list[LayerData]:
+    """scikit-image's colonic glands (CMMI; no known copyright restrictions)."""
+    return [(data.immunohistochemistry()[256:, 256:], {"name": "tissue", "rgb": True}, "image")]
+
+
+def moving_camera() -> list[LayerData]:
+    """scikit-image's photograph of a clock (Stefan van der Walt, public domain)."""
+    return [(data.clock(), {"name": "clock"}, "image")]
 
 
 def few_photons() -> list[LayerData]:

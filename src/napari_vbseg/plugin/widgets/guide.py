@@ -132,6 +132,10 @@ class Guide(Container[Widget]):
             layout.addWidget(part)
         self.native.setMinimumWidth(WIDTH)
 
+    @property
+    def running(self) -> bool:
+        return any(own.running for own in self._widgets)
+
     def turn_to(self, step: str) -> None:
         self.steps.setCurrentIndex(STEPS.index(step))
 
