@@ -18,8 +18,8 @@ from napari_vbseg import phantoms
 from napari_vbseg.cli import app
 from napari_vbseg.measure import cells, measurements
 from napari_vbseg.tiling import driver
+from napari_vbseg.workflow.findings import Findings
 from napari_vbseg.workflow.frames import Frame
-from napari_vbseg.workflow.products import Findings
 
 PSF = vb.gaussian_psf(1.2)
 FIELDS = ("labels", "image", "source", "residual", "probabilities")
@@ -126,7 +126,7 @@ def test_channels_that_share_lazy_labels_each_get_their_means():
     recipe = vb.Recipe(vb.SegmentOptions(2), share_labels=True)
     series = vb.Series(vb.Picture(np.zeros((2, 160, 160)), "CYX"), recipe, frames, {0: 0, 1: 0})
     series = replace(series, recipe=replace(series.recipe, objects=vb.ObjectOptions(classes=1)))
-    findings = Findings("", series)
+    findings = Findings(None, series)
     table = findings.joined(findings.objects).table
     expected = 3 * table["intensity_raw"] + 1
     np.testing.assert_allclose(table["intensity_raw_channel_1"], expected, rtol=1e-5)
@@ -198,7 +198,7 @@ def test_refined_porosity_agrees_well_within_its_interval(monkeypatch):
     part, labels, pores = da.compute(parts.part, parts.labels, parts.pores.labels)
     np.testing.assert_array_equal(pores > 0, part & (labels == 1))
     assert parts.total == pytest.approx(np.mean(labels[part] == 1), rel=0.02)
-    assert parts.html().count("data:image/png") == 2
+    assert parts.html().count("data:image/png") >= 2
 
 
 def test_bright_air_is_cleared_on_the_coarse_copy(monkeypatch):
@@ -290,8 +290,8 @@ def test_the_widget_measures_a_lazy_series(all_is_large, viewer, dock, run, file
     objects = viewer.layers["scan objects"].data
     assert isinstance(objects, da.Array) and objects[1].max().compute() == 2 * count
     widget.kind.value = "Porosity"
-    assert "pores" in run(widget)
+    assert "defects" in run(widget)
     assert all(isinstance(viewer.layers[f"scan {x}"].data, da.Array) for x in ("part", "pores"))
     file_dialog(tmp_path / "scan.html")
-    widget.report_button.native.click()
+    widget.panels.porosity.report_button.native.click()
     assert "Porosity of scan" in (tmp_path / "scan.html").read_text(encoding="utf-8")

@@ -26,12 +26,18 @@ from .files.raw import RawLayout
 from .files.reading import list_series, read_metadata, read_picture
 from .files.writing import write_picture
 from .measure.contours import contour_paths
+from .measure.inspection.limits import Limits, RegionLimits
+from .measure.inspection.verdict import Verdict, judge
 from .measure.measurements import measure_objects, measure_porosity
 from .measure.objects.edits import Edit
 from .measure.objects.table import Objects
 from .measure.porosity.result import Porosity
+from .measure.report.page import Report
 from .measure.spots.api import find_spots
 from .measure.spots.finding import Spots
+from .measure.surfaces.api import measure_thickness, surface
+from .measure.surfaces.mesh import Surface
+from .measure.surfaces.thickness import Thickness
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
@@ -41,6 +47,8 @@ from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, Se
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
 from .workflow.counting import ObjectOptions
+from .workflow.inspecting import InspectionOptions
+from .workflow.inspection import Inspection, inspect_series
 from .workflow.measurements import measure_series
 from .workflow.recipe import Recipe
 from .workflow.recipe_file import load_recipe, save_recipe
@@ -56,6 +64,9 @@ __all__ = [
     "DeconvolveOptions",
     "Edit",
     "InputError",
+    "Inspection",
+    "InspectionOptions",
+    "Limits",
     "MyopicOptions",
     "ObjectOptions",
     "Objects",
@@ -65,12 +76,17 @@ __all__ = [
     "Porosity",
     "RawLayout",
     "Recipe",
+    "RegionLimits",
+    "Report",
     "SegmentOptions",
     "Segmentation",
     "Series",
     "Spots",
     "Step",
     "StopReason",
+    "Surface",
+    "Thickness",
+    "Verdict",
     "box_psf",
     "contour_paths",
     "deconvolve",
@@ -80,11 +96,14 @@ __all__ = [
     "disc_psf",
     "find_spots",
     "gaussian_psf",
+    "inspect_series",
+    "judge",
     "list_series",
     "load_recipe",
     "measure_objects",
     "measure_porosity",
     "measure_series",
+    "measure_thickness",
     "myopic_steps",
     "optical_psf",
     "poisson_steps",
@@ -100,5 +119,6 @@ __all__ = [
     "segment",
     "segment_channels",
     "segment_steps",
+    "surface",
     "write_picture",
 ]
