@@ -53,6 +53,7 @@ from .workflow.measurements import measure_series
 from .workflow.recipe import Recipe
 from .workflow.recipe_file import load_recipe, save_recipe
 from .workflow.replay import run_recipe
+from .workflow.saved_results import load_result, save_result
 from .workflow.series import Series, recipe_of
 
 __version__ = version("napari-vbseg")
@@ -100,6 +101,7 @@ __all__ = [
     "judge",
     "list_series",
     "load_recipe",
+    "load_result",
     "measure_objects",
     "measure_porosity",
     "measure_series",
@@ -116,6 +118,7 @@ __all__ = [
     "revise",
     "run_recipe",
     "save_recipe",
+    "save_result",
     "segment",
     "segment_channels",
     "segment_steps",

@@ -17,7 +17,7 @@ from .files.lazy import sliceable
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
-from .methods.result import Channel
+from .methods.result import STATE_OUTDATED, Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
@@ -171,6 +171,15 @@ def segment(
     return results[0] if channel_axis is None else ColourSegmentation.of(results, channel_axis)
 
 
+def _refitted(saved: Segmentation, options: SegmentOptions, scribbles: Any) -> Results:
+    """From the input that a result holds, for want of its solver's state."""
+    each, setup = saved.channels or (saved,), saved.setup
+    images = [own.source for own in each]
+    channels = [Channel(own.setup.psf, own.setup.psf_spacing, own.setup.levels) for own in each]
+    data = Data(images, channels, setup.spacing, saved.labels > 0, scribbles, setup.by_plane)
+    return _solved(options, data, None, None)
+
+
 def revise(
     segmentation: Segmentation,
     scribbles: ArrayLike | None = None,
@@ -183,8 +192,8 @@ def revise(
     ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
     and ``merge`` stay as they were unless given.
     """
-    options = segmentation.options
-    if segmentation.checkpoint is None:
+    options, checkpoint = segmentation.options, segmentation.checkpoint
+    if checkpoint is None and STATE_OUTDATED not in segmentation.notes:
         raise InputError(
             "This result cannot be revised, as it was made in tiles or has classes of colour. "
             "Pass the scribbles to `segment` instead."
@@ -194,7 +203,10 @@ def revise(
         names=options.names if names is None else names,
         merge=options.merge if merge is None else merge,
     )
-    results = finish(rerun_steps(segmentation.checkpoint, options, scribbles))
+    if checkpoint is None:
+        results = _refitted(segmentation, options, scribbles)
+    else:
+        results = finish(rerun_steps(checkpoint, options, scribbles))
     if segmentation.channel_axis is not None:
         return ColourSegmentation.of(results, segmentation.channel_axis)
     return results[0]

@@ -157,10 +157,11 @@ def empty_zarr(path: Path, picture: Picture, record: Record, chunks: Mapping[str
     return array
 
 
-def _write_zarr(path: Path, picture: Picture, record: Record) -> None:
+def write_zarr(path: Path, picture: Picture, record: Record) -> Any:
     array = empty_zarr(path, picture, record, ZARR_CHUNKS)
     for index, values in slabs(picture.data, ZARR_CHUNKS["Z"] if "Z" in picture.axes else 1):
         array[index] = values.astype(array.dtype, copy=False)
+    return array
 
 
 def _check(picture: Picture, labels: bool) -> None:
@@ -184,6 +185,23 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     raise InputError(f"The metadata must be JSON, which cannot hold a {type(value).__name__}.")
+
+
+def as_stored(
+    picture: Picture, path: Path, labels: bool, metadata: Any = None, layer: Any = None
+) -> tuple[Picture, Record]:
+    """A picture with its axes in OME's order, and the record of what OME has no place for."""
+    _check(picture, labels)
+    own: dict[str, Any]
+    own = {"axes": picture.axes, "unit": picture.unit, "rgb": picture.rgb, "labels": labels}
+    own |= {"depth_assumed": picture.depth_assumed, "origin": picture.origin, "layer": layer}
+    record = json.loads(json.dumps({**own, "metadata": metadata}, default=_plain))
+    data = picture.data
+    if not hasattr(data, "transpose"):
+        data = lazy_array(data, path, getattr(data, "chunks", data.shape))
+    roles = stand_in_roles(picture.axes)
+    axes = "".join(role for role in ROLES if role in roles)
+    return replace(picture, data=rearranged(data, roles, axes), axes=axes), record
 
 
 def write_picture(
@@ -216,16 +234,6 @@ def write_picture(
     name = Path(path).name.lower()
     if not name.endswith((*OME_TIFF_ENDINGS, OME_ZARR_ENDING)):
         raise InputError(f"The name {Path(path).name} must end in .ome.tif or .ome.zarr.")
-    _check(picture, labels)
-    own: dict[str, Any]
-    own = {"axes": picture.axes, "unit": picture.unit, "rgb": picture.rgb, "labels": labels}
-    own |= {"depth_assumed": picture.depth_assumed, "origin": picture.origin, "layer": layer}
-    record = json.loads(json.dumps({**own, "metadata": metadata}, default=_plain))
-    data = picture.data
-    if not hasattr(data, "transpose"):
-        data = lazy_array(data, Path(path), getattr(data, "chunks", data.shape))
-    roles = stand_in_roles(picture.axes)
-    axes = "".join(role for role in ROLES if role in roles)
-    stored = replace(picture, data=rearranged(data, roles, axes), axes=axes)
+    stored, record = as_stored(picture, Path(path), labels, metadata, layer)
     with new_file(path, overwrite) as temporary:
-        (_write_zarr if name.endswith(OME_ZARR_ENDING) else _write_tiff)(temporary, stored, record)
+        (write_zarr if name.endswith(OME_ZARR_ENDING) else _write_tiff)(temporary, stored, record)

@@ -5,13 +5,19 @@ from typing import Any
 from ..models.options import Options
 from .deconvolution.known import DeconvolutionSolver
 from .deconvolution.myopic import MyopicSolver
+from .deconvolution.result import Deconvolution
+from .poisson.result import PoissonDenoising
 from .poisson.solver import PoissonSolver
+from .segmentation.channels import ColourSegmentation
+from .segmentation.result import Segmentation
 from .segmentation.solver import SegmentationSolver
 from .solver import Solver
 
 SOLVERS: dict[str, type[Solver[Any, Any]]] = {
     own.name: own for own in (SegmentationSolver, DeconvolutionSolver, MyopicSolver, PoissonSolver)
 }
+# What they return. A saved result names its type, so these names must stay.
+RESULT_TYPES = (Segmentation, ColourSegmentation, Deconvolution, PoissonDenoising)
 
 
 def solver_for(options: Options) -> Solver[Any, Any]:

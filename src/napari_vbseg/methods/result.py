@@ -14,6 +14,11 @@ from ..models.options import Options, PoissonOptions
 from ..operators.psf import psf_fwhm
 from .inputs import Setup
 
+STATE_OUTDATED = Note(
+    "saved-by-other-release",
+    "This result was saved by another release, so its first revision fits the image again.",
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Channel:
