@@ -25,6 +25,12 @@ contributions:
     - id: napari-vbseg.import_ct
       title: Import CT volume
       python_name: napari_vbseg.plugin.widgets.ct_import:ImportWidget
+    - id: napari-vbseg.open_work
+      title: Open work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_open
+    - id: napari-vbseg.save_work
+      title: Save work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_save
     - id: napari-vbseg.read
       title: Open OME-TIFF and OME-Zarr
       python_name: napari_vbseg.plugin.reader:get_reader
@@ -84,6 +90,9 @@ contributions:
       layer_types: ["image*", "labels*"]
       filename_extensions: [".ome.zarr"]
   menus:
+    napari/file/io_utilities:
+      - command: napari-vbseg.open_work
+      - command: napari-vbseg.save_work
     napari/layers/filter:
       - command: napari-vbseg.deconvolve
       - command: napari-vbseg.denoise

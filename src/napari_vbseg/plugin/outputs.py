@@ -52,10 +52,28 @@ def _update(layer: Layer, data: Any, style: dict[str, Any], keeps_contrast: bool
 class Outputs:
     """Remembers, for each input layer and kind of output, which layer shows it."""
 
+    remembered = ("claims", "_contrast")
+
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = viewer
         self._written: dict[tuple[Hashable, str], tuple[Hashable, int]] = {}
         self._contrast: dict[tuple[Hashable, str], Any] = {}
+
+    @property
+    def claims(self) -> dict[tuple[Hashable, str], tuple[Hashable, bool]]:
+        """Each output's layer, and whether it was edited. Fingerprints do not outlast a save."""
+        return {
+            k: (own[0], self.is_edited(*k))
+            for k, own in self._written.items()
+            if self.layer(*k) is not None
+        }
+
+    @claims.setter
+    def claims(self, claims: dict[tuple[Hashable, str], tuple[Hashable, bool]]) -> None:
+        for key, (identity, is_edited) in claims.items():
+            self._written[key] = identity, -1
+            if not is_edited:
+                self.accept_edits(*key)
 
     def release(self, inputs: Collection[Hashable]) -> None:
         """Give up the layers that a run reads: an input is never overwritten."""

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-
 from ..core.arrays import is_lazy
 from ..core.notes import Note
 from ..core.steps import StopReason
@@ -87,6 +86,13 @@ class Encoder:
     def content(self, value: Any) -> dict[str, Any]:
         return {"value": self.encoded(value), "objects": self._objects, "code": _code_digest()}
 
+    def takes(self, value: Any) -> bool:
+        try:
+            self.encoded(value)
+        except (InputError, RecursionError):
+            return False
+        return True
+
     def encoded(self, value: Any) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
@@ -110,7 +116,7 @@ class Encoder:
             return ["scalar" if isinstance(value, np.generic) else "array", self._array(value)]
         name = f"{own.__module__.removeprefix(f'{PACKAGE}.')}:{own.__name__}"
         if _state_type(name) is not own:
-            raise InputError(f"A {own.__name__} cannot be saved.")
+            raise InputError(f"Objects of the type {own.__name__} cannot be saved.")
         return [name, self.encoded(_fields_of(value))]
 
     def _array(self, array: Any) -> dict[str, Any]:

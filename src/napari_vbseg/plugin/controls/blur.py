@@ -59,6 +59,8 @@ class WidthEdits:
 
 
 class BlurControls(WidthEdits):
+    remembered = ("_held",)
+
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__()
         self._held: Recipe | None = None

@@ -54,6 +54,8 @@ def _rounded(value: float, span: float) -> str:
 class ClassTable:
     """Holds the ``names`` and ``merge`` options, and calls ``changed`` when the user edits them."""
 
+    remembered = ("names", "merge")
+
     def __init__(self, changed: Callable[[], None]) -> None:
         self._changed = changed
         self.names: Sequence[str] = ()

@@ -85,6 +85,8 @@ def scrolling(parts: Sequence[QWidget]) -> QScrollArea:
 class NumberEdit(LineEdit):
     """A text field for a number of any magnitude. A spin box would round 1e-7 to 0."""
 
+    remembered = ("_exact",)
+
     def __init__(
         self, label: str, tooltip: str, number: float | None = None, blank: str = ""
     ) -> None:

@@ -47,6 +47,8 @@ class LimitControls:
     ``changed`` is called when a limit or a region has.
     """
 
+    remembered = ("_whole",)
+
     def __init__(self, viewer: ViewerModel, changed: Callable[[], None]) -> None:
         self._viewer, self._changed = viewer, changed
         self._whole, self._is_filling = Texts(), False

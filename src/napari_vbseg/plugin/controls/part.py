@@ -17,6 +17,8 @@ POROSITY, THICKNESS, SURFACE = "Porosity", "Wall thickness", "Surface"
 class PartControls:
     """``draw`` and ``judge`` are the buttons' actions, and ``changed`` follows a new limit."""
 
+    remembered = ("_loaded",)
+
     def __init__(
         self,
         viewer: ViewerModel,

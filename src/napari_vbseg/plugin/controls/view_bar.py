@@ -39,6 +39,9 @@ def _kept_copy(layer: Layer) -> Layer:
 class ViewBar:
     """``own`` gives the last run's layers by their roles, and ``add_uncertainty`` adds to them."""
 
+    # The switches follow the layers.
+    remembered = None
+
     def __init__(
         self,
         viewer: ViewerModel,

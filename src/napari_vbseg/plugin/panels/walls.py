@@ -50,6 +50,8 @@ class ThicknessPanel:
 
 
 class SurfacePanel:
+    remembered = None
+
     def __init__(self, dock: Dock) -> None:
         self._dock, self._hidden = dock, list[Any]()
         self.alone = tick("Show it alone, in 3-D", "Volumes cover a surface that lies in them.")

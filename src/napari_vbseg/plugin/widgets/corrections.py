@@ -48,6 +48,8 @@ def _is_quick(last: Series, source: Source, recipe: Recipe) -> bool:
 
 
 class Corrections:
+    remembered = ("_strokes_of", "_found")
+
     def __init__(self, widget: SolverWidget) -> None:
         self._widget = widget
         tooltip = "Painted pixels keep the class you paint, and serve as examples of it."

@@ -21,6 +21,7 @@ from ..controls.view_bar import RESTORED
 from ..layers import PATH_KEY, LayerData, own_record
 from ..panels.dock import save_as
 from ..reader import image_layer, read_layers
+from ..saving.commands import work_buttons
 from ..writer import write_layer
 from .deconvolve import DeconvolveWidget
 from .denoise import DenoiseWidget
@@ -45,6 +46,8 @@ class Goal(NamedTuple):
 
 
 class Guide(Container[Widget]):
+    remembered = ("step",)
+
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(labels=False)
         self.viewer = viewer = napari_viewer
@@ -125,6 +128,8 @@ class Guide(Container[Widget]):
         self._status = stack(*take("status"), *take("status", [measure]))
         (status := scrolling([self._status, self._folder_status])).setFixedHeight(STATUS_HEIGHT)
         layout = self.native.layout()
+        self.work = work_buttons(self.viewer)
+        layout.addWidget(self.work.native)
         layout.addWidget(self.steps, 1)
         for part in (banner, status, *(own for _, own in views), *self._rows_of.values()):
             layout.addWidget(part)
@@ -133,8 +138,10 @@ class Guide(Container[Widget]):
     def turn_to(self, step: str) -> None:
         self.steps.setCurrentIndex(STEPS.index(step))
 
+    step = property(lambda self: STEPS[self.steps.currentIndex()], turn_to)
+
     def _show_relevant(self) -> None:
-        measures, step = self.solver is self.segment, STEPS[self.steps.currentIndex()]
+        measures, step = self.solver is self.segment, self.step
         for owner, part in self._parts:
             part.setVisible(owner is self.solver or (owner is self.measure and measures))
         for name in (CORRECT, MEASURE):

@@ -53,6 +53,7 @@ def _show_one_image(one: Labels, other: Labels) -> bool:
 
 class MeasureWidget(LayerWidget):
     next_step = "Click a row of a table to go there."
+    remembered = ("_has_measured",)
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         tooltip = (
@@ -83,6 +84,7 @@ class MeasureWidget(LayerWidget):
         self._found: Measured | None = None
         self._inspector: Inspector | None = None
         self._measured: Any = None
+        self._has_measured = self._is_resuming = False
         # The `_state` of the last inspection that was started, and of the one that is shown.
         self._started: Any = None
         self._finished: Any = None
@@ -201,7 +203,11 @@ class MeasureWidget(LayerWidget):
             self._inspector = Inspector.of(layer, source, mask)
             self._started = self._state(source, options)
             task = self._inspector.task(options, None if painted is None else self._found, painted)
-        self._is_outdated, self._keeps_layers = False, numbered is not None
+        self._is_outdated, self._keeps_layers, self._is_resuming = (
+            False,
+            numbered is not None,
+            False,
+        )
         self._measured, self._finished = layer, None
         self._watches[0].watch(layer)
         self.start_for(layer.unique_id, task, [layer, self.part.mask.layer])
@@ -279,8 +285,18 @@ class MeasureWidget(LayerWidget):
         by_hand = is_own and self.outputs.is_edited(self._measured.unique_id, role)
         self.launch(self._output(role) if by_hand else None)
 
+    def resume(self) -> None:
+        """A save holds no tables. They are measured again, first without what was painted."""
+        if self._has_measured:
+            self.run()
+            self._is_resuming = self.running
+
     def finish(self, report: Report) -> None:
-        identity = self._measured.unique_id
+        identity, is_resuming = self._measured.unique_id, self._is_resuming
+        self._has_measured, self._is_resuming = True, False
+        if is_resuming and any(self.outputs.is_edited(identity, x) for x in ("objects", "pores")):
+            self.show_result(report.result)
+            return self._refresh()
         had_outlines = bool(self.outputs.layers(identity, ("objects", "pores")))
         self.outputs.show(identity, report.layers, complete=not self._keeps_layers)
         # Two outlines round each object would bury a small one.

@@ -50,6 +50,7 @@ class SolverWidget(LayerWidget):
 
     solvers: tuple[str, ...]
     extras: Mapping[str, CheckBox]
+    remembered = ("loaded", "series", "source", "_source_id", "_shown")
     next_step = "Press W to compare it with the raw image, or U to see its uncertainty."
 
     def __init__(self, viewer: ViewerModel) -> None:
@@ -207,6 +208,12 @@ class SolverWidget(LayerWidget):
         self.view.take_over(result.recipe.method.has_labels)
         self._hover()
         self._follow_sliders()
+
+    def resume(self) -> None:
+        """Show the result of a save that was opened."""
+        if self.series and self.source:
+            self._started, self._target = (self.source, self._source_id), self._shown
+            self.show_result(self.series)
 
     def own_layers(self, roles: tuple[str, ...]) -> list[Any]:
         """Those that show `series`."""

@@ -1,0 +1,1 @@
+"""Saving all the work in a viewer, and opening it again."""
