@@ -32,7 +32,7 @@ contributions:
       title: Save work…
       python_name: napari_vbseg.plugin.saving.commands:ask_to_save
     - id: napari-vbseg.read
-      title: Open OME-TIFF and OME-Zarr
+      title: Open microscopy and CT images
       python_name: napari_vbseg.plugin.reader:get_reader
     - id: napari-vbseg.write_ome_tiff
       title: Save as OME-TIFF
@@ -78,7 +78,8 @@ contributions:
       display_name: Import CT volume
   readers:
     - command: napari-vbseg.read
-      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr"]
+      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr",
+        "*.czi", "*.nd2", "*.lif", "*.dcm", "*.nii", "*.nii.gz", "*.mrc", "*.mrcs", "*.vgi", "*.mhd", "*.nhdr"]
       accepts_directories: true
   writers:
     - command: napari-vbseg.write_ome_tiff

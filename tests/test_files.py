@@ -323,7 +323,7 @@ def test_other_unreadable_inputs_name_their_cause(tmp_path):
     np.save(tmp_path / "complex.npy", STACK * 1j)
     np.save(tmp_path / "line.npy", np.arange(5))
     np.save(tmp_path / "objects.npy", np.array([[{}]]))
-    for name in ("a.czi", "text.tif", "a.vol"):
+    for name in ("a.oib", "text.tif", "a.vol"):
         (tmp_path / name).write_text("hello, world")
     (tmp_path / "empty.zarr").mkdir()
     zarr.create_group(tmp_path / "plate.zarr")
@@ -331,7 +331,7 @@ def test_other_unreadable_inputs_name_their_cause(tmp_path):
         "complex.npy": "not real numbers",
         "line.npy": "holds no image",
         "objects.npy": "objects",
-        "a.czi": "Export it as OME-TIFF",
+        "a.oib": "Export it as OME-TIFF",
         "text.tif": "not a TIFF",
         "a.vol": "Give its shape",
         "empty.zarr": "not a whole Zarr",

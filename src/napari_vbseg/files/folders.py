@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..core.saving import PathLike
-from .formats import READERS
+from .formats import reader_of
 from .lazy import reading
 from .raw import RAW_ENDINGS
 
@@ -27,7 +27,7 @@ def _is_input(path: Path) -> bool:
         return False
     if path.is_dir():
         return path.suffix.lower() == ".zarr"
-    return path.suffix.lower() in (*READERS, *RAW_ENDINGS)
+    return path.suffix.lower() in RAW_ENDINGS or reader_of(path) is not None
 
 
 def find_inputs(folder: PathLike) -> tuple[list[Path], list[Path]]:

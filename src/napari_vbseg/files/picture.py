@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,19 @@ def as_voxel(spacing: Sequence[float] | None) -> Voxel | None:
     return z, y, x
 
 
+class StatedOptics(NamedTuple):
+    """What a file says of its microscope, with None for what it does not say.
+
+    ``emission`` is each channel's wavelength in nanometres, and ``pinhole`` is in Airy units.
+    """
+
+    na: float | None
+    refractive_index: float | None
+    emission: Sequence[float | None]
+    is_confocal: bool
+    pinhole: float | None = None
+
+
 @dataclass(frozen=True)
 class Picture:
     """An image of any number of axes, in any order.
@@ -87,6 +100,8 @@ class Picture:
         The colours that the values stand for, one row each, until `read_picture` applies them.
     alpha
         The transparency channel that was left out of a file's ``data``.
+    optics
+        The objective and the wavelengths, if a microscope's file states them.
     """
 
     data: Any
@@ -103,6 +118,7 @@ class Picture:
     slice_distance: float | None = None
     palette: Any = None
     alpha: Any = None
+    optics: StatedOptics | None = None
 
     def __post_init__(self) -> None:
         check_axes(self.axes, tuple(self.data.shape))

@@ -99,7 +99,8 @@ def read_raw(path: Path, layout: RawLayout | None) -> Picture:
     if layout is None:
         raise InputError(
             f"{path.name} is a raw volume of {size:,} bytes, which does not say how it is laid "
-            "out. Give its shape (z, y, x) and type, and its byte order and header if it has one."
+            "out. Give its shape (z, y, x) and type, and its byte order and header if it has one, "
+            "or put its .vgi, .mhd or .nhdr file beside it."
         )
     if size != layout.file_size:
         raise _wrong_size(path, layout, size)

@@ -15,6 +15,7 @@ from .formats import TIFF_ENDINGS, file_images, largest
 from .lazy import reading
 from .picture import Picture
 from .raw import RAW_ENDINGS, RawLayout, read_raw
+from .raw_headers import PARSERS, described, header_of, volume_of
 from .slices import folder_images
 from .stored import Record, StoredImage
 from .tiffs import tiff_record
@@ -38,17 +39,22 @@ def read_record(path: Path) -> Record:
 def stored_images(path: PathLike, raw: RawLayout | None = None) -> list[StoredImage]:
     """The images of any input, of which no pixel is read yet."""
     path = _existing(path)
+    header: Path | None
     with reading(path):
         if path.is_dir() and not is_zarr(path):
             return folder_images(path)
-    if path.suffix.lower() not in RAW_ENDINGS:
+    if path.suffix.lower() in PARSERS:
+        path, header = volume_of(path), path
+    elif path.suffix.lower() in RAW_ENDINGS:
+        header = header_of(path) if raw is None else None
+    else:
         return file_images(path)
 
     def read(pixels: bool) -> Picture:
         with reading(path):
-            return read_raw(path, raw)
+            return described(path, header)[1] if header else read_raw(path, raw)
 
-    return [StoredImage((path,), read)]
+    return [StoredImage((path,), read, companion=header)]
 
 
 def chosen_series(path: Path, images: Sequence[StoredImage], series: int | str) -> StoredImage:
@@ -83,9 +89,11 @@ def read_picture(
     ----------
     path
         A TIFF, PNG, JPEG, BMP or NPY file, an OME-Zarr, a .raw or .vol volume, or a folder of
-        slices, which is taken as one volume.
+        slices, which is taken as one volume. With the extra "formats", also a CZI, ND2, LIF, DICOM,
+        NIfTI or MRC file.
     raw
-        The layout of a .raw or .vol volume. Other inputs ignore it.
+        The layout of a .raw or .vol volume, if no header file lies beside it. Other inputs
+        ignore it.
     series
         Which of the file's images to read: its name in `list_series`, or its place there, from 0.
         Without it, the largest of a TIFF or the first of another file is read, with a note.

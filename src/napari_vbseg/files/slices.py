@@ -16,7 +16,7 @@ from ..core.notes import Note
 from ..core.validation import InputError
 from .colours import as_grey, as_shown, in_colours, is_grey
 from .folders import find_inputs, name_parts
-from .formats import READERS, file_images, largest
+from .formats import file_images, largest, reader_of
 from .lazy import lazy_array
 from .picture import Picture
 from .stored import StoredImage
@@ -43,7 +43,7 @@ def _pattern(path: Path) -> tuple[tuple[str, ...], object]:
     """What the names of one series share. Names without a number all count as one series."""
     words, numbers = name_parts(path)
     unsigned = (*(re.sub(r"[-+]$", "", word) for word in words[:-1]), words[-1])
-    return unsigned if numbers else (), READERS[path.suffix.lower()]
+    return unsigned if numbers else (), reader_of(path)
 
 
 def _numbers(paths: Sequence[Path]) -> dict[Path, tuple[int, ...]]:
@@ -180,12 +180,12 @@ def _read_slices(
 
 
 def folder_images(folder: Path) -> list[StoredImage]:
-    """A folder's slices as one volume, or else the images that its OME-XML spreads over files."""
+    """A folder's slices as one volume, or else the images that metadata spread over its files."""
     inputs, strays = find_inputs(folder)
     images, errors, spread = dict[Path, StoredImage](), {}, dict[Any, StoredImage]()
     for path in inputs:
         try:
-            found = file_images(path) if path.suffix.lower() in READERS else []
+            found = file_images(path) if reader_of(path) else []
         except InputError as error:
             errors[path] = error
             continue

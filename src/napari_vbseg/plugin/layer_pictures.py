@@ -12,7 +12,7 @@ from ..core.notes import Note
 from ..core.validation import InputError
 from ..files.colours import as_shown, without_alpha
 from ..files.formats import file_images
-from ..files.picture import ROLE_OF_LABEL, UNKNOWN, Picture, as_voxel
+from ..files.picture import ROLE_OF_LABEL, UNKNOWN, Picture, StatedOptics, as_voxel
 from ..files.units import MICROMETRE, Measure, calibrated, length_unit
 from .layers import finest_data, geometry_of, layer_shape, own_record, to_world, voxel_size
 
@@ -117,6 +117,7 @@ def calibration_record(picture: Picture, geometry: Mapping[str, Any]) -> dict[st
     """For a layer that shows a picture with a ``geometry`` that may say less, or something else."""
     kept = {name: getattr(picture, name) for name in ("axes", "unit", "interval", "channel_names")}
     kept |= {"spacing": picture.stated_spacing, "shape": list(np.shape(picture.data))}
+    kept |= {"optics": list(picture.optics)} if picture.optics else {}
     return kept | {"layer": _calibration_in(geometry)}
 
 
@@ -125,6 +126,8 @@ def _as_recorded(layer: Image | Labels, picture: Picture) -> Picture:
     record = own_record(layer).get("calibration", {})
     if "layer" not in record or record["shape"] != list(picture.data.shape):
         return picture
+    if optics := record.get("optics"):
+        picture = replace(picture, optics=StatedOptics(*optics))
     now, then, spacing = _calibration_in(geometry_of(layer)), record["layer"], record["spacing"]
     if now["labels"] == then["labels"]:
         picture = replace(picture, channel_names=tuple(record["channel_names"]))
@@ -185,7 +188,7 @@ def picture_of(layer: Image | Labels) -> Picture:
     if file and in_file:
         picture = _completed(picture, file)
     if file:
-        picture = _with_file(picture, file)
+        picture = _with_file(replace(picture, optics=file.optics), file)
     if rgb and picture.size("C") == 4:
         picture = without_alpha(picture)
     picture = _placed(layer, _as_recorded(layer, picture))

@@ -27,7 +27,7 @@ def _with_colours_last(picture: Picture) -> Picture:
 
 
 def image_layer(image: StoredImage) -> LayerData:
-    name = re.sub(r"(\.ome)?\.\w+$", "", image.files[0].name, flags=re.IGNORECASE)
+    name = re.sub(r"(\.ome|\.nii)?\.\w+$", "", image.files[0].name, flags=re.IGNORECASE)
     name += f" {image.name or image.number}" * (image.number is not None)
     picture, record = picture_from(image), read_record(image.files[0])
     picture = _with_colours_last(picture) if picture.rgb else picture

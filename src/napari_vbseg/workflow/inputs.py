@@ -143,7 +143,7 @@ def stems_for(
     stem that is ``taken``.
     """
     plain = [
-        (re.sub(r"(\.ome)?\.[a-z]\w*$", "", own.path.name, flags=re.IGNORECASE) or "image")
+        (re.sub(r"(\.ome|\.nii)?\.[a-z]\w*$", "", own.path.name, flags=re.IGNORECASE) or "image")
         + f"_s{own.series}" * (own.series is not None)
         for own in inputs
     ]

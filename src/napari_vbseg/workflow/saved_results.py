@@ -5,7 +5,7 @@ from typing import Any
 from ..core.saving import PathLike
 from ..core.validation import InputError
 from ..files.lazy import reading
-from ..files.picture import Picture, as_voxel
+from ..files.picture import Picture, StatedOptics, as_voxel
 from ..files.saves import LABELS, MAIN, Save, new_save
 from ..methods.inputs import Setup
 from ..methods.registry import RESULT_TYPES, SOLVERS
@@ -19,7 +19,7 @@ from .series import Series, recipe_of
 RESULT = "result"
 RESULT_KINDS = {
     **records(*RESULT_TYPES, *(solver.options_type for solver in SOLVERS.values())),
-    **records(Setup, Series, Frame, Picture),
+    **records(Setup, Series, Frame, Picture, StatedOptics),
     "Recipe": Kind(Recipe, recipe_to_json, recipe_from_json),
 }
 

@@ -14,6 +14,7 @@ from ...core.validation import InputError, check_number
 from ...files.lazy import lazy_array, reading
 from ...files.picture import Picture
 from ...files.raw import RAW_TYPES, RawLayout, read_raw
+from ...files.raw_headers import described, header_of
 from ...files.slices import folder_images
 from ...files.units import LENGTHS, MICROMETRE, in_unit
 from ..controls.fields import Choice, NumberEdit
@@ -116,7 +117,7 @@ class ImportWidget(JobWidget):
         )
         self.folder = FileEdit(
             label="Folder",
-            tooltip="A folder of numbered TIFF, PNG, JPEG or BMP slices.",
+            tooltip="A folder of numbered TIFF, PNG, JPEG or BMP slices, or a DICOM series.",
             mode=FileDialogMode("d"),
         )
         log = "You can find it in the scanner's log file."
@@ -155,12 +156,31 @@ class ImportWidget(JobWidget):
         self._raw_only += [self.dtype, self.byte_order, self.header]
         self.arrange([self.kind, self.folder, *self._raw_only, self.pixel, self.depth, self.unit])
         self.kind.changed.connect(self._show_relevant)
+        self.file.changed.connect(self._fill_from_header)
         self._show_relevant()
 
     def _show_relevant(self) -> None:
         self.folder.visible = self.kind.value == FOLDER
         for control in self._raw_only:
             control.visible = self.kind.value == RAW_FILE
+
+    def _fill_from_header(self) -> None:
+        with self.reporting():
+            path = Path(self.file.line_edit.value).expanduser()
+            if not (path.is_file() and (header := header_of(path))):
+                return
+            layout, volume = described(path, header)
+            numbers = *(1, *layout.shape)[-3:], layout.header
+            edits = self.slices, self.rows, self.columns, self.header
+            for edit, number in zip(edits, numbers, strict=True):
+                edit.value = str(number)
+            self.dtype.value, self.byte_order.value = layout.dtype, layout.byte_order
+            self.unit.value = unit = volume.unit if volume.unit in UNITS else self.unit.value
+            z, y, x = in_unit(volume.stated_spacing, volume.unit, unit) or (None,) * 3
+            self.pixel.show_number(x if x == y else None)
+            self.depth.show_number(z if x == y else None)
+            check = " Check the voxel size and its unit." * (x != y or volume.unit is None)
+            self.say(f"Filled in from {header.name}.{check}")
 
     def _source(self) -> tuple[Path, RawLayout | None]:
         is_raw = self.kind.value == RAW_FILE

@@ -31,6 +31,8 @@ WIDEFIELD, CONFOCAL = "Widefield optics", "Confocal optics"
 BEADS, MEASURED = "This bead image", "This PSF, cleaned"
 GAUSSIAN, DISC, BOX = "Gaussian", "Disc", "Box"
 
+USUAL_EMISSION = 520
+
 Maker = Callable[[], Floats]
 
 
@@ -53,7 +55,7 @@ class PsfWidget(LayerWidget):
         self.wavelength = NumberEdit(
             "Emission (nm)",
             "The emission wavelength. For several channels, separate the values with spaces.",
-            520,
+            USUAL_EMISSION,
         )
         self.medium = NumberEdit(
             "Immersion index", "The refractive index: air 1, water 1.33, oil 1.515.", OIL_INDEX
@@ -95,6 +97,27 @@ class PsfWidget(LayerWidget):
             edit.visible = self.kind.value in kinds
         if not self.calibration.has("Z"):
             self.widths.depth.visible = False
+
+    def input_changed(self, picture: Picture) -> None:
+        """Fill in what the image's file says of its microscope."""
+        if (optics := picture.optics) is None:
+            return
+        if self.kind.value in (WIDEFIELD, CONFOCAL):
+            self.kind.value = CONFOCAL if optics.is_confocal else WIDEFIELD
+        stated = [(self.na, optics.na), (self.medium, optics.refractive_index)]
+        stated += [(self.pinhole, optics.pinhole)] * optics.is_confocal
+        for edit, number in stated:
+            if number is not None:
+                edit.show_number(number)
+        lacking = [edit.label for edit, number in stated if number is None]
+        self.wavelength.value = " ".join(
+            f"{own or USUAL_EMISSION:.4g}" for own in optics.emission or [None]
+        )
+        lacking += [self.wavelength.label] * (not optics.emission or None in optics.emission)
+        check = f" It does not give all of these, so check them: {', '.join(lacking)}." * bool(
+            lacking
+        )
+        self.say(f"The optics are filled in from the image's file.{check}")
 
     def calibration_changed(self, picture: Picture) -> None:
         self.widths.follow(picture)

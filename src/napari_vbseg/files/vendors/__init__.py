@@ -1,0 +1,1 @@
+"""The formats that are read by the libraries of the optional extra ``formats``."""
