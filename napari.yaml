@@ -25,8 +25,14 @@ contributions:
     - id: napari-vbseg.import_ct
       title: Import CT volume
       python_name: napari_vbseg.plugin.widgets.ct_import:ImportWidget
+    - id: napari-vbseg.open_work
+      title: Open work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_open
+    - id: napari-vbseg.save_work
+      title: Save work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_save
     - id: napari-vbseg.read
-      title: Open OME-TIFF and OME-Zarr
+      title: Open microscopy and CT images
       python_name: napari_vbseg.plugin.reader:get_reader
     - id: napari-vbseg.write_ome_tiff
       title: Save as OME-TIFF
@@ -72,7 +78,8 @@ contributions:
       display_name: Import CT volume
   readers:
     - command: napari-vbseg.read
-      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr"]
+      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr",
+        "*.czi", "*.nd2", "*.lif", "*.dcm", "*.nii", "*.nii.gz", "*.mrc", "*.mrcs", "*.vgi", "*.mhd", "*.nhdr"]
       accepts_directories: true
   writers:
     - command: napari-vbseg.write_ome_tiff
@@ -84,6 +91,9 @@ contributions:
       layer_types: ["image*", "labels*"]
       filename_extensions: [".ome.zarr"]
   menus:
+    napari/file/io_utilities:
+      - command: napari-vbseg.open_work
+      - command: napari-vbseg.save_work
     napari/layers/filter:
       - command: napari-vbseg.deconvolve
       - command: napari-vbseg.denoise

@@ -40,6 +40,7 @@ from ..result_layers import ResultLayers
 from ..solver_task import solver_task
 from ..sources import Source
 from ..view import current_index, frame_at, visible_region
+from ..warm_up import warm_up
 from .with_layer import LayerWidget
 
 RECIPE_FILES = "Recipes (*.json)"
@@ -50,10 +51,12 @@ class SolverWidget(LayerWidget):
 
     solvers: tuple[str, ...]
     extras: Mapping[str, CheckBox]
+    remembered = ("loaded", "series", "source", "_source_id", "_shown")
     next_step = "Press W to compare it with the raw image, or U to see its uncertainty."
 
     def __init__(self, viewer: ViewerModel) -> None:
         super().__init__(viewer, LayerChoice(viewer, Image, "Image", "The image to process."))
+        warm_up()
         tooltip = "Only the pixels that are labelled, or inside the shapes, are used."
         self.mask = LayerChoice(viewer, (Labels, Shapes), "Mask", tooltip, nothing="Whole image")
         self.by_plane = tick("Planes are separate images", "Run a stack plane by plane.")
@@ -207,6 +210,12 @@ class SolverWidget(LayerWidget):
         self.view.take_over(result.recipe.method.has_labels)
         self._hover()
         self._follow_sliders()
+
+    def resume(self) -> None:
+        """Show the result of a save that was opened."""
+        if self.series and self.source:
+            self._started, self._target = (self.source, self._source_id), self._shown
+            self.show_result(self.series)
 
     def own_layers(self, roles: tuple[str, ...]) -> list[Any]:
         """Those that show `series`."""
