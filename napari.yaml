@@ -1,6 +1,7 @@
 name: napari-vbseg
 display_name: VBSeg
 visibility: public
+icon: napari_vbseg.plugin:icon.svg
 categories: ["Segmentation", "Image Processing", "Measurement", "Annotation", "IO"]
 contributions:
   commands:
@@ -55,6 +56,9 @@ contributions:
     - id: napari-vbseg.two_channels
       title: Nuclei and cytoplasm, real micrograph
       python_name: napari_vbseg.plugin.samples:two_channels
+    - id: napari-vbseg.stained_tissue
+      title: Stained glands, real micrograph
+      python_name: napari_vbseg.plugin.samples:stained_tissue
     - id: napari-vbseg.bright_and_dim
       title: Bright and dim cells
       python_name: napari_vbseg.plugin.samples:bright_and_dim
@@ -102,21 +106,24 @@ contributions:
     napari/layers/segment:
       - command: napari-vbseg.segment
   sample_data:
-    - key: box_blur
-      command: napari-vbseg.box_blur
-      display_name: Two classes under a box blur
-    - key: porous_ct
-      command: napari-vbseg.porous_ct
-      display_name: Porous part (simulated CT, 3-D)
-    - key: cell
-      command: napari-vbseg.cell
-      display_name: Cell (real micrograph)
-    - key: few_photons
-      command: napari-vbseg.few_photons
-      display_name: Few photons (simulated counts)
     - key: two_channels
       command: napari-vbseg.two_channels
       display_name: Nuclei and cytoplasm (real, BBBC022)
+    - key: stained_tissue
+      command: napari-vbseg.stained_tissue
+      display_name: Stained glands (real, colour)
+    - key: cell
+      command: napari-vbseg.cell
+      display_name: Cell (real micrograph)
+    - key: box_blur
+      command: napari-vbseg.box_blur
+      display_name: Two classes under a box blur (simulated)
+    - key: porous_ct
+      command: napari-vbseg.porous_ct
+      display_name: Porous part (simulated CT, 3-D)
+    - key: few_photons
+      command: napari-vbseg.few_photons
+      display_name: Few photons (simulated counts)
     - key: bright_and_dim
       command: napari-vbseg.bright_and_dim
       display_name: Bright and dim cells (simulated)

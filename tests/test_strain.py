@@ -118,7 +118,7 @@ def test_the_whole_workflow_in_3d_view(viewer, ready, dock, ended, run, settle, 
     viewer.cursor.position = (2, 10, 10)[-2 - len(depth) :]
     widget.corrections.uncertain_button.native.click()
     widget.corrections.paint_button.native.click()
-    assert widget.status.value.startswith("Done")
+    assert widget.status.value.startswith("Paint with")
     strokes, corner = viewer.layers["scan strokes"], ([0],) * noise.ndim
     settle(widget, lambda: strokes.data_setitem(tuple(map(np.array, corner)), 2))
     assert viewer.layers["scan labels"].data.flat[0] == 2
@@ -161,6 +161,8 @@ def test_a_closed_dock_no_longer_acts_and_is_freed(viewer, ready, run, qtbot, na
         assert layer.name == name and np.array_equal(layer.data, data)
     viewer.layers.clear()
     held, widget = weakref.ref(widget), None
+    # napari reads the variables of its callers, and Python keeps that copy until it is read again.
+    locals()
     qtbot.waitUntil(lambda: gc.collect() is not None and held() is None)
 
 

@@ -110,7 +110,7 @@ def test_the_widgets_ask_for_it(viewer, dock, run, tmp_path):
     assert widget.calibration.sizes[0].value == ""
     run(widget)
     measure = dock("Measure")
-    assert "volume 1536 px³. No distance" in run(measure)
+    assert "volume 1,536 px³. No distance" in run(measure)
     measure.calibration.sizes[0].value = "2"
     assert "volume 192 µm³. " in (said := run(measure)) and "No distance" not in said
 

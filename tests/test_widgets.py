@@ -223,7 +223,9 @@ def test_denoise_gives_a_variance_layer_and_a_click_plots_the_posterior(viewer, 
     assert widget.plot.mark.value() == counts[30, 10]
 
 
-@pytest.mark.parametrize("sample", ["box_blur", "porous_ct", "cell", "few_photons", "cylinder"])
+@pytest.mark.parametrize(
+    "sample", ["box_blur", "porous_ct", "cell", "few_photons", "stained_tissue"]
+)
 def test_samples_open(viewer, sample):
     assert np.ptp(viewer.open_sample("napari-vbseg", sample)[0].data) > 0
 

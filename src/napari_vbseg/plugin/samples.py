@@ -45,11 +45,6 @@ def stained_tissue() -> list[LayerData]:
     return [(data.immunohistochemistry()[256:, 256:], {"name": "tissue", "rgb": True}, "image")]
 
 
-def moving_camera() -> list[LayerData]:
-    """scikit-image's photograph of a clock (Stefan van der Walt, public domain)."""
-    return [(data.clock(), {"name": "clock"}, "image")]
-
-
 def few_photons() -> list[LayerData]:
     return [(phantoms.photon_scene()[0], {"name": "few photons"}, "image")]
 

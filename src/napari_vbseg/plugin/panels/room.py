@@ -9,6 +9,8 @@ from qtpy.QtWidgets import QDockWidget, QHBoxLayout, QTabWidget, QWidget
 from ..view import fit_visible, shows_all
 
 HEIGHT, PLOT_WIDTH = 230, 230
+# The canvas has its new size by then.
+LAYOUT_MS = 100
 
 
 class TableRoom:
@@ -17,6 +19,7 @@ class TableRoom:
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer, self.native = viewer, QTabWidget()
         self.native.hide()
+        self._is_closed = False
         self._later = QTimer(self.native)
         self._later.setSingleShot(True)
         self._later.timeout.connect(lambda: fit_visible(viewer))
@@ -34,7 +37,7 @@ class TableRoom:
 
     def offer(self, page: int, is_filled: bool) -> None:
         self.native.setTabVisible(page, is_filled)
-        if is_filled:
+        if is_filled and not self._is_closed:
             self._open()
         elif not any(map(self.native.isTabVisible, range(self.native.count()))):
             (self._dock or self.native).hide()
@@ -51,7 +54,7 @@ class TableRoom:
         if self._dock is None and (window := getattr(self._viewer, "window", None)):
             # The canvas is about to shrink.
             if shows_all(self._viewer):
-                self._later.start(0)
+                self._later.start(LAYOUT_MS)
             window.add_dock_widget(self.native, name="Tables", area="bottom")
             dock: Any = self._dock
             # The docks at the sides keep their full height, which a small screen needs.
@@ -63,5 +66,6 @@ class TableRoom:
             own.show()
 
     def close(self) -> None:
+        self._is_closed = True
         if self._dock is not None:
             self._viewer.window.remove_dock_widget(self._dock)

@@ -62,8 +62,8 @@ class Guide(Container[Widget]):
         self._goals = {
             COUNT: Goal(self.segment, "two_channels", OBJECTS),
             INSPECT: Goal(self.segment, "cylinder", POROSITY),
-            SHARPEN: Goal(self.deconvolve, "two_channels"),
-            DENOISE: Goal(self.denoise, "few_photons"),
+            SHARPEN: Goal(self.deconvolve, "box_blur"),
+            DENOISE: Goal(self.denoise, "two_channels"),
         }
         self.solver: SolverWidget = self.segment
         self.goal = Choice("What to do", "Run does this, with nothing to tune.", list(self._goals))

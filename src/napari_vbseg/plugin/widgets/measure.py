@@ -203,11 +203,8 @@ class MeasureWidget(LayerWidget):
             self._inspector = Inspector.of(layer, source, mask)
             self._started = self._state(source, options)
             task = self._inspector.task(options, None if painted is None else self._found, painted)
-        self._is_outdated, self._keeps_layers, self._is_resuming = (
-            False,
-            numbered is not None,
-            False,
-        )
+        self._is_outdated = self._is_resuming = False
+        self._keeps_layers = numbered is not None
         self._measured, self._finished = layer, None
         self._watches[0].watch(layer)
         self.start_for(layer.unique_id, task, [layer, self.part.mask.layer])
@@ -322,7 +319,7 @@ class MeasureWidget(LayerWidget):
 
     def forget(self) -> None:
         """Show no result, until the next run."""
-        self.result = self._finished = None
+        self.result, self._finished, self._has_measured = None, None, False
         self.listing.show(None, None)
         self.panels.show(None, "", Frame(0, 0))
         self.say("")
