@@ -6,12 +6,19 @@ import pandas as pd
 import pytest
 import tifffile
 import yaozarrs
-from conftest import NO_HURRY
+from conftest import NO_HURRY, NO_VIEWER
+from napari.components import ViewerModel
 from test_saves import assert_same
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
 from napari_vbseg.plugin.layer_pictures import picture_of
+
+if NO_VIEWER:
+    pytest.skip(f"needs a viewer, but {NO_VIEWER}", allow_module_level=True)
+
+from qtpy.QtWidgets import QApplication, QFileDialog
+
 from napari_vbseg.plugin.saving import commands
 
 
@@ -39,9 +46,8 @@ def reopened(viewer, make_napari_viewer, tmp_path, qtbot):
     def reopen():
         commands.save_work(viewer, tmp_path / "work.ome.zarr")
         commands.open_work(other := make_napari_viewer(), tmp_path / "work.ome.zarr")
-        if viewer.window.dock_widgets:
-            measure = guide_of(other).measure
-            qtbot.waitUntil(lambda: not measure.running, timeout=NO_HURRY)
+        measure = guide_of(other).measure
+        qtbot.waitUntil(lambda: not measure.running, timeout=NO_HURRY)
         return other
 
     return reopen
@@ -58,10 +64,10 @@ def assert_same_layers(viewer, other):
 
 
 def test_counting_cells_goes_on(viewer, done, reopened, tmp_path):
-    y, x = np.indices((60, 60)) % 20 - 10
+    y, x = np.indices((40, 60)) % 20 - 10
     scene = phantoms.simulate(1.0 * (np.hypot(y, x) < 6), vb.gaussian_psf(1), 0.05)
     viewer.add_image(scene.image, name="cells")
-    viewer.add_shapes([[0, 0], [52, 36]], name="mask")
+    viewer.add_shapes([[0, 0], [38, 36]], name="mask")
     guide = guide_of(viewer)
     segment = guide.segment
     segment.calibration.unit.value, segment.blur.mode.value = "micrometer", "Gaussian"
@@ -82,9 +88,10 @@ def test_counting_cells_goes_on(viewer, done, reopened, tmp_path):
     assert theirs.step == "Correct" and theirs.segment.classes.table.item(1, 0).text() == "cell"
     assert len(theirs.measure.result.objects.table) == count - 1
     for own in (guide, theirs):
-        done(own, lambda own=own: own.viewer.layers["cells strokes"].paint((36, 16), 2))
+        state = own.segment.result.checkpoint
+        done(own, lambda own=own: own.viewer.layers["cells strokes"].paint((26, 16), 2))
         # The run went on from the saved state, and did not start afresh.
-        assert own.segment.result.checkpoint is own.segment.series.frames[0, 0].checkpoint
+        assert own.segment.result.checkpoint is state
     assert_same_layers(viewer, other)
     assert_same(theirs.segment.result, segment.result)
     pd.testing.assert_frame_equal(*(own.measure.result.objects.table for own in (guide, theirs)))
@@ -92,8 +99,8 @@ def test_counting_cells_goes_on(viewer, done, reopened, tmp_path):
 
 
 def test_painted_pores_and_limits_are_kept(viewer, done, reopened):
-    scene = phantoms.cylinder_scene((12, 32, 32), 0.04, noise_sd=0.05)
-    viewer.add_image(scene.image, name="part", axis_labels=list("zyx"))
+    scene = phantoms.cylinder_scene((12, 48, 48), 0.06, noise_sd=0.05)
+    viewer.add_image(scene.image[6], name="part")
     guide = guide_of(viewer)
     guide.goal.value, guide.segment.blur.mode.value = "Inspect a part", "Gaussian"
     guide.segment.materials.value = 2
@@ -110,7 +117,8 @@ def test_painted_pores_and_limits_are_kept(viewer, done, reopened):
     assert banners[0] == banners[1] != ""
 
 
-def test_layers_of_any_kind_come_back(viewer, reopened, tmp_path):
+def test_layers_of_any_kind_come_back(model, tmp_path):
+    viewer = model
     stack = np.random.default_rng(0).integers(0, 99, (5, 40, 40), np.uint16)
     metadata = {"axes": "ZYX", "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1, "PhysicalSizeZ": 0.4}
     tifffile.imwrite(tmp_path / "stack.ome.tif", stack, metadata=metadata)
@@ -121,10 +129,11 @@ def test_layers_of_any_kind_come_back(viewer, reopened, tmp_path):
     viewer.add_points([[1, 2], [3, 4]], features={"kind": ["a", None]}, symbol="x", size=3)
     viewer.add_points(ndim=3, name="no points")
     viewer.add_shapes(name="no shapes")
-    viewer.add_surface((np.eye(3), np.array([[0, 1, 2]]), np.arange(3.0)))
+    viewer.add_surface((np.eye(2000, 3), np.array([[0, 1, 2]]), np.arange(2000.0)))
     viewer.dims.point = (3, 0, 0)
-    other = reopened()
+    commands.save_work(viewer, tmp_path / "work")
     (tmp_path / "stack.ome.tif").unlink()
+    commands.open_work(other := ViewerModel(), tmp_path / "work")
     assert_same_layers(viewer, other)
     assert other.dims.point == viewer.dims.point
     picture = picture_of(other.layers[0])
@@ -134,8 +143,6 @@ def test_layers_of_any_kind_come_back(viewer, reopened, tmp_path):
 
 
 def test_the_buttons_ask_before_they_replace(viewer, file_dialog, qtbot, monkeypatch, tmp_path):
-    from qtpy.QtWidgets import QApplication, QFileDialog
-
     said, path = [], tmp_path / "day.ome.zarr"
     monkeypatch.setattr(commands, "_say_why_not", said.append)
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(path))

@@ -113,7 +113,7 @@ def test_other_programs_see_the_image_and_its_labels(saved, model):
     assert tuple(image.scale) == tuple(labels.scale) == (2, 3)
     assert np.array_equal(np.asarray(image.data), result.image)
     assert np.array_equal(np.asarray(labels.data), result.labels)
-    assert np.array_equal(vb.read_picture(saved / "variance").data, result.variance)
+    assert np.array_equal(vb.read_picture(saved / "variance").data.compute(), result.variance)
 
 
 def test_a_lazy_result_outlives_its_store_and_a_save_over_itself(tmp_path):
@@ -143,7 +143,9 @@ def test_a_save_of_the_first_format_opens_and_can_be_revised():
 
 PLAIN = st.none() | st.booleans() | st.integers(-9, 9) | st.floats() | st.sampled_from(["$", "é"])
 TYPES = arrays.boolean_dtypes() | arrays.floating_dtypes() | arrays.complex_number_dtypes()
-SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0) | st.just((2, 3, 200))
+SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0) | st.sampled_from(
+    [(2, 3, 200), (1100,)]
+)
 
 
 @given(

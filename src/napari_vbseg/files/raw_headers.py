@@ -97,7 +97,7 @@ def _nhdr(text: str) -> RawHeader:
         _numbers(own["sizes"]),
         _c_type(own["type"]),
         own.get("endian") == "big",
-        int(own.get("byte skip") or own.get("byteskip", 0)),
+        int(own.get("byte skip") or own.get("byteskip", "0")),
         lengths or _numbers(own.get("spacings", "")),
         units[0] if len(set(units)) == 1 else None,
     )

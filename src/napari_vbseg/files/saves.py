@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Region, is_dask, is_lazy
+from ..core.arrays import Region, is_dask, is_lazy, loaded
 from ..core.saving import PathLike, flush, new_file, recover
 from ..core.validation import InputError
 from .lazy import as_dask, reading, slabs
@@ -49,6 +49,8 @@ def _entries(path: Path) -> list[str]:
 
 
 def _check_replaceable(path: Path, kind: str) -> None:
+    if path.is_dir() and not any(path.iterdir()):
+        return
     record = save_record(path)
     if record.get("kind") != kind or record["version"] > FORMAT_VERSION:
         raise InputError(
@@ -102,20 +104,22 @@ class NewSave:
     def add_array(self, array: Any) -> str:
         """Write an array unless it is there already, and return its key."""
         import zarr
+        from zarr.codecs import BloscCodec
 
         if (key := self._key(array)) not in self._arrays:
-            data = as_dask(array) if is_lazy(array) else array
-            name, chunks = str(len(self._arrays)), ((1,) * data.ndim + CHUNKS)[-data.ndim :]
+            name, sides = str(len(self._arrays)), ((1,) * array.ndim + CHUNKS)[-array.ndim :]
+            in_parts = is_lazy(array) and array.ndim > 1
             stored = zarr.open_group(self._folder / ARRAYS).create_array(
                 name,
-                shape=data.shape,
-                dtype=data.dtype,
-                chunks=np.minimum(chunks, data.shape).tolist() if data.ndim > 1 else "auto",
-                compressors=zarr.codecs.BloscCodec(clevel=3),
+                shape=array.shape,
+                dtype=array.dtype,
+                chunks=np.minimum(sides, array.shape).tolist() if in_parts else "auto",
+                compressors=BloscCodec(clevel=3),
             )
-            for index, values in slabs(data, CHUNKS[0]):
+            parts = slabs(as_dask(array), CHUNKS[0]) if in_parts else [((...,), loaded(array))]
+            for index, values in parts:
                 stored[index] = values
-            self._enter(key, f"{ARRAYS}/{name}", range(data.ndim), stored)
+            self._enter(key, f"{ARRAYS}/{name}", range(array.ndim), stored)
         return key
 
     def close(self, kind: str, content: Any) -> None:

@@ -38,7 +38,9 @@ def open_work(viewer: Viewer, path: PathLike) -> None:
     _mark(show_work(viewer, read_work(path)), path)
 
 
-def _in_background(stage: str, work: Callable[[], Any], then: Callable[[Any], str]) -> None:
+def _in_background(
+    stage: str, failure: str, work: Callable[[], Any], then: Callable[[Any], str]
+) -> None:
     """``then`` takes the outcome of the ``work``, and gives a sentence for the user."""
     application: Any = QApplication.instance()
     if application.property(BUSY):
@@ -48,7 +50,7 @@ def _in_background(stage: str, work: Callable[[], Any], then: Callable[[Any], st
         application.setProperty(BUSY, False)
         job.deleteLater()
         if ending.report is None:
-            _say_why_not(ending.message)
+            _say_why_not(f"{failure} {ending.message}")
         else:
             _attempt(lambda: show_info(then(ending.report.result)))  # type: ignore[union-attr]
 
@@ -86,7 +88,7 @@ def _replaces(path: Path) -> bool | None:
     other = box.addButton("Choose another name…", QMessageBox.ButtonRole.ActionRole)
     box.addButton(QMessageBox.StandardButton.Cancel)
     box.exec()
-    return {replace: True, other: False}.get(box.clickedButton())
+    return box.clickedButton() is replace if box.clickedButton() in (replace, other) else None
 
 
 def _path_to_save(path: Path | None) -> Path | None:
@@ -115,7 +117,9 @@ def ask_to_save(viewer: Viewer) -> None:
             left = f" Other programs' metadata could not be kept: {', '.join(lost)}." * bool(lost)
             return f"Saved {path.name}.{left}"
 
-        _in_background(f"Saving {path.name}…", lambda: snapshot.write(path), saved)
+        _in_background(
+            f"Saving {path.name}…", "The work was not saved.", lambda: snapshot.write(path), saved
+        )
 
     _attempt(save)
 
@@ -131,7 +135,11 @@ def ask_to_open(viewer: Viewer) -> None:
         _mark(show_work(viewer, work), path)
         return f"Opened {path.name}."
 
-    _attempt(lambda: _in_background(f"Opening {path.name}…", lambda: read_work(path), opened))
+    _attempt(
+        lambda: _in_background(
+            f"Opening {path.name}…", "The work was not opened.", lambda: read_work(path), opened
+        )
+    )
 
 
 def work_buttons(viewer: Any) -> Container[Widget]:

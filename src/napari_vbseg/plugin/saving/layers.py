@@ -72,7 +72,16 @@ UNITS = pint.get_application_registry()
 WORK_KINDS = {
     **RESULT_KINDS,
     **records(Edit, Origin, Source, InspectionOptions, Limits, RegionLimits),
-    **_colours(Colormap, "name", "colors", "controls", "interpolation"),
+    **_colours(
+        Colormap,
+        "name",
+        "colors",
+        "controls",
+        "interpolation",
+        "nan_color",
+        "low_color",
+        "high_color",
+    ),
     **_colours(CyclicLabelColormap, "colors", "seed", "background_value"),
     **_colours(DirectLabelColormap, "color_dict"),
     "table": Kind(pd.DataFrame, _columns, _table),

@@ -31,8 +31,9 @@ DIMS, CAMERA = ("ndisplay", "order", "point"), ("center", "zoom", "angles")
 
 def _widgets(viewer: Viewer) -> dict[str, Any]:
     """The plugin's open widgets, by their names in the menu."""
-    docks = ((*name.rpartition(" (")[::2], own) for name, own in viewer.window.dock_widgets.items())
-    return {name: own for name, plugin, own in docks if plugin and is_plugins(own)}
+    docks = viewer.window.dock_widgets if hasattr(viewer, "window") else {}
+    named = ((title.rpartition(" (")[0], own) for title, own in docks.items())
+    return {name: own for name, own in named if name and is_plugins(own)}
 
 
 def _refuse_while_running(viewer: Viewer) -> None:
