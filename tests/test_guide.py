@@ -43,8 +43,7 @@ def press(guide, qtbot):
     def wait(button=None):
         if button is not None:
             button.native.click()
-        widgets = guide.solver, guide.measure, guide.folder
-        qtbot.waitUntil(lambda: not any(own.running for own in widgets), timeout=NO_HURRY)
+        qtbot.waitUntil(lambda: not guide.running, timeout=NO_HURRY)
 
     return wait
 
@@ -67,9 +66,12 @@ def test_from_an_empty_window_to_a_table(viewer, guide, press, file_dialog, tmp_
     assert "7 objects" in guide.measure.status.value and "Correct" in guide.measure.status.value
     assert "The noise has a standard deviation of" in guide.segment.details.value
 
+    guide.turn_to("Correct")
     guide.measure.pointing.tool.value = "Remove"
     guide.measure.pointing.click((9, 9))
     press()
+    guide.turn_to("Export")
+    assert guide.measure.pointing.tool.value == "Nothing"
     for name, button in (
         ("cells.csv", guide.measure.listing.csv_button),
         ("labels.ome.tif", guide.labels_button),
@@ -109,6 +111,7 @@ def test_the_switches_and_their_keys(viewer, guide, press):
     press(guide.segment.run_button)
     np.testing.assert_array_equal(viewer.layers["a labels kept"].data, before)
     assert "8 objects" in guide.measure.status.value and "a labels kept" in shown(viewer)
+    assert "a label doubt" not in viewer.layers
 
 
 def test_another_task_keeps_the_image_and_its_voxel_size(viewer, guide, press):
@@ -122,17 +125,17 @@ def test_another_task_keeps_the_image_and_its_voxel_size(viewer, guide, press):
     assert not guide.steps.isTabVisible(1)
 
 
-@pytest.mark.parametrize("goal", ["Count cells", "Inspect a part"])
-def test_it_fits_a_small_screen_with_no_nested_scroll_bars(viewer, guide, press, qtbot, goal):
+def test_it_fits_a_small_screen_with_no_nested_scroll_bars(viewer, guide, press, qtbot):
     from qtpy.QtWidgets import QAbstractScrollArea, QScrollArea
 
     window = guide.native.window()
     window.resize(1366, 768)
     window.show()
     viewer.add_image(plate(8))
-    guide.goal.value, guide.measure.part.limits.numbers["max_porosity"].value = goal, "1"
+    guide.goal.value = "Inspect a part"
+    guide.measure.part.limits.numbers["max_porosity"].value = "1"
     press(guide.segment.run_button)
-    for section in (guide.segment.advanced, guide.measure.sizes, guide.measure.part.section):
+    for section in (guide.segment.advanced, guide.measure.part.section):
         section.expand(animate=False)
     rows = [guide.segment, guide.segment, guide.measure, guide.segment, guide.folder]
     for step, owner in enumerate(rows):

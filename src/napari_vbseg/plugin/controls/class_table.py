@@ -80,7 +80,7 @@ class ClassTable:
         self.native = QWidget()
         layout = QVBoxLayout(self.native)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.histogram.native, self.table, self._buttons.native):
+        for part in (self.table, self._buttons.native, self.histogram.native):
             layout.addWidget(part)
         self.native.hide()
 

@@ -38,7 +38,7 @@ def _kept_copy(layer: Layer) -> Layer:
 
 
 class ViewBar:
-    """``own`` gives the last run's layers by their roles, and ``add_uncertainty`` adds to them."""
+    """``own`` gives the last run's layers by their roles, and ``wants_uncertainty`` adds to them."""
 
     # The switches follow the layers.
     remembered = None
@@ -47,10 +47,10 @@ class ViewBar:
         self,
         viewer: ViewerModel,
         own: Callable[[tuple[str, ...]], list[Layer]],
-        add_uncertainty: Callable[[], None],
+        wants_uncertainty: Callable[[bool], None],
         say: Callable[[str], None],
     ) -> None:
-        self._viewer, self._own, self._add, self._say = viewer, own, add_uncertainty, say
+        self._viewer, self._own, self._wants, self._say = viewer, own, wants_uncertainty, say
         self._hidden = set[Any]()
         self.restored = tick("Restored (W)", "Switch between the restored and the raw image.")
         self.outlines = tick("Outlines (H)", "Hide the outlines to see what lies under them.")
@@ -74,7 +74,8 @@ class ViewBar:
                 self._viewer.bind_key(key, partial(_press, weakref.ref(self), key), overwrite=True)
         self._follow()
 
-    def _layers(self, key: str) -> list[Layer]:
+    def layers(self, key: str) -> list[Layer]:
+        """Those that a key switches."""
         if key == "H":
             return [own for own in self._viewer.layers if role_of(own) in OUTLINED]
         return self._own(RESTORED) if key == "W" else self._own((DOUBT,)) or self._own((DEVIATION,))
@@ -83,12 +84,15 @@ class ViewBar:
         if self.controls.enabled and (event is None or event.type in ("visible", "removed")):
             for key, switch in self.switches.items():
                 with switch.changed.blocked():
-                    switch.value = any(own.visible for own in self._layers(key))
+                    switch.value = any(own.visible for own in self.layers(key))
 
     def _switch(self, key: str, is_on: bool) -> None:
-        if key == "U" and is_on and not self._layers(key):
-            self._add()
-        layers = self._layers(key)
+        if key == "U":
+            # The user may be painting.
+            active = self._viewer.layers.selection.active
+            self._wants(is_on)
+            self._viewer.layers.selection.active = active
+        layers = self.layers(key)
         if key == "H" and is_on:
             layers = [own for own in layers if own.unique_id in self._hidden]
             layers = layers or self._own(("labels",))

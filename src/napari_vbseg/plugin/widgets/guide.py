@@ -10,6 +10,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from qtpy.QtWidgets import QTabWidget, QWidget
 
+from ...core.steps import StopReason
 from ...core.validation import InputError
 from ...workflow.frames import settled
 from ...workflow.inputs import Input
@@ -155,6 +156,8 @@ class Guide(Container[Widget]):
         self.labels_button.visible = measures
         self._status.setVisible(step != FOLDER)
         self._folder_status.setVisible(step == FOLDER)
+        if step != CORRECT:
+            self.measure.pointing.put_down()
         # One row of buttons is this step's, and whatever is running keeps its Stop in view.
         own = {MEASURE: self.measure, FOLDER: self.folder}.get(step, self.solver)
         for widget, buttons in self._rows_of.items():
@@ -185,8 +188,11 @@ class Guide(Container[Widget]):
             self.solver.input.choose(layer)
 
     def _measure_labels(self) -> None:
-        source, labels = self.segment.source, self.segment.own_layers(("labels",))
-        if labels and source and source.region is None and not self.measure.is_closed:
+        """Unless they are a preview, or the user has stopped the run."""
+        source, series = self.segment.source, self.segment.series
+        if not (source and series) or source.region or series.stop_reason == StopReason.INTERRUPTED:
+            return
+        if labels := self.segment.own_layers(("labels",)):
             self.measure.take(labels[0])
 
     def recipe(self) -> Recipe:

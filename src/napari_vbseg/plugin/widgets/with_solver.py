@@ -68,7 +68,7 @@ class SolverWidget(LayerWidget):
         self.preview_button = button("Preview", "Run only on what is in view.", self.preview)
         self.buttons.append(self.preview_button)
         self.under_cursor = sentence_label("The result under the cursor.")
-        self.view = ViewBar(viewer, self.own_layers, self._add_uncertainty, self.say)
+        self.view = ViewBar(viewer, self.own_layers, self._wants_uncertainty, self.say)
         self.keep_learnt = tick(
             "Save what was learnt",
             "Include the estimated PSF, classes and camera settings, for use on other images.",
@@ -221,14 +221,14 @@ class SolverWidget(LayerWidget):
         """Those that show `series`."""
         return self.outputs.layers(self._shown, roles)
 
-    def _add_uncertainty(self) -> None:
-        """Without a new run. Later runs keep it up to date."""
-        with self.reporting():
-            assert self.source and self.series
-            name = "uncertainty" if "uncertainty" in self.extras else "deviation"
-            self.extras[name].value = True
-            layers = ResultLayers(self.source, self.series, USUAL_LEVEL).extra(name)
-            self.outputs.show(self._shown, layers, complete=False)
+    def _wants_uncertainty(self, is_wanted: bool) -> None:
+        """It is added without a new run. Later runs show it for as long as it is wanted."""
+        name = "uncertainty" if "uncertainty" in self.extras else "deviation"
+        self.extras[name].value = is_wanted
+        if is_wanted and self.source and self.series and not self.view.layers("U"):
+            with self.reporting():
+                layers = ResultLayers(self.source, self.series, USUAL_LEVEL).extra(name)
+                self.outputs.show(self._shown, layers, complete=False)
 
     @property
     def source_layer(self) -> Any:
