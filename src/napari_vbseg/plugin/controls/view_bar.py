@@ -38,7 +38,7 @@ def _kept_copy(layer: Layer) -> Layer:
 
 
 class ViewBar:
-    """``own`` gives the last run's layers by their roles, and ``wants_uncertainty`` adds to them."""
+    """``own`` gives the last run's layers by their roles. ``wants_uncertainty`` adds to them."""
 
     # The switches follow the layers.
     remembered = None
