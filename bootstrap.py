@@ -31,7 +31,7 @@ def install() -> None:
         # Debian's Python lacks ensurepip, so the caller's pip does the installing.
         venv.create(ENVIRONMENT, symlinks=os.name != "nt")
     pip = [sys.executable, "-m", "pip", "--python", str(PYTHON), "install", "--quiet"]
-    if subprocess.call([*pip, "--no-compile", "--editable", ".[dev]"], cwd=ROOT):
+    if subprocess.call([*pip, "--no-compile", "--editable", ".[dev,formats]"], cwd=ROOT):
         sys.exit("The installation failed; pip's message is above.")
     stamp.write_text(wanted)
 

@@ -26,5 +26,5 @@ nav:
   - index.md
   - Tutorials: [tutorial-objects.md, tutorial-porosity.md, choosing.md]
   - Using it: [napari.md, python.md, commands.md, measuring.md, inspection.md]
-  - Data: [files.md, recipes.md, inputs.md, large.md]
+  - Data: [files.md, saving.md, recipes.md, inputs.md, large.md]
   - Reference: [reference.md, model.md, benchmarks.md]

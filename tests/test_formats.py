@@ -5,17 +5,17 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace as Stub
 
-import mrcfile
-import nibabel
 import numpy as np
-import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pylibCZIrw import czi
 
 import napari_vbseg as vb
 from napari_vbseg.files.raw import RAW_TYPES
+
+mrcfile, nibabel, pydicom, czi = map(
+    pytest.importorskip, ("mrcfile", "nibabel", "pydicom", "pylibCZIrw.czi")
+)
 
 # Time, channel, z, y, x.
 DATA = np.random.default_rng(0).integers(0, 4000, (2, 3, 4, 10, 12), np.uint16)
