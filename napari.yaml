@@ -1,6 +1,7 @@
 name: napari-vbseg
 display_name: VBSeg
 visibility: public
+icon: napari_vbseg.plugin:icon.svg
 categories: ["Segmentation", "Image Processing", "Measurement", "Annotation", "IO"]
 contributions:
   commands:
@@ -25,8 +26,14 @@ contributions:
     - id: napari-vbseg.import_ct
       title: Import CT volume
       python_name: napari_vbseg.plugin.widgets.ct_import:ImportWidget
+    - id: napari-vbseg.open_work
+      title: Open work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_open
+    - id: napari-vbseg.save_work
+      title: Save work…
+      python_name: napari_vbseg.plugin.saving.commands:ask_to_save
     - id: napari-vbseg.read
-      title: Open OME-TIFF and OME-Zarr
+      title: Open microscopy and CT images
       python_name: napari_vbseg.plugin.reader:get_reader
     - id: napari-vbseg.write_ome_tiff
       title: Save as OME-TIFF
@@ -49,6 +56,9 @@ contributions:
     - id: napari-vbseg.two_channels
       title: Nuclei and cytoplasm, real micrograph
       python_name: napari_vbseg.plugin.samples:two_channels
+    - id: napari-vbseg.stained_tissue
+      title: Stained glands, real micrograph
+      python_name: napari_vbseg.plugin.samples:stained_tissue
     - id: napari-vbseg.bright_and_dim
       title: Bright and dim cells
       python_name: napari_vbseg.plugin.samples:bright_and_dim
@@ -72,7 +82,8 @@ contributions:
       display_name: Import CT volume
   readers:
     - command: napari-vbseg.read
-      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr"]
+      filename_patterns: ["*.ome.tif", "*.ome.tiff", "*.ome.btf", "*.companion.ome", "*.zarr",
+        "*.czi", "*.nd2", "*.lif", "*.dcm", "*.nii", "*.nii.gz", "*.mrc", "*.mrcs", "*.vgi", "*.mhd", "*.nhdr"]
       accepts_directories: true
   writers:
     - command: napari-vbseg.write_ome_tiff
@@ -84,6 +95,9 @@ contributions:
       layer_types: ["image*", "labels*"]
       filename_extensions: [".ome.zarr"]
   menus:
+    napari/file/io_utilities:
+      - command: napari-vbseg.open_work
+      - command: napari-vbseg.save_work
     napari/layers/filter:
       - command: napari-vbseg.deconvolve
       - command: napari-vbseg.denoise
@@ -92,21 +106,24 @@ contributions:
     napari/layers/segment:
       - command: napari-vbseg.segment
   sample_data:
-    - key: box_blur
-      command: napari-vbseg.box_blur
-      display_name: Two classes under a box blur
-    - key: porous_ct
-      command: napari-vbseg.porous_ct
-      display_name: Porous part (simulated CT, 3-D)
-    - key: cell
-      command: napari-vbseg.cell
-      display_name: Cell (real micrograph)
-    - key: few_photons
-      command: napari-vbseg.few_photons
-      display_name: Few photons (simulated counts)
     - key: two_channels
       command: napari-vbseg.two_channels
       display_name: Nuclei and cytoplasm (real, BBBC022)
+    - key: stained_tissue
+      command: napari-vbseg.stained_tissue
+      display_name: Stained glands (real, colour)
+    - key: cell
+      command: napari-vbseg.cell
+      display_name: Cell (real micrograph)
+    - key: box_blur
+      command: napari-vbseg.box_blur
+      display_name: Two classes under a box blur (simulated)
+    - key: porous_ct
+      command: napari-vbseg.porous_ct
+      display_name: Porous part (simulated CT, 3-D)
+    - key: few_photons
+      command: napari-vbseg.few_photons
+      display_name: Few photons (simulated counts)
     - key: bright_and_dim
       command: napari-vbseg.bright_and_dim
       display_name: Bright and dim cells (simulated)

@@ -54,6 +54,8 @@ def _rounded(value: float, span: float) -> str:
 class ClassTable:
     """Holds the ``names`` and ``merge`` options, and calls ``changed`` when the user edits them."""
 
+    remembered = ("names", "merge")
+
     def __init__(self, changed: Callable[[], None]) -> None:
         self._changed = changed
         self.names: Sequence[str] = ()
@@ -78,7 +80,7 @@ class ClassTable:
         self.native = QWidget()
         layout = QVBoxLayout(self.native)
         layout.setContentsMargins(0, 0, 0, 0)
-        for part in (self.histogram.native, self.table, self._buttons.native):
+        for part in (self.table, self._buttons.native, self.histogram.native):
             layout.addWidget(part)
         self.native.hide()
 

@@ -10,6 +10,7 @@ from napari.components import ViewerModel
 from napari.layers import Image, Layer
 from qtpy.QtWidgets import QTabWidget, QWidget
 
+from ...core.steps import StopReason
 from ...core.validation import InputError
 from ...workflow.frames import settled
 from ...workflow.inputs import Input
@@ -21,6 +22,7 @@ from ..controls.view_bar import RESTORED
 from ..layers import PATH_KEY, LayerData, own_record
 from ..panels.dock import save_as
 from ..reader import image_layer, read_layers
+from ..saving.commands import work_buttons
 from ..view import fit_visible
 from ..writer import write_layer
 from .deconvolve import DeconvolveWidget
@@ -47,6 +49,8 @@ class Goal(NamedTuple):
 
 
 class Guide(Container[Widget]):
+    remembered = ("step",)
+
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(labels=False)
         self.viewer = viewer = napari_viewer
@@ -59,8 +63,8 @@ class Guide(Container[Widget]):
         self._goals = {
             COUNT: Goal(self.segment, "two_channels", OBJECTS),
             INSPECT: Goal(self.segment, "cylinder", POROSITY),
-            SHARPEN: Goal(self.deconvolve, "two_channels"),
-            DENOISE: Goal(self.denoise, "few_photons"),
+            SHARPEN: Goal(self.deconvolve, "box_blur"),
+            DENOISE: Goal(self.denoise, "two_channels"),
         }
         self.solver: SolverWidget = self.segment
         self.goal = Choice("What to do", "Run does this, with nothing to tune.", list(self._goals))
@@ -127,16 +131,24 @@ class Guide(Container[Widget]):
         self._status = stack(*take("status"), *take("status", [measure]))
         (status := scrolling([self._status, self._folder_status])).setFixedHeight(STATUS_HEIGHT)
         layout = self.native.layout()
+        self.work = work_buttons(self.viewer)
+        layout.addWidget(self.work.native)
         layout.addWidget(self.steps, 1)
         for part in (banner, status, *(own for _, own in views), *self._rows_of.values()):
             layout.addWidget(part)
         self.native.setMinimumWidth(WIDTH)
 
+    @property
+    def running(self) -> bool:
+        return any(own.running for own in self._widgets)
+
     def turn_to(self, step: str) -> None:
         self.steps.setCurrentIndex(STEPS.index(step))
 
+    step = property(lambda self: STEPS[self.steps.currentIndex()], turn_to)
+
     def _show_relevant(self) -> None:
-        measures, step = self.solver is self.segment, STEPS[self.steps.currentIndex()]
+        measures, step = self.solver is self.segment, self.step
         for owner, part in self._parts:
             part.setVisible(owner is self.solver or (owner is self.measure and measures))
         for name in (CORRECT, MEASURE):
@@ -144,6 +156,8 @@ class Guide(Container[Widget]):
         self.labels_button.visible = measures
         self._status.setVisible(step != FOLDER)
         self._folder_status.setVisible(step == FOLDER)
+        if step != CORRECT:
+            self.measure.pointing.put_down()
         # One row of buttons is this step's, and whatever is running keeps its Stop in view.
         own = {MEASURE: self.measure, FOLDER: self.folder}.get(step, self.solver)
         for widget, buttons in self._rows_of.items():
@@ -174,8 +188,11 @@ class Guide(Container[Widget]):
             self.solver.input.choose(layer)
 
     def _measure_labels(self) -> None:
-        source, labels = self.segment.source, self.segment.own_layers(("labels",))
-        if labels and source and source.region is None and not self.measure.is_closed:
+        """Unless they are a preview, or the user has stopped the run."""
+        source, series = self.segment.source, self.segment.series
+        if not (source and series) or source.region or series.stop_reason == StopReason.INTERRUPTED:
+            return
+        if labels := self.segment.own_layers(("labels",)):
             self.measure.take(labels[0])
 
     def recipe(self) -> Recipe:

@@ -51,6 +51,7 @@ class SolverWidget(LayerWidget):
 
     solvers: tuple[str, ...]
     extras: Mapping[str, CheckBox]
+    remembered = ("loaded", "series", "source", "_source_id", "_shown")
     next_step = "Press W to compare it with the raw image, or U to see its uncertainty."
 
     def __init__(self, viewer: ViewerModel) -> None:
@@ -67,7 +68,7 @@ class SolverWidget(LayerWidget):
         self.preview_button = button("Preview", "Run only on what is in view.", self.preview)
         self.buttons.append(self.preview_button)
         self.under_cursor = sentence_label("The result under the cursor.")
-        self.view = ViewBar(viewer, self.own_layers, self._add_uncertainty, self.say)
+        self.view = ViewBar(viewer, self.own_layers, self._wants_uncertainty, self.say)
         self.keep_learnt = tick(
             "Save what was learnt",
             "Include the estimated PSF, classes and camera settings, for use on other images.",
@@ -210,18 +211,24 @@ class SolverWidget(LayerWidget):
         self._hover()
         self._follow_sliders()
 
+    def resume(self) -> None:
+        """Show the result of a save that was opened."""
+        if self.series and self.source:
+            self._started, self._target = (self.source, self._source_id), self._shown
+            self.show_result(self.series)
+
     def own_layers(self, roles: tuple[str, ...]) -> list[Any]:
         """Those that show `series`."""
         return self.outputs.layers(self._shown, roles)
 
-    def _add_uncertainty(self) -> None:
-        """Without a new run. Later runs keep it up to date."""
-        with self.reporting():
-            assert self.source and self.series
-            name = "uncertainty" if "uncertainty" in self.extras else "deviation"
-            self.extras[name].value = True
-            layers = ResultLayers(self.source, self.series, USUAL_LEVEL).extra(name)
-            self.outputs.show(self._shown, layers, complete=False)
+    def _wants_uncertainty(self, is_wanted: bool) -> None:
+        """It is added without a new run. Later runs show it for as long as it is wanted."""
+        name = "uncertainty" if "uncertainty" in self.extras else "deviation"
+        self.extras[name].value = is_wanted
+        if is_wanted and self.source and self.series and not self.view.layers("U"):
+            with self.reporting():
+                layers = ResultLayers(self.source, self.series, USUAL_LEVEL).extra(name)
+                self.outputs.show(self._shown, layers, complete=False)
 
     @property
     def source_layer(self) -> Any:
