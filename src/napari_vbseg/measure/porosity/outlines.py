@@ -50,18 +50,22 @@ def zones_round(numbered: Integers, linked: Booleans) -> Integers:
     return numbered
 
 
-def _significant(fit: PartialVolume, outlines: Booleans, shares: Floats) -> Booleans:
-    """The outlines whose void the noise, the streaks and the rings cannot explain."""
-    excess = fit.residual() - fit.scan.blurred(shares * fit.contrast)
+def _finds(fit: PartialVolume, shares: Floats) -> Booleans:
+    """The middles of the voids that the noise, the streaks and the rings cannot explain."""
+    scan = fit.scan
+    excess = fit.residual() - scan.blurred(shares * fit.contrast)
     strengths = fit.detector.strengths(excess, fit.contrast, fit.contrast)[0]
-    regions = ndimage.label(outlines, fit.scan.links)[0]
-    is_unseen = fit.scan.blurred(fit.scan.known) < 0.5
     # On the flank of a larger pore, the dip is that pore's.
     dip = fit.detector.responses(-excess)[0]
-    deepest = fit.scan.grown((strengths >= KEPT) & (dip == fit.scan.grown(dip)))
+    deepest = scan.grown((strengths >= KEPT) & (dip == scan.grown(dip)))
     # Texture can drown the dip of a wide pore, which is beyond doubt all the same.
-    is_wide = ~fit.scan.grown(~fit.scan.pores, 2 * fit.scan.widths)
-    return reaching(regions, deepest | is_unseen | is_wide)[regions]
+    is_wide = ~scan.grown(~scan.pores, 2 * scan.widths)
+    return deepest | is_wide | (scan.blurred(scan.known) < 0.5)
+
+
+def _holding(scan: Scan, region: Booleans, finds: Booleans) -> Booleans:
+    pieces = ndimage.label(region, scan.links)[0]
+    return reaching(pieces, finds)[pieces]
 
 
 def _fullest(zones: Integers, shares: Floats, soft: Floats, room: Booleans) -> Booleans:
@@ -93,9 +97,9 @@ def voids_of(fit: PartialVolume, part: Booleans) -> Voids:
     shares = fit.shares[0] * (part & (~scan.grown(air) | scan.grown(scan.pores)))
     soft = softened(scan, shares)
     ridges = room & (soft > np.maximum(scan.grown(soft) / 2, LEAST_SHARE))
-    ridges = _significant(fit, ridges | room & (shares > 0.5), shares)
+    finds = _finds(fit, shares)
+    ridges = _holding(scan, ridges | room & (shares > 0.5), finds)
     zones = zones_round(ndimage.label(ridges, scan.links)[0], scan.coupling > 0)
     outlines = _fullest(zones, shares * room, soft, room) | _sheets(scan, ridges, soft)
-    pieces = ndimage.label(outlines, scan.links)[0]
-    outlines = reaching(pieces, ridges)[pieces]
+    outlines = _holding(scan, outlines, finds)
     return Voids(outlines, shares * room * scan.grown(outlines, FRINGE))
