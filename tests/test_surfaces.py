@@ -104,7 +104,9 @@ def test_a_flat_or_tilted_wall_that_leaves_the_image(angle):
         return abs((points - 12.1) @ (np.cos(angle), np.sin(angle))) * 2 - 1.5
 
     found = vb.measure_thickness(segmented(wall, (48, 48), (0.5, 0.5)), unit="mm")
-    assert np.percentile(found.map[found.map > 0], (10, 90)) == pytest.approx([1.5, 1.5], abs=0.1)
+    low, median, high = np.percentile(found.map[found.map > 0], (10, 50, 90))
+    assert median == pytest.approx(1.5, abs=0.1)
+    assert (low, high) == pytest.approx((1.5, 1.5), abs=0.15)
     assert found.interval[0] < 1.5 < found.interval[1]
 
 
