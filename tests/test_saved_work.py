@@ -167,5 +167,6 @@ def test_the_buttons_ask_before_they_replace(viewer, file_dialog, qtbot, monkeyp
     labels.data[:] = 5
     press(opening)
     assert [own.data.max() for own in viewer.layers] == [5, 4] and len(said) == 2
+    result = vb.denoise_poisson(phantoms.photon_scene(16)[0], prior="icar")
     with pytest.raises(vb.InputError, match="is not a saved result"):
-        vb.save_result(path, vb.denoise_poisson(phantoms.photon_scene(16)[0], prior="icar"))
+        vb.save_result(path, result, overwrite=True)

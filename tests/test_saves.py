@@ -50,7 +50,7 @@ def segmented():
 
 
 def reopened(result, folder):
-    vb.save_result(folder / "work.ome.zarr", result)
+    vb.save_result(folder / "work.ome.zarr", result, overwrite=True)
     return vb.load_result(folder / "work.ome.zarr")
 
 
@@ -177,9 +177,9 @@ def test_nothing_but_a_save_is_replaced(tmp_path):
     before = contents(tmp_path)
     for name in ("notes.txt", "image.ome.zarr", "added to", ".", "missing/work"):
         with pytest.raises(vb.InputError):
-            vb.save_result(tmp_path / name, segmented())
+            vb.save_result(tmp_path / name, segmented(), overwrite=True)
     with pytest.raises(vb.InputError, match="already exists"):
-        vb.save_result(tmp_path / "kept", segmented(), overwrite=False)
+        vb.save_result(tmp_path / "kept", segmented())
     with pytest.raises(vb.InputError, match="takes a path, and then the result"):
         vb.save_result(tmp_path / "new", SCENE.image)
     assert contents(tmp_path) == before
@@ -197,7 +197,7 @@ def test_a_failed_save_leaves_the_last_one(step, tmp_path, monkeypatch):
         Path, step, lambda own, *x: (original if own.suffix == ".partial" else full_disk)(own, *x)
     )
     with pytest.raises(vb.InputError, match="No space left"):
-        vb.save_result(tmp_path / "work", segmented())
+        vb.save_result(tmp_path / "work", segmented(), overwrite=True)
     assert contents(tmp_path) == before
 
 
@@ -208,7 +208,7 @@ def test_a_crash_between_the_old_save_and_the_new_leaves_the_old(tmp_path):
         import os, pathlib, sys, napari_vbseg as vb
         move = pathlib.Path.rename
         pathlib.Path.rename = lambda *paths: (move(*paths), os._exit(9))
-        vb.save_result(sys.argv[1], vb.load_result(sys.argv[1]))
+        vb.save_result(sys.argv[1], vb.load_result(sys.argv[1]), overwrite=True)
     """
     assert subprocess.run([sys.executable, "-c", code, path], check=False).returncode == 9
     assert vb.load_result(path).class_names == ("pore", "métal")

@@ -32,7 +32,7 @@ def _picture(result: Result | Series, field: str) -> Picture:
     return Picture(data, axes, as_voxel(result.setup.spacing))
 
 
-def save_result(path: PathLike, result: Result | Series, *, overwrite: bool = True) -> None:
+def save_result(path: PathLike, result: Result | Series, *, overwrite: bool = False) -> None:
     """Save all of a result, so that `load_result` gives it back and it can still be revised.
 
     Parameters
