@@ -121,9 +121,8 @@ def test_corners_specks_and_the_border_are_not_the_thinnest_wall(tile_shape):
     assert (found.thinnest["y"][0], found.thinnest["x"][0] > 60) == (pytest.approx(33.5, 0.01), 1)
     assert values[[21, 40, 33, 80], [11, 30, 90, 5]] == pytest.approx([40, 40, 8, 0], abs=0.3)
     shares = found.histogram.set_index("high")["share"]
-    # The arm is 15% and the block 76%. The strip on the border, 9%, has no known thickness.
-    assert 0.14 < shares[7:10].sum() < 0.25
-    assert 0.73 < shares[39:].sum() < 0.85
+    assert (shares[7:10].sum(), shares[39:].sum()) == pytest.approx((0.15, 0.76), abs=0.02)
+    assert values[0].max() <= 2
 
 
 def test_a_wall_of_one_voxel_is_kept_and_called_unresolved():

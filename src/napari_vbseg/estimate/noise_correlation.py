@@ -55,7 +55,7 @@ def _is_periodic(observation: Observation) -> bool:
     plane = observation.values[len(observation.values) // 2]
     plane = plane[tuple(slice(max(n - SIDE, 0) // 2, (n + SIDE) // 2) for n in plane.shape)]
     power = np.abs(fft.fft2((plane - plane.mean()) * np.outer(*map(np.hanning, plane.shape)))) ** 2
-    is_fine = 2 * np.pi * np.hypot(*np.ix_(*map(fft.fftfreq, plane.shape))) > COARSE[0]
+    is_fine = 2 * np.pi * np.hypot(*np.ix_(*map(fft.fftfreq, plane.shape))) > FINE[0]
     is_peak = power > PEAK * ndimage.median_filter(power, 7, mode="wrap")
     return bool(power[is_fine & is_peak].sum() > PERIODIC * power[is_fine].sum())
 

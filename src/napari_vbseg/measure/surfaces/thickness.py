@@ -23,6 +23,8 @@ from .thinnest import LABEL_SD, MODEL_SD, RESOLVED, bounds, gauged, thinnest_pla
 # A tile measures walls of up to this many voxels, or cells of the coarse copy times the next
 # number. Thicker ones are measured on that copy.
 MIN_REACH, REACH_CELLS = 16, 4
+# What lies more radii than this from a ball, past its cube's corners, is no part of its wall.
+BEYOND_BALL = 1.75
 # The map is kept in whole numbers, this many to the voxel's shortest side.
 RESOLUTION = 200
 BINS = 40
@@ -98,6 +100,8 @@ def _of_tile(reach: float, patch: Patch) -> tuple[Packed, Balls, Counter[int]]:
     if "distances" in patch.arrays:
         is_thick = patch.image(patch.arrays["distances"]) < distances
         diameters = np.where(is_thick, patch.image(patch.arrays["diameters"]), diameters)
+        distances = np.minimum(distances, patch.image(patch.arrays["distances"]))
+    diameters *= distances <= BEYOND_BALL
     # Where the other side is out of view, the wall is at least as thick as what is in it.
     depth = np.minimum(depth, np.linalg.norm(field.shape * steps))
     diameters = np.maximum(diameters, np.where(diameters > 0, depth - steps.max(), depth))
