@@ -1,10 +1,13 @@
 """A batch loses nothing and duplicates nothing, whatever happens to its folders."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+from multiprocessing.connection import wait
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -209,3 +212,19 @@ def test_images_that_are_solved_side_by_side_give_the_same_files(vbseg, monkeypa
     assert "4 done, 1 failed" in vbseg("segment", "in", "-o", "out", *QUICK, "--objects", status=1)
     for name in ("summary.csv", "3_objects.csv"):
         pd.testing.assert_frame_equal(pd.read_csv(f"alone/{name}"), pd.read_csv(f"out/{name}"))
+
+
+def test_a_second_interrupt_leaves_no_process_behind(vbseg, monkeypatch):
+    def interrupted(pool, cancel_futures):
+        workers.extend(set(multiprocessing.active_children()) - others)
+        raise KeyboardInterrupt
+
+    workers, others = [], set(multiprocessing.active_children())
+    for name in "ab":
+        tifffile.imwrite(f"in/{name}.tif", block())
+    monkeypatch.setattr(processes, "INPUTS_PER_PROCESS", 1)
+    monkeypatch.setattr(processes, "most_threads", lambda: 2)
+    monkeypatch.setattr(processes.ProcessPoolExecutor, "shutdown", interrupted)
+    monkeypatch.setattr("napari_vbseg.cli.solvers._followed", Mock(side_effect=KeyboardInterrupt))
+    vbseg("segment", "in", "-o", "out", *QUICK, status=130)
+    assert workers and all(wait([own.sentinel], 60) for own in workers)

@@ -2,11 +2,14 @@
 
 import logging
 import multiprocessing
+import os
 import pickle
 import signal
+import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, wait
 
 import cloudpickle
 
@@ -25,10 +28,17 @@ SMALL_PIXELS, BYTES_PER_PIXEL = 1_500_000, 800
 Finished = tuple[list[str], tuple[list[Row], bool]]
 
 
-def _start_worker() -> None:
+def _exit_with(lifeline: Connection) -> None:
+    """A worker would otherwise wait for ever once its parent is killed, or gives up on it."""
+    wait([lifeline])
+    os._exit(1)
+
+
+def _start_worker(lifeline: Connection) -> None:
+    threading.Thread(target=_exit_with, args=[lifeline], daemon=True).start()
     use_one_thread()
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
-    # On Ctrl+C the image in hand is finished, and the parent starts no other.
+    # On Ctrl+C the images in hand are finished. A second one closes the lifeline.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -68,11 +78,14 @@ def spread_over_cores(batch: Batch, inputs: Mapping[str, Input]) -> Iterator[dic
     if count < 2:
         yield work
         return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_worker)
+    context = multiprocessing.get_context("spawn")
+    lifeline, held = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(count, context, _start_worker, (lifeline,))
     try:
         for stem in small:
             task = cloudpickle.dumps((batch, stem, inputs[stem]))
             work[stem] = _awaited(pool.submit(_process, task), work[stem])
         yield work
     finally:
-        pool.shutdown(cancel_futures=True)
+        with lifeline, held:
+            pool.shutdown(cancel_futures=True)
