@@ -228,3 +228,10 @@ def test_a_second_interrupt_leaves_no_process_behind(vbseg, monkeypatch):
     monkeypatch.setattr("napari_vbseg.cli.solvers._followed", Mock(side_effect=KeyboardInterrupt))
     vbseg("segment", "in", "-o", "out", *QUICK, status=130)
     assert workers and all(wait([own.sentinel], 60) for own in workers)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems have no such names.")
+def test_a_name_in_another_encoding_is_reported_and_summarised(vbseg):
+    tifffile.imwrite(os.fsdecode("in/Müller.tif".encode("latin-1")), block())
+    assert "M?ller.tif: done" in vbseg("segment", "in", "-o", "out", *QUICK, "--report")
+    assert outputs() == ["M?ller"]

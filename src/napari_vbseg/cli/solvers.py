@@ -1,6 +1,8 @@
 """``vbseg segment``, ``deconvolve``, ``myopic`` and ``denoise``."""
 
+import io
 import logging
+import sys
 from collections.abc import Generator, Iterable
 from dataclasses import replace
 from itertools import chain
@@ -61,7 +63,9 @@ def _said(rows: list[Row], earlier: bool) -> str:
 
 
 def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
-    # File names are text, not markup.
+    # File names are text, not markup, and may hold what the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     batch, inputs, strays = batch.prepared(given)
     if strays:

@@ -33,7 +33,9 @@ def write_csv(table: pd.DataFrame, path: PathLike, overwrite: bool = False) -> N
     with new_file(path, overwrite) as temporary:
         # Excel reads "µm" rightly only after a byte-order mark. With this line ending, a cell that
         # holds either of its characters is quoted.
-        safe.to_csv(temporary, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+        safe.to_csv(
+            temporary, index=False, encoding="utf-8-sig", errors="replace", lineterminator="\r\n"
+        )
 
 
 def read_csv(path: PathLike) -> pd.DataFrame:

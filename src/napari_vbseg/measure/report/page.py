@@ -157,4 +157,4 @@ class Report:
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         with new_file(path, overwrite) as temporary:
-            temporary.write_text(self.html(), encoding="utf-8")
+            temporary.write_text(self.html(), encoding="utf-8", errors="replace")
