@@ -17,6 +17,7 @@ from ome_sets import QUICK, block
 
 import napari_vbseg as vb
 from napari_vbseg.workflow import processes
+from napari_vbseg.workflow.products import products_of
 
 RELEASED = Path(__file__).parent / "batches" / "version-1"
 # The time of the input from which that folder was made. git does not keep it.
@@ -235,3 +236,17 @@ def test_a_name_in_another_encoding_is_reported_and_summarised(vbseg):
     tifffile.imwrite(os.fsdecode("in/Müller.tif".encode("latin-1")), block())
     assert "M?ller.tif: done" in vbseg("segment", "in", "-o", "out", *QUICK, "--report")
     assert outputs() == ["M?ller"]
+
+
+def test_porosity_from_before_inclusions_were_measured_is_finished(vbseg, monkeypatch):
+    def first_release(*arguments):
+        return {k: own for k, own in products_of(*arguments).items() if k != "inclusions.csv"}
+
+    tifffile.imwrite("in/a.tif", block())
+    command = "segment", "in", "-o", "out", *QUICK, "--porosity"
+    with monkeypatch.context() as patch:
+        patch.setattr("napari_vbseg.workflow.runner.products_of", first_release)
+        vbseg(*command)
+    assert "done earlier" in vbseg(*command)
+    vbseg(*command, "--overwrite")
+    assert Path("out/a_inclusions.csv").exists()

@@ -133,6 +133,9 @@ class Entry:
         """Whether the input was finished with at least these files."""
         return all(self._content["finished"].get(name) == own for name, own in wanted.items())
 
+    def was_finished_with(self, name: str) -> bool:
+        return name in self._content["finished"]
+
     def finish(self, wanted: Settings, rows: list[Row]) -> None:
         """Further files of the same run add their columns to its rows."""
         finished, earlier = self._content["finished"], self._content["rows"]

@@ -133,6 +133,12 @@ class Batch:
         states = [entry.state_of(role, own) for role, own in read.items()]
         run = digest(_decisive(recipe), self.options.raw, states, *filter(None, [source.image.key]))
         files = {f"{stem}_{name}": product for name, product in products.items()}
+        # The first release measured pores and no inclusions. Solving its inputs again for those
+        # would put new figures in the summary, beside the old tables.
+        pores, inclusions = f"{stem}_pores.csv", f"{stem}_inclusions.csv"
+        is_older = entry.was_finished_with(pores) and not entry.was_finished_with(inclusions)
+        if is_older and not self.overwrite:
+            files.pop(inclusions, None)
         wanted = {name: [run, digest(product.settings)] for name, product in files.items()}
         pending = self._pending(entry, wanted, recipe)
         if entry.is_finished(wanted) and not pending:
