@@ -135,3 +135,15 @@ def test_evenly_spaced_holes_are_no_composite():
     holes, image = packed_discs(-1.0)
     porosity = vb.measure_porosity(vb.segment(image, n_classes=2), mask=np.ones_like(holes))
     assert porosity.total == pytest.approx(holes.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("has_void", [False, True])
+def test_the_gaps_between_fibres_are_no_faces_of_a_wall(has_void):
+    image, options = packed_discs(1.0)[1] + 1, vb.InspectionOptions(thickness=True)
+    image[50:62, 50:62] -= has_void * ndimage.gaussian_filter(image, 0.8)[50:62, 50:62]
+    recipe = vb.Recipe(
+        vb.SegmentOptions(2 + has_void), [vb.Channel(vb.gaussian_psf(0.8))], inspection=options
+    )
+    (part,) = vb.inspect_series(vb.run_recipe(recipe, image)).values()
+    assert part.porosity.total == pytest.approx(has_void / 100, abs=0.003)
+    assert part.thickness.classes == (2, 3) and np.isnan(part.thickness.least)

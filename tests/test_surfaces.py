@@ -137,6 +137,8 @@ def test_edits_and_classes_choose_the_material(hollow):
     filled = np.where(ball(places(hollow.labels.shape)) < 0, 2, hollow.labels)
     assert vb.measure_thickness(hollow, labels=filled).map[19, 20, 20] == pytest.approx(31, 0.03)
     assert vb.surface(hollow, 1).volume + vb.surface(hollow).volume == pytest.approx(40**3, 0.01)
+    with pytest.raises(vb.InputError, match="no material"):
+        vb.surface(hollow, labels=np.ones_like(filled))
 
 
 def test_without_a_wall_nothing_is_claimed():

@@ -189,6 +189,16 @@ def _with_void_class(run: Segmentation, labels: Any) -> tuple[Segmentation, Any]
     return sound, labels
 
 
+def with_any_void_class(segmentation: Any, labels: Any, is_named: bool) -> tuple[Any, Any]:
+    """As a part is measured: in grey, and with a class for pores unless one is void or named so."""
+    if not isinstance(segmentation, Segmentation):
+        return segmentation, labels
+    run = segmentation.in_grey()
+    if len(run.class_means) == 1 or (not is_named and is_composite(run)):
+        return _with_void_class(run, labels)
+    return run, labels
+
+
 def porosity_work(
     segmentation: Segmentation | ArrayLike,
     *,
@@ -202,14 +212,8 @@ def porosity_work(
     **choices: Any,
 ) -> Work[Porosity]:
     """`measure_porosity`, with its progress."""
-    segmentation = (
-        segmentation.in_grey() if isinstance(segmentation, Segmentation) else segmentation
-    )
-    if isinstance(segmentation, Segmentation) and (
-        len(segmentation.class_means) == 1
-        or (choices.get("pore_classes") is None and is_composite(segmentation))
-    ):
-        segmentation, labels = _with_void_class(segmentation, labels)
+    is_named = choices.get("pore_classes") is not None
+    segmentation, labels = with_any_void_class(segmentation, labels, is_named)
     outline, arrays = outline_volume(segmentation, labels, spacing, unit, image, by_plane)
     options = PorosityOptions(**choices)
     if mask is not None:

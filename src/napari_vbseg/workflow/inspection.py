@@ -13,7 +13,7 @@ from ..core.validation import InputError
 from ..files.picture import Picture
 from ..measure.inspection.verdict import Verdict, verdict_work
 from ..measure.inspection.wording import with_unknowns
-from ..measure.measurements import porosity_work
+from ..measure.measurements import porosity_work, with_any_void_class
 from ..measure.objects.table import Objects
 from ..measure.porosity.result import Porosity
 from ..measure.report.page import Report
@@ -83,8 +83,12 @@ def _part_work(
         arguments = volume | options.for_porosity
         porosity = yield from porosity_work(segmentation, mask=mask, **arguments)
     material = options.material
-    if material is None and porosity and options.pore_classes:
-        material = _solids(porosity)
+    if material is None and (options.has_thickness or options.surface):
+        # The classes are then those of the porosity, in which a composite's resin is solid.
+        is_named = options.pore_classes is not None
+        segmentation, labels = with_any_void_class(segmentation, volume.get("labels"), is_named)
+        volume |= {} if labels is None else {"labels": labels}
+        material = _solids(porosity) if porosity and is_named else None
     settings = {}
     if options.has_thickness and thickness is None:
         filled = _without_pores(segmentation, porosity, volume)

@@ -25,8 +25,10 @@ def material_classes(
 ) -> tuple[int, ...]:
     """The chosen classes; by default all but the darkest, unless there is only one."""
     if classes is None:
-        named = [k for k in present if k > 0]
-        chosen = tuple(named[1:] or named)
+        # A segmentation's darkest class is known even if this image, or an edit, has none of it.
+        known = range(1, len(volume.run.class_means) + 1) if volume.segmentation else ()
+        named = sorted({*known, *present} - {0})
+        chosen = tuple(k for k in named[1:] or named if k in present)
     else:
         chosen = checked_classes("classes", classes, volume, present)
     if not set(chosen) & set(present):
