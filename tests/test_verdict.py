@@ -160,7 +160,8 @@ def test_walls_are_judged_for_the_part_and_for_a_region():
     table = vb.judge(porosity, limits, thickness=vb.measure_thickness(labels)).table
     assert list(table["outcome"]) == ["fail", "pass"]
     assert list(table["value"]) == pytest.approx([6, 12], abs=0.4)
-    for wrong in (None, vb.measure_thickness(labels, spacing=2, unit="mm")):
+    scales = {"unit": "mm"}, {"spacing": 2, "unit": "px"}
+    for wrong in (None, *(vb.measure_thickness(labels, **scale) for scale in scales)):
         with pytest.raises(vb.InputError, match="thickness"):
             vb.judge(porosity, limits, thickness=wrong)
 
@@ -231,3 +232,11 @@ def test_the_report_leads_with_the_verdict_and_pictures_each_critical_defect(tmp
         assert np.ptp(outline, axis=0) == pytest.approx(10 / 24, abs=0.09)
     with pytest.raises(vb.InputError, match="could not be read"):
         replace(report, input=tmp_path / "gone.tif").html()
+
+
+def test_a_report_refuses_what_it_cannot_record(porosity):
+    for name, wrong in {"thickness": 3.0, "input": block(), "date": "today"}.items():
+        with pytest.raises(vb.InputError, match=name):
+            vb.Report(porosity, **{name: wrong})
+    page = vb.Report(porosity, operator=None, notes="Seen twice.").html()
+    assert "<li>Seen twice.</li>" in page and "Operator</th><td></td>" in page

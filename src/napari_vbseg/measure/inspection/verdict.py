@@ -115,11 +115,15 @@ def _readings(gauge: Gauge, criterion: str, place: Criteria, contents: Contents)
     return read[criterion](place, contents)
 
 
-def _check_thickness(thickness: Thickness | None, porosity: Porosity) -> None:
+def check_thickness(thickness: Thickness | None, porosity: Porosity) -> None:
     if not isinstance(thickness, Thickness):
-        raise InputError("A limit on the wall needs thickness=vb.measure_thickness(...).")
-    if (thickness.map.shape, thickness.unit) != (porosity.part.shape, porosity.pores.unit):
-        raise InputError("Measure the thickness on the same image as the porosity, in its unit.")
+        raise InputError("The walls must be given as thickness=vb.measure_thickness(...).")
+    pores = porosity.pores
+    is_alike = (thickness.map.shape, thickness.unit) == (porosity.part.shape, pores.unit)
+    if not (is_alike and np.allclose(thickness.spacing, pores.spacing, atol=0)):
+        raise InputError(
+            "Measure the thickness on the same image as the porosity, with its spacing and unit."
+        )
 
 
 def verdict_work(
@@ -129,7 +133,7 @@ def verdict_work(
     if not isinstance(porosity, Porosity) or not isinstance(limits, Limits):
         raise InputError("judge needs a result of measure_porosity, and then vb.Limits.")
     if limits.needs_thickness:
-        _check_thickness(thickness, porosity)
+        check_thickness(thickness, porosity)
     limits = limits.in_unit(unit := porosity.pores.unit)
     contents, skins = yield from surveyed(porosity, limits.places)
     gauge, checks, critical = Gauge(porosity, skins, thickness), [], []

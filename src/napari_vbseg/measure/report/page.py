@@ -1,8 +1,9 @@
 """The inspection report: one HTML page that needs no other file, and runs no script."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from ...core.saving import PathLike, new_file
 from ...core.validation import InputError
 from ...files.folders import files_within
-from ..inspection.verdict import Verdict
+from ..inspection.verdict import Verdict, check_thickness
 from ..inspection.wording import described, exact, kinds_of, percent, plain, with_unknowns
 from ..porosity.result import Porosity
 from ..surfaces.thickness import Thickness
@@ -114,6 +115,14 @@ class Report:
     def __post_init__(self) -> None:
         if not (isinstance(self.porosity, Porosity) and isinstance(self.verdict, Verdict | None)):
             raise InputError("A report needs a result of measure_porosity, and then one of judge.")
+        if self.thickness is not None:
+            check_thickness(self.thickness, self.porosity)
+        if not isinstance(self.input, str | os.PathLike | Provenance | None):
+            raise InputError("input must be the path of the scan's file or folder.")
+        if not isinstance(self.date, date):
+            raise InputError(f"date must be a datetime, not {self.date!r:.60}.")
+        if isinstance(self.notes, str):
+            object.__setattr__(self, "notes", (self.notes,))
 
     def _provenance(self) -> Provenance:
         if isinstance(self.input, Provenance):

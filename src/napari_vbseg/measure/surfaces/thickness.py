@@ -54,8 +54,8 @@ class Thickness:
         the wall as z, y and x.
     histogram
         One row a bin: its edges low and high, and the share of the material in it.
-    classes, unit, notes
-        What was measured, the unit of length, and sentences on what could not be.
+    classes, spacing, unit, notes
+        What was measured, the voxel size, its unit, and sentences on what could not be.
     thinnest_where
         Gives the table ``thinnest`` for the walls whose middles a function of (N, axes) accepts.
     """
@@ -67,6 +67,7 @@ class Thickness:
     thinnest: pd.DataFrame
     histogram: pd.DataFrame
     classes: tuple[int, ...]
+    spacing: tuple[float, ...]
     unit: str
     notes: tuple[Note, ...]
     thinnest_where: Callable[[Accepts], pd.DataFrame] = field(repr=False)
@@ -186,6 +187,7 @@ def thickness_of(tiling: Tiling, classes: Classes | None, level: float) -> Work[
         thinnest=table,
         histogram=_histogram(tally, unit),
         classes=chosen,
+        spacing=tuple(volume.spacing.tolist()),
         unit=volume.unit,
         notes=tuple(notes),
         thinnest_where=partial(_thinnest, volume, walls, level),
