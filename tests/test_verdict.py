@@ -240,3 +240,14 @@ def test_a_report_refuses_what_it_cannot_record(porosity):
             vb.Report(porosity, **{name: wrong})
     page = vb.Report(porosity, operator=None, notes="Seen twice.").html()
     assert "<li>Seen twice.</li>" in page and "Operator</th><td></td>" in page
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_scan_that_missed_the_part_does_not_pass(noise):
+    image = np.random.default_rng(0).normal(0, noise, (32, 32))
+    result = vb.segment(image, vb.gaussian_psf(1), n_classes=2)
+    found, outlined = (vb.measure_porosity(result, mask=own) for own in (None, image < 9))
+    row = checked(found, max_porosity=0.05)
+    assert row["outcome"] == "undecided" and "could be air" in row["reason"]
+    assert checked(outlined, max_porosity=0.05)["outcome"] == "pass"
+    assert "inclusions-not-sought" in [note.code for note in found.notes]

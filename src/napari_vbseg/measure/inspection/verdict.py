@@ -10,7 +10,7 @@ import pandas as pd
 from ...core.saving import PathLike
 from ...core.steps import Work, outcome
 from ...core.validation import InputError
-from ..porosity.result import Porosity
+from ..porosity.result import FEATURELESS, Porosity
 from ..surfaces.thickness import Thickness
 from ..tables import write_csv
 from .limits import CRITERIA, WHOLE_PART, Criteria, Limits
@@ -105,6 +105,8 @@ def _check(judged: pd.DataFrame, criterion: str, doubt: str) -> dict[str, Any]:
 def _readings(gauge: Gauge, criterion: str, place: Criteria, contents: Contents) -> Work[Readings]:
     if not contents.part:
         return unknown("The region does not meet the part.")
+    if FEATURELESS in gauge.porosity.notes:
+        return unknown(FEATURELESS)
     if criterion == "max_porosity":
         return gauge.total(None if isinstance(place, Limits) else contents)
     if criterion == "max_window_porosity":

@@ -18,6 +18,16 @@ from ..objects.table import Objects
 from .envelope import Envelope
 from .uncertainty import Refined
 
+FEATURELESS = Note(
+    "featureless",
+    "The image shows only one material, which could be air. If it lies within the part, give a "
+    "mask that says so.",
+)
+TWO_MATERIALS = Note(
+    "inclusions-not-sought",
+    "Only two materials were allowed, so dense inclusions were not sought.",
+)
+
 
 @dataclass(frozen=True)
 class Porosity:
@@ -155,7 +165,9 @@ class Defects(NamedTuple):
     void: Floats
 
 
-def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tuple[Note, ...]:
+def _notes(
+    volume: LabelVolume, part: Part, total: float, labelled: float, phases: int
+) -> tuple[Note, ...]:
     envelope, air, notes = part.envelope, part.counts.air, []
     if envelope and air:
         notes.append(
@@ -200,6 +212,11 @@ def _notes(volume: LabelVolume, part: Part, total: float, labelled: float) -> tu
                 "the interval does not allow for that. Check the image, and paint any you see.",
             )
         )
+    if (run := volume.segmentation) and not volume.is_radiograph:
+        if envelope and not air and phases == 1:
+            notes.append(FEATURELESS)
+        if run.options.n_classes == 2:
+            notes.append(TWO_MATERIALS)
     if total == 1:
         notes.append(Note("all-pore", "The part is all pore. Check pore_classes."))
     if total != labelled:
@@ -284,7 +301,7 @@ def summarised(
     }
     fractions = dict.fromkeys(range(1, len(run.class_means) + 1) if run else void_classes, 0.0)
     fractions |= _phase_fractions(phases, void_classes, total)
-    notes = _notes(volume, part, total, labelled)
+    notes = _notes(volume, part, total, labelled, len(phases))
     if options.pore_classes is None and void_classes == (0,):
         notes = (
             Note(
