@@ -251,3 +251,9 @@ def test_a_scan_that_missed_the_part_does_not_pass(noise):
     assert row["outcome"] == "undecided" and "could be air" in row["reason"]
     assert checked(outlined, max_porosity=0.05)["outcome"] == "pass"
     assert "inclusions-not-sought" in [note.code for note in found.notes]
+
+
+@pytest.mark.parametrize("measure", [vb.inspect_series, vb.measure_series, vb.surface])
+def test_a_result_of_the_wrong_kind_is_named(porosity, measure):
+    with pytest.raises(vb.InputError, match="not a Porosity"):
+        measure(porosity)

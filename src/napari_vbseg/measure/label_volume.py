@@ -141,6 +141,10 @@ def _unread(values: ArrayLike) -> Any:
 
 def _unread_classes(values: ArrayLike, shape: Shape | None = None) -> Any:
     classes = _unread(values) if shape is None else without_spare_axes(_unread(values), shape)
+    if classes.dtype == object:
+        raise InputError(
+            f"Give a result of segment or an array of labels, not a {type(values).__name__}."
+        )
     if classes.dtype.kind not in "bui":
         raise InputError(
             f"Class labels must be whole numbers, not {classes.dtype.name} values. "

@@ -24,7 +24,7 @@ from ..methods.result import Result
 from .annotations import annotation_frame
 from .frames import Frame
 from .inspecting import InspectionOptions
-from .measurements import frame_columns, joined_objects, measured_frames
+from .measurements import check_segmented, frame_columns, joined_objects, measured_frames
 from .recipe import estimates_of
 from .series import Series
 
@@ -159,7 +159,6 @@ def joined_tables(
 
 def inspect_series(series: Series) -> dict[Frame, Inspection]:
     """The inspection of each (time, channel), as the series' recipe asks under ``inspection``."""
-    if not series.recipe.method.has_labels:
-        raise InputError("Only a recipe that segments can inspect a part.")
+    check_segmented(series)
     options = series.recipe.inspection or InspectionOptions()
     return outcome(inspected_frames(series.stacked("labels"), series, options))

@@ -244,10 +244,16 @@ def joined_spots(counted: Counted, classes: Picture, series: Series | None) -> S
     return replace(spots, table=table, points=np.vstack(points), objects=None)
 
 
+def check_segmented(series: Series) -> None:
+    if not isinstance(series, Series):
+        raise InputError(f"Give the result of run_recipe, not a {type(series).__name__}.")
+    if not series.recipe.method.has_labels:
+        raise InputError("Only a recipe that segments can measure objects or inspect a part.")
+
+
 def measure_series(series: Series) -> tuple[Objects, Spots | None]:
     """The objects of all frames, and any spots, as the series' recipe asks under ``objects``."""
-    if not series.recipe.method.has_labels:
-        raise InputError("Only a recipe that segments can measure objects.")
+    check_segmented(series)
     classes, options = series.stacked("labels"), series.recipe.objects or ObjectOptions()
     counted = outcome(objects_by_frame(classes, series, options))
     spots = joined_spots(counted, classes, series) if counted.spots else None
