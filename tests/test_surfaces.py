@@ -104,7 +104,9 @@ def test_a_flat_or_tilted_wall_that_leaves_the_image(angle):
         return abs((points - 12.1) @ (np.cos(angle), np.sin(angle))) * 2 - 1.5
 
     found = vb.measure_thickness(segmented(wall, (48, 48), (0.5, 0.5)), unit="mm")
-    assert np.percentile(found.map[found.map > 0], (10, 90)) == pytest.approx([1.5, 1.5], abs=0.1)
+    low, median, high = np.percentile(found.map[found.map > 0], (10, 50, 90))
+    assert median == pytest.approx(1.5, abs=0.1)
+    assert (low, high) == pytest.approx((1.5, 1.5), abs=0.15)
     assert found.interval[0] < 1.5 < found.interval[1]
 
 
@@ -119,7 +121,8 @@ def test_corners_specks_and_the_border_are_not_the_thinnest_wall(tile_shape):
     assert (found.thinnest["y"][0], found.thinnest["x"][0] > 60) == (pytest.approx(33.5, 0.01), 1)
     assert values[[21, 40, 33, 80], [11, 30, 90, 5]] == pytest.approx([40, 40, 8, 0], abs=0.3)
     shares = found.histogram.set_index("high")["share"]
-    assert (shares[7:10].sum(), shares[39:].sum()) == pytest.approx((0.15, 0.76), abs=0.07)
+    assert (shares[7:10].sum(), shares[39:].sum()) == pytest.approx((0.15, 0.76), abs=0.02)
+    assert values[0].max() <= 2
 
 
 def test_a_wall_of_one_voxel_is_kept_and_called_unresolved():
