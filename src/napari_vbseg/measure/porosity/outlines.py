@@ -60,7 +60,9 @@ def _finds(fit: PartialVolume, shares: Floats) -> Booleans:
     deepest = scan.grown((strengths >= KEPT) & (dip == scan.grown(dip)))
     # Texture can drown the dip of a wide pore, which is beyond doubt all the same.
     is_wide = ~scan.grown(~scan.pores, 2 * scan.widths)
-    return deepest | is_wide | (scan.blurred(scan.known) < 0.5)
+    # So can its own edges, if they are sharper than the PSF. It then shows at its wall.
+    has_wall = scan.pores & scan.grown(strengths >= 1)
+    return deepest | is_wide | has_wall | (scan.blurred(scan.known) < 0.5)
 
 
 def _holding(scan: Scan, region: Booleans, finds: Booleans) -> Booleans:
