@@ -46,19 +46,6 @@ def scan_case(settings):
     return scene.porosity, result.labelled, result.total, *result.interval
 
 
-def cylinders(options):
-    cases = [
-        ({"shape": (72, 72, 72), "porosity": porosity, "seed": seed},)
-        for porosity in (0, 0.005, 0.03)
-        for seed in seeds(options, 4)
-    ]
-    rows = [
-        (*(100 * share for share in row), row[2] / row[0] if row[0] else "")
-        for row in in_parallel(scan_case, cases)
-    ]
-    print_table(["True, %", "Labels alone, %", "Total, %", "Low, %", "High, %", "Ratio"], rows)
-
-
 def coverage(options):
     cases = [(varied_scan(seed),) for seed in seeds(options, 40)]
     asked = np.array([settings["porosity"] for (settings,) in cases])
@@ -135,4 +122,4 @@ def cells(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, cylinders, coverage, shapes, speed, cells)
+    main(__doc__, coverage, shapes, speed, cells)

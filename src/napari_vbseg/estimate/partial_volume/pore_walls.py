@@ -28,6 +28,9 @@ CLASS_SD = 0.06
 BLUR_SD = {True: 0.1, False: 0.5}
 # An error in the blur's shape passes for about this much contrast in the middle of a pore.
 BLUR_SHAPE_SD = 0.012
+# The fitted walls are smoother and noisier than the true ones, and both make a pore seem lighter.
+# This is the mean effect on the tuning scans, which further rounds do not lessen.
+LEVEL_BIAS = 0.012
 # The variance of the blur may change by this factor a round, and its deviation stays above that.
 BLUR_STEP, MIN_BLUR = 2.0, 0.35
 
@@ -101,7 +104,7 @@ def fitted_walls(
     precision = np.append(1, (BLUR_SD[scan.is_psf_given] * first + 0.05) ** -2)
     covariance = np.linalg.inv(design @ design.T / noise + np.diag(precision))
     step = covariance @ (design @ target / noise + precision * np.append(0, first - now[axes]))
-    seen, error = last + (1 - last) * step[0], covariance[0, 0] + BLUR_SHAPE_SD**2
+    seen, error = last + (1 - last) * step[0] - LEVEL_BIAS, covariance[0, 0] + BLUR_SHAPE_SD**2
     # Pores that contradict the prior show that it is not hardening that shades this scan.
     prior_variance = max(prior_variance, (seen - prior) ** 2 - error)
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
