@@ -38,6 +38,10 @@ FAR_FROM_START = 1.6
 # Where materials are uneven by more than this share of their contrast, their own softness cannot
 # be told from the blur, and no PSF wider than a well-sampled instrument's is believed.
 UNEVEN = 0.042
+# A less even trial may have taken fine structure for noise, and must not pass its noise model on.
+EXEMPLARY = 0.02
+# A volume settles slowly, and after the search it may still be this many times as uneven.
+UNSETTLED = 3.0
 # That PSF has a sharp core and, as real ones do, a skirt, which keeps the glow between crowded
 # objects from joining them. Chosen on real nuclei, where nearby values do as well.
 MILD_SIGMA, SKIRT_SHARE, SKIRT_WIDTH = 0.62, 0.33, 4.5
@@ -113,7 +117,7 @@ def _is_even(trial: CandidateFit) -> bool:
 def is_exemplary(trial: CandidateFit) -> bool:
     """Whether the materials are so even that crops tell the model of their whole image."""
     is_ordered = bool(np.all(np.diff(trial.fit.class_moments[0]) > 0))
-    return trial.classes > 1 and is_ordered and trial.misfit <= UNEVEN * trial.contrast
+    return trial.classes > 1 and is_ordered and trial.misfit <= EXEMPLARY * trial.contrast
 
 
 def _adds_a_material(trial: CandidateFit, gain: float) -> bool:
@@ -173,8 +177,8 @@ def _search(
     return (yield from _count_down(fitter, min(options.n_classes, values)))
 
 
-def _credible_optics(trial: CandidateFit) -> ParametricPsf | None:
-    return trial.optics if trial.optics and trial.misfit <= UNEVEN * trial.contrast else None
+def _credible_optics(trial: CandidateFit, slack: float = 1) -> ParametricPsf | None:
+    return trial.optics if trial.misfit <= slack * UNEVEN * trial.contrast else None
 
 
 def _with_psf(
@@ -201,7 +205,7 @@ def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions
 
     first = first_psf(crops, passband_noise_sd(crops))
     found = yield from _search(crops, first, options, SEARCH_SCHEDULE)
-    if optics := _credible_optics(found.trial):
+    if optics := _credible_optics(found.trial, UNSETTLED if crops.coupling[0] else 1):
         # A start that was restored with a nearly right PSF leads closer still.
         if np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START):
             found = yield from _search(crops, optics.cropped(), options, FULL_SCHEDULE)

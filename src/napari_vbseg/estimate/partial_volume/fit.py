@@ -160,8 +160,8 @@ class PartialVolume:
         gaps = np.maximum(np.diff(self.levels, axis=0), np.float32(1e-3))
         down, up = pick(gaps, np.maximum(own - 1, 0)), pick(gaps, np.minimum(own, last - 1))
         darkness, brightness = self.detector.strengths(excess, down, up)
-        self._darker = features(scan, darkness, self.searched & (own > 0))
-        self._brighter = features(scan, brightness, self.searched & (own < last))
+        self._darker = features(scan, darkness, self.searched & (own > 0), self.power**0.5)
+        self._brighter = features(scan, brightness, self.searched & (own < last), self.power**0.5)
 
     def _fit_shares(self, allowed: Booleans) -> None:
         scan = self.scan

@@ -31,6 +31,9 @@ BLUR_SHAPE_SD = 0.012
 # The fitted walls are smoother and noisier than the true ones, and both make a pore seem lighter.
 # This is the mean effect on the tuning scans, which further rounds do not lessen.
 LEVEL_BIAS = 0.012
+# Walls that were fitted to noise seem sharp, and their pores light. That adds this error for each
+# unit of the noise's variance, and from that variance on the blur may not narrow at all.
+NOISE_SD, HOLDS_BLUR = 0.6, 0.1
 # The variance of the blur may change by this factor a round, and its deviation stays above that.
 BLUR_STEP, MIN_BLUR = 2.0, 0.35
 
@@ -104,7 +107,10 @@ def fitted_walls(
     precision = np.append(1, (BLUR_SD[scan.is_psf_given] * first + 0.05) ** -2)
     covariance = np.linalg.inv(design @ design.T / noise + np.diag(precision))
     step = covariance @ (design @ target / noise + precision * np.append(0, first - now[axes]))
-    seen, error = last + (1 - last) * step[0] - LEVEL_BIAS, covariance[0, 0] + BLUR_SHAPE_SD**2
+    seen, error = (
+        last + (1 - last) * step[0] - LEVEL_BIAS,
+        covariance[0, 0] + BLUR_SHAPE_SD**2 + (NOISE_SD * noise) ** 2,
+    )
     # Pores that contradict the prior show that it is not hardening that shades this scan.
     prior_variance = max(prior_variance, (seen - prior) ** 2 - error)
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
@@ -112,4 +118,5 @@ def fitted_walls(
     step += covariance[0] / error * (lift - seen)
     variance = 1 / (1 / prior_variance + 1 / error)
     sigmas = np.sqrt(np.clip(now + step[[1, -1, -1]], now / BLUR_STEP, now * BLUR_STEP))
-    return PoreWalls(float(lift), float(np.sqrt(variance)), np.maximum(sigmas, MIN_BLUR))
+    least = np.maximum(first_sigmas * min(noise / HOLDS_BLUR, 1), MIN_BLUR)
+    return PoreWalls(float(lift), float(np.sqrt(variance)), np.maximum(sigmas, least))

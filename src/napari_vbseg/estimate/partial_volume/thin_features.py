@@ -18,8 +18,9 @@ SCALES = (0.7, 1.5)
 FALSE_ALARM_MARGIN = 0.6
 # A fainter dip, as a share of the contrast, is more likely texture than void, however significant.
 FAINTEST = 0.1
-# A feature goes on for as long as it reaches this share of what it needs somewhere.
-GOES_ON = 0.55
+# A feature goes on for as long as it reaches this share of what it needs somewhere. Where
+# the noise is this share of the contrast it would prolong every feature, and is left less room.
+GOES_ON, NOISES = (0.55, 0.9), (0.17, 0.3)
 # Noise and streaks vary over the part, so they are read over about twice this many voxels.
 NOISE_PITCH = 12.0
 # Within about this many voxels of the axis, a ring is too short to be told from a pore.
@@ -77,10 +78,12 @@ def strength(responses: list[Floats], noise: list[Floats], contrast: Floats) -> 
     return np.minimum(significance, responses[0] / (np.float32(FAINTEST) * contrast))
 
 
-def features(scan: Scan, strengths: Floats, searched: Booleans) -> Booleans:
+def features(scan: Scan, strengths: Floats, searched: Booleans, noise: float) -> Booleans:
     """The regions round the finds of a `Detector`."""
     cores = searched & (strengths >= 1)
     if not cores.any():
         return cores
-    regions = ndimage.label(searched & (strengths > GOES_ON), scan.links)[0]
+    regions = ndimage.label(searched & (strengths > np.interp(noise, NOISES, GOES_ON)), scan.links)[
+        0
+    ]
     return np.bincount(regions[cores], minlength=regions.max() + 1)[regions] > 0

@@ -80,8 +80,8 @@ def _scan(patch: Patch, materials: Materials, shape: tuple[int, ...], is_masked:
         is_psf_given=run.setup.psf is not None,
     )
     # A CT scan is about as sharp along every axis, and a sound rod shows no blur along its own.
-    sharpest = np.min(scan.sigmas[coupling > 0] / coupling[coupling > 0])
-    scan = scan.with_sigmas(np.minimum(scan.sigmas, np.maximum(sharpest * coupling, LEAST_BLUR)))
+    usual = np.median(scan.sigmas[coupling > 0] / coupling[coupling > 0])
+    scan = scan.with_sigmas(np.minimum(scan.sigmas, np.maximum(usual * coupling, LEAST_BLUR)))
     pores = (scan.labels == 1) & part
     y, x = np.floor_divide(shape[-2:], 2) - patch.tile.origin[-2:]
     return replace(
