@@ -12,7 +12,7 @@ from .pore_walls import PoreWalls, fitted_walls
 from .rings import Axis, Rings, find_axis
 from .scan import Scan
 from .shares import BORDER_SIGMA, Mixing, mixed, pick, sharpened, softened, wall_sigma
-from .thin_features import Detector, features
+from .thin_features import Detector, features, suspects
 
 ROUNDS = 5
 # A voxel is plain if no more than this share of its light comes from other classes.
@@ -86,6 +86,7 @@ class PartialVolume:
         borders = present.sum(axis=0) > 1
         self.plain = scan.known & ~borders & ~scan.grown(thin)
         self.plain &= scan.blurred(1 - self.shares.max(axis=0)) < PLAIN
+        self.plain &= ~suspects(scan, self.residual(), self.plain & (top > 0))
         self._fit_levels(top)
         self._fit_pores(top, rough)
         # The first round only puts the labelled borders in place.
@@ -96,16 +97,16 @@ class PartialVolume:
         self._fit_shares(present)
 
     def _fit_levels(self, top: Integers) -> None:
-        scan, residual = self.scan, self.residual()
-        values = pick(self.levels, top) + residual
+        scan, values = self.scan, pick(self.levels, top) + self.residual()
         weights = np.where(self.plain, np.float32(1), np.float32(BORDER_WEIGHT) * scan.known)
-        solid = self.plain & (top > 0)
-        self.power = noise_power(scan, residual, solid if solid.any() else scan.known)
         for k in range(len(self.levels)):
             own = weights * (top == k) * (self._near_air | (k > 0))
             if own.any():
                 depth = self._depth if k else None
                 self.levels[k] = local_level(scan, values, own, depth, self.power)
+        # Read before the levels, the shading would pass for noise and keep them from following it.
+        solid, residual = self.plain & (top > 0), values - pick(self.levels, top)
+        self.power = noise_power(scan, residual, solid if solid.any() else scan.known)
 
     def _fit_pores(self, top: Integers, shares: Floats) -> None:
         """Pores have a level of their own, which need not be that of the air."""

@@ -18,6 +18,8 @@ RIM_DEPTH = 12
 FEW = 0.1
 # A local mean of pitch p averages as many values as a box of this many times p a side.
 BOX_PER_PITCH = 1.5
+# Cupping is fitted to a class with at least this many plain voxels.
+BOWL_VOXELS = 3000
 
 
 def noise_power(scan: Scan, values: Floats, usable: Booleans) -> float:
@@ -34,8 +36,20 @@ def depths(scan: Scan, air: Booleans) -> Integers | None:
     outside = reaching_the_sides(air, scan.coupling)
     if not outside.any():
         return None
-    steps = 1 / np.where(scan.coupling > 0, scan.coupling, 1 / (2 * RIM_DEPTH))
-    return np.round(np.minimum(distance_to(outside, steps), RIM_DEPTH)).astype(np.intp)
+    inner = scan.known & ~scan.grown(scan.labels == 1, 2 * scan.widths)
+
+    def below(coupling: Floats) -> Integers:
+        steps = 1 / np.where(coupling > 0, coupling, 1 / (2 * RIM_DEPTH))
+        return np.round(np.minimum(distance_to(outside, steps), RIM_DEPTH)).astype(np.intp)
+
+    # Rays run within the planes, so a part's top and bottom have no rim unless it was resliced.
+    if not (scan.coupling[0] and inner.any()):
+        return below(scan.coupling)
+    excess = scan.grey - scan.means[scan.labels - 1]
+    return max(
+        (below(scan.coupling), below(scan.coupling * (0, 1, 1))),
+        key=lambda depth: rim_profile(excess, inner, depth, 0)[inner].var(),
+    )
 
 
 def rim_profile(values: Floats, usable: Booleans, depth: Integers, power: float) -> Floats:
@@ -46,6 +60,22 @@ def rim_profile(values: Floats, usable: Booleans, depth: Integers, power: float)
     means *= means**2 / (means**2 + power / np.maximum(counts, 1) + 1e-30)
     seen = np.flatnonzero(counts > FEW * np.median(counts[counts > 0]))
     return np.interp(np.arange(bins), seen, means[seen]).astype(np.float32)[depth]
+
+
+def _bowl(values: Floats, plain: Booleans) -> Floats:
+    """The best parabola along each axis. Cupping is near one, and local means flatten it."""
+    at = np.unravel_index(sample(np.flatnonzero(plain)), plain.shape)
+    if len(at[0]) < BOWL_VOXELS:
+        return np.zeros_like(values)
+    # Beyond the voxels that show it, the bowl is level.
+    axes = [
+        np.interp(np.arange(size), (own.min() - 1, own.max() + 1), (-1, 1)).astype(np.float32)
+        for size, own in zip(plain.shape, at, strict=True)
+    ]
+    terms = [axis**power for axis in np.ix_(*axes) for power in (1, 2)] + [np.float32(1)]
+    design = np.array([np.broadcast_to(own, plain.shape)[at] for own in terms], float)
+    factors = np.linalg.lstsq(design @ design.T, design @ values[at], rcond=1e-6)[0]
+    return sum((np.float32(k) * own for k, own in zip(factors, terms, strict=True)), 0 * values)
 
 
 def _drift(scan: Scan, values: Floats, weights: Floats, pitch: float, power: float) -> Floats:
@@ -66,7 +96,9 @@ def local_level(
     plain = weights == 1
     depth = depth if plain.any() else None
     if depth is not None:
+        level += _bowl(values - level, plain)
         level += rim_profile(values - level, plain, depth, power)
+        level += _bowl(values - level, plain)
     for pitch in PITCHES:
         level += _drift(scan, values - level, weights, pitch, power)
         if depth is not None and pitch == PITCHES[1]:

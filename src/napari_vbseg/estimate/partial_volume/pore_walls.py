@@ -12,7 +12,7 @@ from scipy import ndimage
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.statistics import CLIP
 from ...operators.stencil import reaching
-from .scan import Scan
+from .scan import MIN_BLUR, Scan
 from .shares import slope
 
 # A pore is wide enough if, blurred, its middle is this empty.
@@ -24,18 +24,18 @@ LIFT, LIFT_SD, LEVEL_SD = 0.4, 0.6, 0.02
 ODD_LEVEL = 0.1
 # With no air to go by, the pores' level is known to this share from that of their class.
 CLASS_SD = 0.06
-# The relative error of the blur's variance, by whether the PSF was given.
-BLUR_SD = {True: 0.1, False: 0.5}
 # An error in the blur's shape passes for about this much contrast in the middle of a pore.
 BLUR_SHAPE_SD = 0.012
 # The fitted walls are smoother and noisier than the true ones, and both make a pore seem lighter.
 # This is the mean effect on the tuning scans, which further rounds do not lessen.
 LEVEL_BIAS = 0.012
-# Walls that were fitted to noise seem sharp, and their pores light. That adds this error for each
-# unit of the noise's variance, and from that variance on the blur may not narrow at all.
-NOISE_SD, HOLDS_BLUR = 0.6, 0.1
-# The variance of the blur may change by this factor a round, and its deviation stays above that.
-BLUR_STEP, MIN_BLUR = 2.0, 0.35
+# Walls that were fitted to noise seem sharp. That adds this relative error to the variance of the
+# blur that they show, for each unit of the noise's variance.
+NOISE_SD = 6.0
+# The variance of the blur may change by this factor a round.
+BLUR_STEP = 2.0
+# Until the walls are in place, their error passes for a lift. So that moves by this much at most.
+LIFT_STEP = 0.15
 
 
 class PoreWalls(NamedTuple):
@@ -103,20 +103,25 @@ def fitted_walls(
         return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
     (design, target), now = columns, scan.sigmas**2
     axes, noise = [0, 2] if len(design) == 3 else [2], max(noise, 1e-6)
-    first = first_sigmas[axes] ** 2
-    precision = np.append(1, (BLUR_SD[scan.is_psf_given] * first + 0.05) ** -2)
-    covariance = np.linalg.inv(design @ design.T / noise + np.diag(precision))
-    step = covariance @ (design @ target / noise + precision * np.append(0, first - now[axes]))
-    seen, error = (
-        last + (1 - last) * step[0] - LEVEL_BIAS,
-        covariance[0, 0] + BLUR_SHAPE_SD**2 + (NOISE_SD * noise) ** 2,
-    )
+    first, normal, pull = first_sigmas[axes] ** 2, design @ design.T / noise, design @ target / noise
+    # At any one blur, the level has a best value. With that taken, what is left shows the blur.
+    follows = -normal[0, 1:] / normal[0, 0]
+    shown, force = normal[1:, 1:] + np.outer(follows, normal[0, 1:]), pull[1:] + follows * pull[0]
+    trust = np.linalg.inv(np.eye(len(axes)) + shown * (NOISE_SD * noise * first) ** 2)
+    precision = (scan.blur_sd * first + 0.05) ** -2
+    covariance = np.linalg.inv(trust @ shown + np.diag(precision))
+    step = covariance @ (trust @ force + precision * (first - now[axes]))
+    rise = (1 - last) * (pull[0] / normal[0, 0] + follows @ step) - LEVEL_BIAS
+    seen = last + np.clip(rise, -LIFT_STEP, LIFT_STEP)
+    error = 1 / normal[0, 0] + follows @ covariance @ follows + BLUR_SHAPE_SD**2
+    DBG[:]=[f'cup {cupping or 0:.2f} seen {seen:+.3f} e {error**.5:.3f} {normal[0,0]**-.5:.3f}']
     # Pores that contradict the prior show that it is not hardening that shades this scan.
     prior_variance = max(prior_variance, (seen - prior) ** 2 - error)
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
     # The blur follows the level that was taken, not the one that the pores alone would give.
-    step += covariance[0] / error * (lift - seen)
+    step += covariance @ follows / error * (lift - seen)
     variance = 1 / (1 / prior_variance + 1 / error)
-    sigmas = np.sqrt(np.clip(now + step[[1, -1, -1]], now / BLUR_STEP, now * BLUR_STEP))
-    least = np.maximum(first_sigmas * min(noise / HOLDS_BLUR, 1), MIN_BLUR)
-    return PoreWalls(float(lift), float(np.sqrt(variance)), np.maximum(sigmas, least))
+    variances = np.clip(now + step[[0, -1, -1]], now / BLUR_STEP, now * BLUR_STEP)
+    sigmas = np.maximum(np.sqrt(variances), MIN_BLUR)
+    return PoreWalls(float(lift), float(np.sqrt(variance)), sigmas)
+DBG=[]

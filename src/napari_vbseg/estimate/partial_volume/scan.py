@@ -16,6 +16,10 @@ from ...operators.stencil import face_links, reaching
 
 # A voxel is not used if this share of its light comes from where nothing is known.
 UNSEEN = 0.01
+# In voxels, the least deviation of a blur.
+MIN_BLUR = 0.35
+# The relative error of the blur's variance, by whether the PSF was given.
+BLUR_SD = {True: 0.1, False: 0.5}
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Scan:
         The (y, x) of the whole image's middle in this array, where a CT scan has its axis.
     voxels
         The size of the whole image, by which the odds of a false find are judged.
+    blur_sd
+        The relative error of the blur's variance.
     """
 
     grey: Floats
@@ -44,6 +50,7 @@ class Scan:
     is_psf_given: bool
     middle: tuple[float, float]
     voxels: int
+    blur_sd: float
 
     @cached_property
     def sigmas(self) -> Floats:
@@ -120,9 +127,8 @@ def scan_of(
     labels = _with_surroundings(grey, observed, labels, means, coupling).astype(np.intp)
     pores = (labels == 1) & ~reaching_the_sides(labels == 1, coupling)
     middle = float(grey.shape[1] // 2), float(grey.shape[2] // 2)
-    scan = Scan(
-        grey, observed, labels, means, psf, coupling, pores, is_psf_given, middle, grey.size
-    )
+    facts = is_psf_given, middle, grey.size, BLUR_SD[is_psf_given]
+    scan = Scan(grey, observed, labels, means, psf, coupling, pores, *facts)
     # The light of what was not seen cannot be predicted.
     return replace(scan, known=observed & (scan.blurred(unseen) < UNSEEN)) if unseen.any() else scan
 

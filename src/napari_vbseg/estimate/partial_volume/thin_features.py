@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 from ...core.arrays import Booleans, Floats
-from ...core.statistics import CLIP, median_sd
+from ...core.statistics import CLIP, median_sd, sample
 from ...operators.pyramid import smoothed
 from .rings import Rings
 from .scan import Scan, smooth
@@ -25,6 +25,33 @@ GOES_ON, NOISES = (0.55, 0.9), (0.17, 0.3)
 NOISE_PITCH = 12.0
 # Within about this many voxels of the axis, a ring is too short to be told from a pore.
 AXIS_REACH = 3.0
+# A dip of this many deviations is left out of the level and the noise, with this many blur widths
+# round it. Leaving some out shows others, so that is done this many times.
+SUSPECT_SDS, SUSPECT_REACH, CLIPPINGS = 3.5, 1.5, 4
+# Hardening leaves dark shadows of up to this share of the contrast, which belong to the level.
+SUSPECT_DIP = 0.15
+# Noise, texture and streaks do not give this many times more dips than peaks.
+LOPSIDED = 5
+
+
+def suspects(scan: Scan, residual: Floats, solid: Booleans) -> Booleans:
+    """Round the dips in the ``solid`` that may be pores, if they far outnumber its peaks.
+
+    Crowded pores pass for noise and lower the solid's level, and so hide each other. They can only
+    darken, so the bright side shows the noise.
+    """
+    sigmas, near = SCALES[0] * scan.widths, np.zeros_like(solid)
+    response = smooth(residual * solid, sigmas)
+    for _ in range(CLIPPINGS):
+        if not (rest := response[solid & ~near]).size:
+            break
+        level, upper = np.quantile(sample(rest), special.ndtr([0, 1]))
+        reach = max(SUSPECT_SDS * (upper - level), SUSPECT_DIP)
+        dips, peaks = (solid & (side * (response - level) > reach) for side in (-1, 1))
+        if np.count_nonzero(dips) <= LOPSIDED * np.count_nonzero(peaks):
+            break
+        near = scan.grown(dips, SUSPECT_REACH * scan.widths)
+    return near
 
 
 def _noise_map(scan: Scan, response: Floats, clear: Booleans) -> Floats:

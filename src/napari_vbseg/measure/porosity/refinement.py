@@ -10,6 +10,7 @@ from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import Work
 from ...core.validation import as_volume
 from ...estimate.partial_volume.fit import PartialVolume
+from ...estimate.partial_volume.outer_wall import with_outer_blur
 from ...estimate.partial_volume.scan import Scan, scan_of
 from ...operators.distances import distance_to
 from ...operators.psf import effective_sigmas
@@ -111,7 +112,7 @@ def _refine_tile(patch: Patch, shape: tuple[int, ...], dents: float | None) -> R
     planted: Floats = np.zeros(0)
     size = int(np.count_nonzero(part & core))
     if size and materials and np.any(part & ~void & ~edited):
-        fit = PartialVolume(_scan(patch, materials, shape, is_masked=dents is None))
+        fit = PartialVolume(with_outer_blur(_scan(patch, materials, shape, dents is None)))
         voids = voids_of(fit, part).with_edits(fit.scan, void & part, edited)
         classes = _redrawn(classes, volume, voids, part)
         planted = least_found(fit, part & core & ~fit.scan.grown(voids.outlines))
