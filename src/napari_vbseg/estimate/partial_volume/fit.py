@@ -12,7 +12,7 @@ from .pore_walls import PoreWalls, fitted_walls
 from .rings import Axis, Rings, find_axis
 from .scan import Scan
 from .shares import BORDER_SIGMA, Mixing, mixed, pick, sharpened, softened, wall_sigma
-from .thin_features import Detector, features, suspects
+from .thin_features import Detector, features, specks, suspects
 
 ROUNDS = 5
 # A voxel is plain if no more than this share of its light comes from other classes.
@@ -34,6 +34,8 @@ class PartialVolume:
         (K, Z, Y, X): each class's share of each voxel, and its local grey level.
     plain, searched
         Where no border or thin feature is near, and where thin features were sought.
+    dense
+        The specks that are far brighter than their class.
     contrast, walls
         The step from a pore to the solid at each voxel, and how well the pores showed it.
     power, window
@@ -58,7 +60,7 @@ class PartialVolume:
         self._air = (self._own == 0) & ~scan.pores
         self._near_air = scan.grown(self._air, 2) & ~scan.pores
         self._depth = depths(scan, self._air)
-        self._darker, self._brighter = np.zeros((2, *drawn.shape[1:]), bool)
+        self._darker, self._brighter, self.dense = np.zeros((3, *drawn.shape[1:]), bool)
         self._axis: Axis | None = None
         self._rings: Rings | None = None
         for round_ in range(ROUNDS):
@@ -69,6 +71,12 @@ class PartialVolume:
     def residual(self, image: Floats | None = None) -> Floats:
         image = mixed(self.shares, self.levels) if image is None else image
         return self.scan.known * (self._grey - self.scan.blurred(image))
+
+    @property
+    def crowding(self) -> float:
+        """The share of the labelled solid that thin pores keep from showing its level."""
+        solid = self._own > 0
+        return np.count_nonzero(self.scan.grown(self._darker) & solid) / max(solid.sum(), 1)
 
     def _round(self, number: int) -> None:
         thin = self._darker | self._brighter
@@ -84,7 +92,7 @@ class PartialVolume:
         ]
         present = np.array([scan.grown(own) for own in bodies])
         borders = present.sum(axis=0) > 1
-        self.plain = scan.known & ~borders & ~scan.grown(thin)
+        self.plain = scan.known & ~borders & ~scan.grown(thin) & ~scan.grown(self.dense, 2)
         self.plain &= scan.blurred(1 - self.shares.max(axis=0)) < PLAIN
         self.plain &= ~suspects(scan, self.residual(), self.plain & (top > 0))
         self._fit_levels(top)
@@ -98,7 +106,8 @@ class PartialVolume:
 
     def _fit_levels(self, top: Integers) -> None:
         scan, values = self.scan, pick(self.levels, top) + self.residual()
-        weights = np.where(self.plain, np.float32(1), np.float32(BORDER_WEIGHT) * scan.known)
+        usable = scan.known & ~scan.grown(self.dense, 2)
+        weights = np.where(self.plain, np.float32(1), np.float32(BORDER_WEIGHT) * usable)
         for k in range(len(self.levels)):
             own = weights * (top == k) * (self._near_air | (k > 0))
             if own.any():
@@ -157,12 +166,15 @@ class PartialVolume:
         self.searched = scan.known & ~borders
         thin = scan.grown(self._darker | self._brighter) & ~borders
         drawn = mixed(self.shares, self.levels) - pick(self.levels, own)
-        excess = residual + scan.blurred(drawn * thin)
+        responses = self.detector.responses(residual + scan.blurred(drawn * thin))
         gaps = np.maximum(np.diff(self.levels, axis=0), np.float32(1e-3))
         down, up = pick(gaps, np.maximum(own - 1, 0)), pick(gaps, np.minimum(own, last - 1))
-        darkness, brightness = self.detector.strengths(excess, down, up)
+        darkness, brightness = self.detector.strengths(responses, down, up)
         self._darker = features(scan, darkness, self.searched & (own > 0), self.power**0.5)
         self._brighter = features(scan, brightness, self.searched & (own < last), self.power**0.5)
+        self.dense = specks(
+            scan, self.detector, responses, self.contrast, self.searched & (own > 0)
+        )
 
     def _fit_shares(self, allowed: Booleans) -> None:
         scan = self.scan

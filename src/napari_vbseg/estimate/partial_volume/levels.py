@@ -75,7 +75,7 @@ def _bowl(values: Floats, plain: Booleans) -> Floats:
     terms = [axis**power for axis in np.ix_(*axes) for power in (1, 2)] + [np.float32(1)]
     design = np.array([np.broadcast_to(own, plain.shape)[at] for own in terms], float)
     factors = np.linalg.lstsq(design @ design.T, design @ values[at], rcond=1e-6)[0]
-    return sum((np.float32(k) * own for k, own in zip(factors, terms, strict=True)), 0 * values)
+    return 0 * values + sum(np.float32(k) * own for k, own in zip(factors, terms, strict=True))
 
 
 def _drift(scan: Scan, values: Floats, weights: Floats, pitch: float, power: float) -> Floats:

@@ -103,7 +103,11 @@ def fitted_walls(
         return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
     (design, target), now = columns, scan.sigmas**2
     axes, noise = [0, 2] if len(design) == 3 else [2], max(noise, 1e-6)
-    first, normal, pull = first_sigmas[axes] ** 2, design @ design.T / noise, design @ target / noise
+    first, normal, pull = (
+        first_sigmas[axes] ** 2,
+        design @ design.T / noise,
+        design @ target / noise,
+    )
     # At any one blur, the level has a best value. With that taken, what is left shows the blur.
     follows = -normal[0, 1:] / normal[0, 0]
     shown, force = normal[1:, 1:] + np.outer(follows, normal[0, 1:]), pull[1:] + follows * pull[0]
@@ -114,7 +118,6 @@ def fitted_walls(
     rise = (1 - last) * (pull[0] / normal[0, 0] + follows @ step) - LEVEL_BIAS
     seen = last + np.clip(rise, -LIFT_STEP, LIFT_STEP)
     error = 1 / normal[0, 0] + follows @ covariance @ follows + BLUR_SHAPE_SD**2
-    DBG[:]=[f'cup {cupping or 0:.2f} seen {seen:+.3f} e {error**.5:.3f} {normal[0,0]**-.5:.3f}']
     # Pores that contradict the prior show that it is not hardening that shades this scan.
     prior_variance = max(prior_variance, (seen - prior) ** 2 - error)
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
@@ -124,4 +127,3 @@ def fitted_walls(
     variances = np.clip(now + step[[0, -1, -1]], now / BLUR_STEP, now * BLUR_STEP)
     sigmas = np.maximum(np.sqrt(variances), MIN_BLUR)
     return PoreWalls(float(lift), float(np.sqrt(variance)), sigmas)
-DBG=[]

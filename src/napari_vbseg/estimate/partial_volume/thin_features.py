@@ -18,6 +18,8 @@ SCALES = (0.7, 1.5)
 FALSE_ALARM_MARGIN = 0.6
 # A fainter dip, as a share of the contrast, is more likely texture than void, however significant.
 FAINTEST = 0.1
+# The same for a peak and an inclusion. Hardening brightens a part's corners by nearly as much.
+FAINTEST_SPECK = 0.25
 # A feature goes on for as long as it reaches this share of what it needs somewhere. Where
 # the noise is this share of the contrast it would prolong every feature, and is left less room.
 GOES_ON, NOISES = (0.55, 0.9), (0.17, 0.3)
@@ -92,17 +94,18 @@ class Detector:
     def responses(self, excess: Floats) -> list[Floats]:
         return [smooth(excess, own) for own in self.sigmas]
 
-    def strengths(self, excess: Floats, down: Floats, up: Floats) -> tuple[Floats, Floats]:
-        """The `strength` of dips and of peaks in an ``excess`` of grey, with these contrasts."""
-        responses = self.responses(excess)
+    def strengths(self, responses: list[Floats], down: Floats, up: Floats) -> tuple[Floats, Floats]:
+        """The `strength` of dips and of peaks in some `responses`, with these contrasts."""
         dips = [-response for response in responses]
         return strength(dips, self.noise, down), strength(responses, self.noise, up)
 
 
-def strength(responses: list[Floats], noise: list[Floats], contrast: Floats) -> Floats:
+def strength(
+    responses: list[Floats], noise: list[Floats], contrast: Floats, faintest: float = FAINTEST
+) -> Floats:
     """A response over the least that counts, so that 1 or more is a find."""
     significance = np.max([r / own for r, own in zip(responses, noise, strict=True)], axis=0)
-    return np.minimum(significance, responses[0] / (np.float32(FAINTEST) * contrast))
+    return np.minimum(significance, responses[0] / (np.float32(faintest) * contrast))
 
 
 def features(scan: Scan, strengths: Floats, searched: Booleans, noise: float) -> Booleans:
@@ -114,3 +117,14 @@ def features(scan: Scan, strengths: Floats, searched: Booleans, noise: float) ->
         0
     ]
     return np.bincount(regions[cores], minlength=regions.max() + 1)[regions] > 0
+
+
+def specks(
+    scan: Scan, detector: Detector, responses: list[Floats], contrast: Floats, searched: Booleans
+) -> Booleans:
+    """The bodies that are denser than their class, outlined at half their height."""
+    strengths = strength(responses, detector.noise, contrast, FAINTEST_SPECK)
+    bodies, count = ndimage.label(features(scan, strengths, searched, 0), scan.links)
+    peaks, inside = np.zeros(count + 1, np.float32), bodies > 0
+    np.maximum.at(peaks, bodies[inside], responses[0][inside])
+    return inside & (2 * responses[0] > peaks[bodies])

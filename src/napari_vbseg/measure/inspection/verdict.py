@@ -10,7 +10,7 @@ import pandas as pd
 from ...core.saving import PathLike
 from ...core.steps import Work, outcome
 from ...core.validation import InputError
-from ..porosity.result import FEATURELESS, Porosity
+from ..porosity.result import FEATURELESS, TWO_MATERIALS, Porosity
 from ..surfaces.thickness import Thickness
 from ..tables import write_csv
 from .limits import CRITERIA, WHOLE_PART, Criteria, Limits
@@ -114,7 +114,8 @@ def _readings(gauge: Gauge, criterion: str, place: Criteria, contents: Contents)
     if criterion == "min_wall":
         return gauge.walls(place)
     read = {"max_defect": gauge.lengths, "min_distance": gauge.depths, "min_spacing": gauge.gaps}
-    return read[criterion](place, contents)
+    table, doubt = read[criterion](place, contents)
+    return Readings(table, doubt or TWO_MATERIALS * (TWO_MATERIALS in gauge.porosity.notes))
 
 
 def check_thickness(thickness: Thickness | None, porosity: Porosity) -> None:

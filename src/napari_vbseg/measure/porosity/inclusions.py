@@ -22,7 +22,8 @@ COMPONENT, PHASE = 0.02, 0.05
 
 
 def _find_dense(patch: Patch, dense: Integers) -> Pieces:
-    found = label(np.isin(patch.volume.classes, dense) & patch.arrays["part"], connectivity=1)
+    is_dense = np.isin(patch.volume.classes, dense) | patch.arrays.get("specks", False)
+    found = label(is_dense & patch.arrays["part"], connectivity=1)
     return pieces_of(patch.tile, found, found)
 
 
@@ -34,15 +35,16 @@ def _are_inclusions(sizes: Integers, part_size: int) -> Booleans:
 def inclusions_of(tiling: Tiling, pores: Objects, part_size: int) -> Work[Objects]:
     """With the columns of the ``pores``. Labels without grey values have none."""
     materials = Materials.of(tiling.outline) if tiling.outline.segmentation else None
-    if not materials or materials.matrix == len(materials.means):
+    if not materials or (
+        materials.matrix == len(materials.means) and "specks" not in tiling.arrays
+    ):
         sides = ([own.stop - own.start for own in core] for core in tiling.cores)
         nothing = tiling.mosaic([Packed(np.zeros(own, bool)) for own in sides], np.int32)
         return replace(pores, labels=tiling.array(nothing), table=pores.table[:0])
     joiner = Joiner(tiling)
     find = partial(_find_dense, dense=np.flatnonzero(materials.numbers > materials.matrix))
-    yield from tiling.run(
-        "Finding inclusions", find, tiling.only("part", "refined"), 1, take=joiner.add
-    )
+    arrays = tiling.only("part", "refined", "specks")
+    yield from tiling.run("Finding inclusions", find, arrays, 1, take=joiner.add)
     numbered: Numbered = joiner.numbered(partial(_are_inclusions, part_size=part_size))
     found = yield from with_walls(tiling, numbered)
     table = found.table.assign(kind=INCLUSION, length=found.table["largest_diameter"])

@@ -53,10 +53,10 @@ def zones_round(numbered: Integers, linked: Booleans) -> Integers:
 def _finds(fit: PartialVolume, shares: Floats) -> Booleans:
     """The middles of the voids that the noise, the streaks and the rings cannot explain."""
     scan = fit.scan
-    excess = fit.residual() - scan.blurred(shares * fit.contrast)
-    strengths = fit.detector.strengths(excess, fit.contrast, fit.contrast)[0]
+    responses = fit.detector.responses(fit.residual() - scan.blurred(shares * fit.contrast))
+    strengths = fit.detector.strengths(responses, fit.contrast, fit.contrast)[0]
     # On the flank of a larger pore, the dip is that pore's.
-    dip = fit.detector.responses(-excess)[0]
+    dip = -responses[0]
     deepest = scan.grown((strengths >= KEPT) & (dip == scan.grown(dip)))
     # Texture can drown the dip of a wide pore, which is beyond doubt all the same.
     is_wide = ~scan.grown(~scan.pores, 2 * scan.widths)

@@ -52,6 +52,9 @@ def _with_part(
     tiling: Tiling, has_blank: bool, largest_pore: float | None
 ) -> Work[tuple[Tiling, Counts, Envelope | None]]:
     """Add the ``part`` to be measured and, unless that was outlined, the whole ``body``."""
+    if tiling.outline.is_radiograph:
+        # Its surfaces lie before and behind the picture, so the edge of a mask is none of them.
+        tiling = tiling.having(body=np.broadcast_to(True, tiling.shape))
     if has_blank or "mask" in tiling.arrays:
         inside, counts = yield from _sized(tiling)
         solid = counts.part - counts.pores + counts.left_out
@@ -94,12 +97,15 @@ def _counted(
 
 
 def _with_void(tiling: Tiling, part: Part, refine: bool) -> Work[tuple[Tiling, Refined | None]]:
-    """Add the ``void`` in `SHARE_STEPS` and, if it is refined, the ``refined`` classes."""
+    """Add the ``void`` in `SHARE_STEPS` and, if it is refined, the ``refined`` classes and dense
+    ``specks``.
+    """
     # An indication is as dark as it is deep, so its grey values say nothing of its area.
     has_levels = tiling.outline.segmentation and not tiling.outline.is_radiograph
     found = (yield from refinement_of(tiling, part)) if has_levels else None
     if found and refine:
-        return tiling.having(refined=found.classes, void=found.void), found.refined
+        tiling = tiling.having(refined=found.classes, void=found.void, specks=found.specks)
+        return tiling, found.refined
     tiles = yield from tiling.run("Marking pores", _void_tile, tiling.only("part"))
     return tiling.having(void=tiling.mosaic(tiles, np.uint8)), found.refined if found else None
 

@@ -33,10 +33,11 @@ HALO_WIDTHS, HALO = 3, 8
 
 
 class RefinedTile(NamedTuple):
-    """A core's classes and void, in `SHARE_STEPS`, with its errors and its planted pores."""
+    """A core's classes, void in `SHARE_STEPS` and dense specks, its errors and planted pores."""
 
     classes: Packed
     void: Packed
+    specks: Packed
     volume: float
     errors: Errors
     planted: Floats
@@ -46,6 +47,7 @@ class RefinedTile(NamedTuple):
 class Refinement:
     classes: Mosaic
     void: Mosaic
+    specks: Mosaic
     refined: Refined
 
 
@@ -110,16 +112,19 @@ def _refine_tile(patch: Patch, shape: tuple[int, ...], dents: float | None) -> R
     classes, edited, void, part, core = (as_volume(patch.image(own)) for own in arrays)
     voids, errors = Voids(void & part, np.float32(1) * (void & part)), {}
     planted: Floats = np.zeros(0)
+    specks = np.zeros_like(part)
     size = int(np.count_nonzero(part & core))
     if size and materials and np.any(part & ~void & ~edited):
         fit = PartialVolume(with_outer_blur(_scan(patch, materials, shape, dents is None)))
         voids = voids_of(fit, part).with_edits(fit.scan, void & part, edited)
         classes = _redrawn(classes, volume, voids, part)
+        specks = fit.dense & (fit.scan.labels >= materials.matrix) & ~edited & ~voids.outlines
         planted = least_found(fit, part & core & ~fit.scan.grown(voids.outlines))
         errors = volume_errors(fit, voids, part, core, (dents or 0) * size, planted)
     steps = patch.core(np.round(SHARE_STEPS * voids.shares).astype(np.uint8))
     total = int(steps.sum(dtype=np.int64)) / SHARE_STEPS
-    return RefinedTile(Packed(patch.core(classes)), Packed(steps), total, errors, planted)
+    packed = Packed(patch.core(classes)), Packed(steps), Packed(patch.core(specks))
+    return RefinedTile(*packed, total, errors, planted)
 
 
 def refinement_of(tiling: Tiling, part: Part) -> Work[Refinement]:
@@ -140,4 +145,5 @@ def refinement_of(tiling: Tiling, part: Part) -> Work[Refinement]:
         None if limit is None else limit * float(outline.steps.min()),
     )
     classes = tiling.mosaic([tile.classes for tile in tiles], tiling.class_type)
-    return Refinement(classes, tiling.mosaic([tile.void for tile in tiles], np.uint8), refined)
+    void = tiling.mosaic([tile.void for tile in tiles], np.uint8)
+    return Refinement(classes, void, tiling.mosaic([tile.specks for tile in tiles], bool), refined)

@@ -25,7 +25,8 @@ FEATURELESS = Note(
 )
 TWO_MATERIALS = Note(
     "inclusions-not-sought",
-    "Only two materials were allowed, so dense inclusions were not sought.",
+    "Only two materials were allowed and the labels were not refined, so dense inclusions were "
+    "not sought.",
 )
 
 
@@ -166,7 +167,7 @@ class Defects(NamedTuple):
 
 
 def _notes(
-    volume: LabelVolume, part: Part, total: float, labelled: float, phases: int
+    volume: LabelVolume, part: Part, total: float, labelled: float, phases: int, refine: bool
 ) -> tuple[Note, ...]:
     envelope, air, notes = part.envelope, part.counts.air, []
     if envelope and air:
@@ -215,7 +216,7 @@ def _notes(
     if (run := volume.segmentation) and not volume.is_radiograph:
         if envelope and not air and phases == 1:
             notes.append(FEATURELESS)
-        if run.options.n_classes == 2:
+        if run.options.n_classes == 2 and not refine:
             notes.append(TWO_MATERIALS)
     if total == 1:
         notes.append(Note("all-pore", "The part is all pore. Check pore_classes."))
@@ -301,7 +302,7 @@ def summarised(
     }
     fractions = dict.fromkeys(range(1, len(run.class_means) + 1) if run else void_classes, 0.0)
     fractions |= _phase_fractions(phases, void_classes, total)
-    notes = _notes(volume, part, total, labelled, len(phases))
+    notes = _notes(volume, part, total, labelled, len(phases), options.refine)
     if options.pore_classes is None and void_classes == (0,):
         notes = (
             Note(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from ...core.arrays import Booleans, Floats
+from ...core.statistics import pixels_averaged
 from ...estimate.partial_volume.fit import PartialVolume
 from ...operators.stencil import ball_volume
 from ..objects.shapes import surface_areas
@@ -138,7 +139,9 @@ def volume_errors(
     window = fit.window * scan.grown(pores, WINDOW_REACH) * (part & core) / fit.contrast
     plain = np.count_nonzero(fit.plain & part) + 0.05 * np.count_nonzero(part)
     effective = sizes.sum() ** 2 / (sizes @ sizes) if sizes.any() else 1
-    level_sd = np.sqrt(fit.power / plain + LOCAL_LEVEL_SD**2 / effective)
+    # Pores that are drawn from the noise take its dips with them, and leave the solid too bright.
+    selection = fit.crowding**2 * fit.power / pixels_averaged(scan.widths)
+    level_sd = np.sqrt(fit.power / plain + LOCAL_LEVEL_SD**2 / effective + selection)
     # With no grey values to go by, a wall is known only as well as the segmentation drew it.
     blind = _area(pores, core & part & ~pores & ~scan.known, is_flat)
     walls = _area(voids.shares > 0.5, core & part & (voids.shares <= 0.5), is_flat)
