@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from multiprocessing.connection import wait
@@ -16,6 +17,7 @@ import tifffile
 from ome_sets import QUICK, block
 
 import napari_vbseg as vb
+from napari_vbseg.cli import solvers
 from napari_vbseg.workflow import processes
 from napari_vbseg.workflow.products import products_of
 
@@ -63,6 +65,7 @@ def test_a_recipe_is_replayed_into_its_own_folder_but_not_changed(vbseg):
     vbseg("segment", "in", "-o", "out", *QUICK)
     replay = "segment", "in", "-o", "out", "--recipe", "out/a_recipe.json", "--overwrite"
     before = contents("out/a_recipe.json")
+    assert "done earlier" in vbseg(*replay[:-1])
     vbseg(*replay)
     assert "done earlier" in vbseg(*replay[:-1])
     assert "this run reads" in vbseg(*replay, "--classes", 3, status=1)
@@ -229,6 +232,25 @@ def test_a_second_interrupt_leaves_no_process_behind(vbseg, monkeypatch):
     monkeypatch.setattr("napari_vbseg.cli.solvers._followed", Mock(side_effect=KeyboardInterrupt))
     vbseg("segment", "in", "-o", "out", *QUICK, status=130)
     assert workers and all(wait([own.sentinel], 60) for own in workers)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It cannot hold a signal back.")
+def test_an_interrupt_does_not_break_into_a_process_that_is_starting(vbseg, monkeypatch, capfd):
+    def interrupting(*arguments):
+        for worker in set(multiprocessing.active_children()) - others:
+            os.kill(worker.pid, signal.SIGINT)
+        return followed(*arguments)
+
+    others, followed = set(multiprocessing.active_children()), solvers._followed
+    for name in "ab":
+        tifffile.imwrite(f"in/{name}.tif", block())
+    monkeypatch.setattr(processes, "INPUTS_PER_PROCESS", 1)
+    monkeypatch.setattr(processes, "most_threads", lambda: 2)
+    monkeypatch.setattr(solvers, "_followed", interrupting)
+    # Only another process can still read an image.
+    monkeypatch.setattr("napari_vbseg.workflow.runner.picture_from", None)
+    assert "2 done" in vbseg("segment", "in", "-o", "out", *QUICK)
+    assert "Traceback" not in capfd.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems have no such names.")

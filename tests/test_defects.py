@@ -6,9 +6,14 @@ from functools import cache
 import numpy as np
 import pytest
 from ct_scans import CRACK, PORE, make_part, scan
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import ndimage
 
 import napari_vbseg as vb
+from napari_vbseg import phantoms
+from napari_vbseg.estimate.partial_volume.outer_wall import with_outer_blur
+from napari_vbseg.estimate.partial_volume.scan import scan_of
 
 ARTEFACTS = {"hardening": 1.0, "rings": 0.01, "views": 60}
 
@@ -91,6 +96,49 @@ def test_each_defect_has_its_kind():
     assert sorted(defects.index) == sorted(bodies)
     for kind, (body, _) in bodies.items():
         assert defects.loc[kind, "volume"] == pytest.approx(body.sum(), rel=0.2)
+
+
+@pytest.mark.parametrize(("diameter", "tile_shape"), [(4, None), (4, (16, 40, 40)), (10, None)])
+def test_an_inclusion_without_a_class_is_found_and_makes_no_pore(diameter, tile_shape):
+    z, y, x = np.ogrid[:16, :80, :80]
+    body = (z - 7.6) ** 2 + (y - 39.7) ** 2 + (x - 52.2) ** 2 < diameter**2 / 4
+    image = scanned(n_pores=0)[1] + ndimage.gaussian_filter(np.float32(0.6) * body, 0.9)
+    defects = vb.measure_porosity(thresholded(image), tile_shape=tile_shape).defects
+    assert list(defects["kind"]) == ["inclusion"]
+    assert defects["equivalent_diameter"][0] == pytest.approx(diameter, abs=0.6)
+
+
+def noisy_cylinder(seed, **changes):
+    """With the labels of a threshold that only the wider pores pass."""
+    usual = {"noise_sd": 0.08, "width": 0.85, "partial_volume": True, "seed": seed}
+    scene = phantoms.cylinder_scene((32, 56, 56), **usual | changes)
+    return scene, replace(thresholded(scene.image), psf=vb.gaussian_psf(1, ndim=3))
+
+
+@settings(max_examples=5, deadline=None, derandomize=True)
+@given(st.integers(0, 1000), st.floats(0.8, 1.5))
+def test_the_outer_wall_shows_the_blur_in_heavy_noise(seed, blur):
+    scene = noisy_cylinder(seed, blur=blur, porosity=0.01, noise_sd=0.12)[0]
+    known, means = np.ones_like(scene.part), np.array([0, 1], np.float32)
+    labels = 1 + (ndimage.gaussian_filter(scene.image, 1) > 0.45)
+    first = scan_of(
+        scene.image, known, labels, means, vb.gaussian_psf(1, ndim=3), np.ones(3), False
+    )
+    assert with_outer_blur(first).sigmas == pytest.approx(blur, rel=0.1)
+
+
+@pytest.mark.parametrize("cupped", ["solid", "part"])
+def test_heavy_noise_does_not_pass_for_hardening(cupped):
+    scene, result = noisy_cylinder(1, porosity=0.03, radii=(3, 6), cupping=0.25, cupped=cupped)
+    found = vb.measure_porosity(result)
+    assert found.total == pytest.approx(scene.porosity, rel=0.05)
+    assert found.interval[0] < scene.porosity < found.interval[1] < 1.2 * scene.porosity
+
+
+def test_crowded_pores_without_labels_do_not_pass_for_noise():
+    scene, result = noisy_cylinder(2, porosity=0.06, radii=(1.8, 3), blur=1.4, noise_sd=0.06)
+    found = vb.measure_porosity(replace(result, labels=np.uint8(1) + scene.part))
+    assert found.total == pytest.approx(scene.porosity, rel=0.2)
 
 
 def test_pores_of_the_detection_limit_are_found_and_much_smaller_ones_are_not():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import napari_vbseg as vb
+from napari_vbseg import phantoms
 from napari_vbseg.estimate.indications import Radiograph
 from napari_vbseg.estimate.weld_profile import WeldProfile
 
@@ -99,6 +100,21 @@ def test_porosity_is_the_area_as_drawn_and_a_pore_at_the_edge_is_no_air(porous, 
     assert 0.6 * PORES.mean() < low < PORES.mean() < high < 1.8 * PORES.mean()
 
 
+def test_the_edge_of_a_mask_is_no_surface(porous):
+    porosity = vb.measure_porosity(porous, mask=(X < 112) & (Y > 10))
+    assert len(porosity.pores.table) == 2 and not porosity.pores.table["open"].any()
+    assert not porosity.has_surface and porosity.pores.table["distance_to_surface"].isna().all()
+    assert vb.judge(porosity, vb.Limits(min_distance=1)).outcome == "undecided"
+
+
+def test_a_crack_that_fades_on_its_way_is_one_crack_and_a_pore_beside_it_stays_apart():
+    crack, pore = (abs(Y - 60) < 4) & (abs(X - 96) < 60), np.hypot(X - 70, Y - 88) < 7
+    image = weld(crack * np.where(abs(X - 96) < 8, 0.25, 1) + pore, 6)
+    table = vb.measure_porosity(vb.segment(image, PSF)).pores.table
+    assert list(table["kind"]) == ["crack", "round pore"]
+    assert table["length"][0] == pytest.approx(120, rel=0.05)
+
+
 def test_a_sound_weld_has_no_porosity_although_the_plate_is_darker_than_the_bead():
     porosity = vb.measure_porosity(vb.segment(weld(), PSF))
     assert porosity.total == 0
@@ -123,6 +139,13 @@ def test_a_stroke_takes_an_indication_away_and_leaves_the_other(porous):
     found = vb.revise(porous, scribbles=strokes).labels == 1
     assert found[PORES & (X > 50)].mean() < 0.2
     assert dice(found[:, :50], PORES[:, :50]) > 0.85
+
+
+def test_a_cupped_ct_slice_with_no_air_in_view_is_no_radiograph():
+    scene = phantoms.cylinder_scene(
+        (6, 160, 160), 0.005, width=1.5, noise_sd=0.02, cupping=0.35, correlation=0.5
+    )
+    assert not is_radiograph(vb.segment(scene.image[3]))
 
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["bright cells", "dark pores"])

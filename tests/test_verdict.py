@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from scipy.spatial.distance import cdist
 
 import napari_vbseg as vb
@@ -250,7 +251,16 @@ def test_a_scan_that_missed_the_part_does_not_pass(noise):
     row = checked(found, max_porosity=0.05)
     assert row["outcome"] == "undecided" and "could be air" in row["reason"]
     assert checked(outlined, max_porosity=0.05)["outcome"] == "pass"
-    assert "inclusions-not-sought" in [note.code for note in found.notes]
+
+
+def test_two_classes_do_not_let_an_inclusion_pass():
+    scene = phantoms.cylinder_scene((16, 40, 40), 0, noise_sd=0.04)
+    body = np.linalg.norm(np.indices((16, 40, 40)).T - (8, 17, 22), axis=-1).T < 4
+    result = vb.segment(scene.image + ndimage.convolve(0.8 * body, scene.psf), n_classes=2)
+    row = checked(vb.measure_porosity(result), max_defect=6)
+    assert (row["outcome"], row["kind"]) == ("fail", "inclusion")
+    row = checked(vb.measure_porosity(result, refine=False), max_defect=6)
+    assert row["outcome"] == "undecided" and "inclusions were not sought" in row["reason"]
 
 
 @pytest.mark.parametrize("measure", [vb.inspect_series, vb.measure_series, vb.surface])

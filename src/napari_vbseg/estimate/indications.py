@@ -13,6 +13,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats, Integers, Region
 from ..core.statistics import clipped_sd
 from ..models.observation import Observation
+from .linear_indications import bridges
 from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, REACH, SURE, Clutter, dark_features
 from .preprocessing import filled
 from .weld_profile import WeldProfile
@@ -34,6 +35,8 @@ FLANK_ERRORS, STEEP = (0.5, 2.0), 0.85
 RISE, RISE_SDS, RISE_ERRORS = 0.25, 1.0, 3.0
 # One that is this many deviations deep needs no such test, so it may lie in a corner.
 DEEP_SDS = 3.0
+# A crack goes on between two of its pieces if it stays this many deviations deep.
+FAINT_SDS = 1.5
 
 
 def _grain_strength(values: Floats, known: Booleans) -> Floats:
@@ -153,7 +156,11 @@ class Radiograph:
             darkened = found._confirmed(logits, darkened, self.loss, flanks)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
             hidden = ndimage.maximum_filter(darkened, 5)
-        return found
+        dark = ndimage.gaussian_filter(found.loss, GRAIN_SIGMA) > FAINT_SDS * found.grain(
+            GRAIN_SIGMA
+        )
+        joins = known & bridges(found.logits > 0, dark)
+        return replace(found, logits=np.where(joins, np.float32(SURE), found.logits))
 
 
 def radiographs_in(observation: Observation) -> list[Radiograph]:

@@ -92,6 +92,11 @@ class Entry:
         self._content |= changes
         write_record(self._path, self._content)
 
+    def run_among(self, runs: Sequence[str]) -> str:
+        """Of the digests of equivalent runs, the one that wrote the files, or else the first."""
+        written = {run for run, _ in self._content["files"].values()}
+        return next((run for run in runs if run in written), runs[0])
+
     def stale(self, wanted: Settings) -> list[str]:
         """Files from other settings, which would pass for part of the ``wanted`` ones."""
         (run,) = {run for run, _ in wanted.values()}

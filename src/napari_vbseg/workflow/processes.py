@@ -5,10 +5,11 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 
 import cloudpickle
@@ -40,6 +41,16 @@ def _start_worker(lifeline: Connection) -> None:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     # On Ctrl+C the images in hand are finished. A second one closes the lifeline.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A process inherits this, so Ctrl+C cannot break into its imports. Windows lacks it."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _is_small(source: Input) -> bool:
@@ -84,7 +95,8 @@ def spread_over_cores(batch: Batch, inputs: Mapping[str, Input]) -> Iterator[dic
     try:
         for stem in small:
             task = cloudpickle.dumps((batch, stem, inputs[stem]))
-            work[stem] = _awaited(pool.submit(_process, task), work[stem])
+            with _ctrl_c_deferred():
+                work[stem] = _awaited(pool.submit(_process, task), work[stem])
         yield work
     finally:
         with lifeline, held:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Collection, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,7 @@ from .products import products_of
 from .recipe import Recipe
 from .recipe_file import load_recipe, recipe_to_json
 from .replay import recipe_steps
+from .series import shares_labels
 
 DONE, FAILED = "done", "failed"
 
@@ -47,6 +49,21 @@ Outcome = Generator[Step[Any], None, tuple[list[Row], bool]]
 def _decisive(recipe: Recipe) -> dict[str, Any]:
     bare = replace(recipe, objects=None, inspection=None)
     return recipe_to_json(bare) | {"estimates": None, "versions": None}
+
+
+def _equivalents(picture: Picture, recipe: Recipe) -> list[Recipe]:
+    """A recipe, and the same without what a saved one repeats of the picture."""
+
+    def facts(own: Recipe) -> tuple[Any, ...] | None:
+        with suppress(InputError):
+            seen = settled(picture, own)
+            return seen.axes, seen.stated_spacing, seen.unit, shares_labels(seen, own)
+        return None
+
+    bare = [recipe, replace(recipe, axes=None)]
+    bare += [replace(own, spacing=None, unit=None) for own in bare]
+    bare += [replace(own, share_labels=None) for own in bare]
+    return [own for own in bare if facts(own) == facts(recipe)]
 
 
 @dataclass(frozen=True)
@@ -131,7 +148,8 @@ class Batch:
         annotations = {"mask": self.mask, "scribbles": self.scribbles}
         read = {INPUT: source.files} | {k: files_within(x) for k, x in annotations.items() if x}
         states = [entry.state_of(role, own) for role, own in read.items()]
-        run = digest(_decisive(recipe), self.options.raw, states, *filter(None, [source.image.key]))
+        rest = self.options.raw, states, *filter(None, [source.image.key])
+        run = entry.run_among([digest(_decisive(x), *rest) for x in _equivalents(picture, recipe)])
         files = {f"{stem}_{name}": product for name, product in products.items()}
         # The first release measured pores and no inclusions. Solving its inputs again for those
         # would put new figures in the summary, beside the old tables.

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from ...core.arrays import Floats, Integers
 from ...core.steps import Work
+from ...estimate.linear_indications import LINEAR
 from ..joining import Numbered
 from ..label_volume import LabelVolume
 from ..objects.table import equivalent_diameter
@@ -89,6 +90,9 @@ def described(volume: LabelVolume, table: pd.DataFrame, sums: Floats) -> pd.Data
     drawn, length = table[size].to_numpy(), table["largest_diameter"].to_numpy()
     void, face = sums[0] * volume.voxel_size, _face(table[area].to_numpy(), drawn, volume.flat)
     is_crack = length >= np.maximum(CRACK_OVER_OPENING * void, CRACK_OVER_OUTLINE * drawn) / face
+    if volume.is_radiograph:
+        # Its outline is as wide as the picture's unsharpness, however narrow the crack.
+        is_crack = length >= np.maximum(LINEAR * drawn / length, THIN_SPAN * volume.steps.max())
     if not volume.flat:
         is_crack &= _flatness(sums[2:]) >= FLAT
     # A crack that runs into a pore is no less a crack.

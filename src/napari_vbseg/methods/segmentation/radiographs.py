@@ -8,6 +8,7 @@ from skimage.morphology import convex_hull_image
 
 from ...core.arrays import Floats
 from ...core.notes import Note
+from ...core.statistics import sample
 from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit
 from ...estimate.indications import Indications, Radiograph, radiographs_in
@@ -29,6 +30,9 @@ SOFT = 4.5
 SHADED_SDS, SHADED_DEPTH = 5.0, 0.25
 # A weld's bead is as high, and one profile explains this share of it.
 STRAIGHT = 0.9
+# A bowl is curved along every direction by at least this share of the most, and a quadratic
+# explains that share of it.
+ROUND, BOWL = 0.3, 0.8
 # Grain varies by less than this factor over a radiograph, and photon noise on a dark field by more.
 MAX_UNEVENNESS = 2.5
 # More than this share of an image is a phase, or air.
@@ -47,6 +51,16 @@ def _span(own: Radiograph) -> float:
 def _is_shaded(own: Radiograph) -> bool:
     steepest = np.quantile(np.hypot(*np.gradient(own.cells)), 0.99)
     return bool(_span(own) > max(SHADED_SDS * own.grain(SIGMA), SOFT * steepest))
+
+
+def _is_cupped(own: Radiograph) -> bool:
+    """Whether the background is a round bowl, as beam hardening makes it in a CT slice."""
+    known = own.profile.known
+    y, x = (sample(axis) / max(known.shape) for axis in np.nonzero(known))
+    terms, heights = np.column_stack([y**2, y * x, x**2, y, x, x**0]), sample(own.background[known])
+    factors = np.linalg.lstsq(terms, heights)[0]
+    least, most = np.linalg.eigvalsh([[factors[0], factors[1] / 2], [factors[1] / 2, factors[2]]])
+    return bool(least > ROUND * most > 0 and np.var(terms @ factors) > BOWL * heights.var())
 
 
 def _is_weld(own: Radiograph) -> bool:
@@ -80,7 +94,8 @@ def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
         return bool(bright.sum() < dark.sum())
     # With neither plain grain nor a bead to go by, a micrograph's dark phase is the likelier.
     is_shaded = _span(own) > SHADED_DEPTH * np.median(loss[dark])
-    return bool(is_shaded and not bright.any() and dark[known].mean() < MAX_SHARE / 2)
+    is_sparse = not bright.any() and dark[known].mean() < MAX_SHARE / 2
+    return bool(is_shaded and is_sparse and not _is_cupped(own))
 
 
 def _most(votes: list[bool]) -> bool:
