@@ -70,8 +70,8 @@ def test_a_run_whose_steps_are_all_rejected_has_stalled(monkeypatch, channels, h
     advanced = VariationalState.advanced
 
     def spoilt(state, *arguments):
-        posteriors, velocity = advanced(state, *arguments)
-        return [replace(own, logits=harm(own.logits)) for own in posteriors], velocity
+        posteriors = advanced(state, *arguments)
+        return [replace(own, logits=harm(own.logits)) for own in posteriors]
 
     data = Data([IMAGE] * channels, [vb.Channel(PSF)] * channels)
     for step in solver_for(vb.SegmentOptions(2)).steps(data):

@@ -183,7 +183,7 @@ def dense_free_energy(state):
 
 def settled(state, steps, step_size=0.6):
     for _ in range(steps):
-        state = state.followed_by(state.advanced(None, step_size)[0])
+        state = state.followed_by(state.advanced(None, step_size))
     return state
 
 
@@ -264,7 +264,7 @@ def test_the_fixed_point_is_the_dense_one_with_whitening_shading_and_channels(mo
 def test_one_step_of_the_pixels_is_damped_by_the_dense_bound(count):
     # A fixed point does not depend on the length of the steps (9) that lead to it.
     state = channels("mgmp", count, shading=True, periodic=True)
-    posteriors, velocity = state.advanced(None)
+    posteriors = state.advanced(None)
     # The pixels move under the new precisions, and round the old levels.
     models = [
         DenseModel(Fit(fit.mixture, replace(fit.posterior, hyper=fit.next_hyper)))
@@ -289,16 +289,15 @@ def test_one_step_of_the_pixels_is_damped_by_the_dense_bound(count):
     # No class may gain more than 2 at once.
     assert count > 1 or step.max(axis=0).min() < 2 < step.max()
     odds = np.diff(step / np.maximum(step.max(axis=0) / 2, 1), axis=0)
-    before = state.fits[0].posterior.logits
-    np.testing.assert_allclose(velocity, posteriors[0].logits - before)
+    velocity = posteriors[0].logits - state.logits
     np.testing.assert_allclose(np.diff(velocity.reshape(2, -1), axis=0), odds, atol=1e-3)
-    faster = state.advanced(velocity)[1]
+    faster = state.advanced(state.logits - velocity)[0].logits - state.logits
     np.testing.assert_allclose(np.diff(faster.reshape(2, -1), axis=0), 1.7 * odds, atol=2e-3)
 
 
 def test_one_step_of_the_levels_goes_from_coarse_to_fine():
     fit = tiny_fit("mgmp", shading=True, awkward=True, variance_weight=0.7)
-    dense, (new, _) = DenseModel(fit), fit.advanced(None)
+    dense, new = DenseModel(fit), fit.advanced(None)
     theta, means = new.hyper.noise.mean, dense.hyper.means.mean[:, None]
     tau = dense.tau * theta / dense.hyper.noise.mean
     slope, curvatures = (
@@ -325,7 +324,7 @@ def test_learning_keeps_the_fine_rungs_under_their_cap():
     shading = fit.posterior.shading.limited(np.array([0.01, 0.02]), reopen=False)
     knots = [10 * own for own in shading.knots]
     fit = Fit(fit.mixture, replace(fit.posterior, shading=replace(shading, knots=knots)))
-    finest = fit.advanced(None, learn_shading=True)[0].shading.amplitudes[0].ravel()
+    finest = fit.advanced(None, learn_shading=True).shading.amplitudes[0].ravel()
     assert np.max(finest / np.array([0.01, 0.02, 0.01]) ** 2) == pytest.approx(1, rel=1e-4)
 
 
@@ -348,7 +347,7 @@ def test_the_score_takes_off_the_normalisers_of_both_markov_fields():
 
 def test_amplitudes_variances_and_score_follow_from_the_knots_curvature():
     state = settled(channels("msg", 1, shading=True), 1000, 1.0)
-    (fit,), ((learnt,), _) = state.fits, state.advanced(None, learn_shading=True)
+    (fit,), (learnt,) = state.fits, state.advanced(None, learn_shading=True)
     dense, shading = DenseModel(fit), fit.posterior.shading
     curvatures = dense.knot_curvatures(dense.hyper.noise.mean)
     occam, spread = 0, 1 / (1 + curvatures[0][:2].sum(axis=1, keepdims=True))
@@ -380,6 +379,6 @@ def test_shading_steps_raise_the_free_energy_without_being_rejected():
     shading = replace(shading, knots=list(map(np.zeros_like, shading.knots)))
     fit = Fit(fit.mixture, replace(fit.posterior, shading=shading))
     for _ in range(10):
-        before, fit = fit, Fit(fit.mixture, fit.advanced(None, step_size=0.5)[0])
+        before, fit = fit, Fit(fit.mixture, fit.advanced(None, step_size=0.5))
         assert fit.free_energy > before.free_energy
     assert np.ptp(fit.levels[0]) > 0.01

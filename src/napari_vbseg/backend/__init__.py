@@ -1,47 +1,70 @@
-"""The seam between the solvers and the hardware. Only the CPU is behind it so far.
+"""The seam between the solvers and the hardware: the CPU's threads, or an NVIDIA GPU.
 
-Nothing outside this package imports numba or starts a thread for a kernel. A row kernel takes a
-range of rows, and is run by `launch`. One in which every pixel touches only its own column is
-written with four primitives, which are all that differs on a GPU:
+Nothing outside this package imports numba or CuPy. Work is done where its arrays lie, so a solver
+moves its first arrays with `Device.put`, and reads what it needs back with `on_host`.
 
-=========== ============================== ===============================================
-`rows`      the rows of this call          on a GPU, one block for each
-`columns`   the pixels of a row            one thread for each
-`scratch`   working rows                   shared memory
-`store_sum` keeps a sum over ``columns``   a reduction over the block
-=========== ============================== ===============================================
+A row kernel takes a range of rows, and is run by `launch`. A `bare_kernel` runs on either device
+if it loops over a row only by `columns`. These primitives are all that differs:
+
+============ ====================================== ==========================================
+`columns`    the pixels of a row                    on a GPU, shared among a block's threads
+`barrier`    comes before a read of other columns   waits for those threads
+`store_sum`  keeps a sum over `columns`             a reduction over the block, in fixed order
+`accumulate` adds to what other rows add to as well an atomic add
+============ ====================================== ==========================================
 """
 
-from .cpu import (
+from .devices import (
+    CPU,
+    Device,
+    Scratch,
+    beside,
+    device_named,
+    device_of,
+    irfft,
+    launch,
+    on_host,
+    rfft,
+    row_sums,
+    totals,
+)
+from .kernels import (
+    accumulate,
     bare_kernel,
+    barrier,
     columns,
     fast_exp,
     fast_log,
-    irfft,
     kernel,
-    launch,
-    most_threads,
-    rfft,
-    rows,
-    scratch,
     store_sum,
-    thread_count,
-    use_one_thread,
 )
+from .threads import cached_property, mapped, most_threads, thread_count, together, use_one_thread
 
 __all__ = [
+    "CPU",
+    "Device",
+    "Scratch",
+    "accumulate",
     "bare_kernel",
+    "barrier",
+    "beside",
+    "cached_property",
     "columns",
+    "device_named",
+    "device_of",
     "fast_exp",
     "fast_log",
     "irfft",
     "kernel",
     "launch",
+    "mapped",
     "most_threads",
+    "on_host",
     "rfft",
-    "rows",
-    "scratch",
+    "row_sums",
     "store_sum",
     "thread_count",
+    "together",
+    "totals",
     "use_one_thread",
 ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from ..backend import cached_property, on_host
 from ..core.arrays import Floats
 from ..core.steps import Step, Work
 from ..inference.elbo import VariationalState
@@ -169,11 +169,10 @@ class CandidateFitter:
                 yield from self._sharpen(stage)
 
     def _sharpen(self, stage: str) -> Iterator[Step[Any]]:
-        for done, image in enumerate(
-            sharpened(self.problem, self.noise_sd, self.contrast), start=1
-        ):
-            self.starts = Starts(self.problem, image)
+        images = sharpened(self.problem, self.noise_sd, self.contrast)
+        for done, image in enumerate(images, start=1):  # noqa: B007
             yield Step(stage, done / TV_STEPS)
+        self.starts = Starts(self.problem, on_host(image))
 
     def sharpening(self, mean: float | None = None) -> Sharpening:
         return Sharpening(self.noise_sd, self.contrast, mean)

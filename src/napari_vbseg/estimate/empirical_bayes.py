@@ -102,7 +102,7 @@ def _gap(mixture: Mixture, hyper: HyperPosterior) -> float:
 
 def _suited(mixture: Mixture, problem: Problem, hyper: HyperPosterior) -> Mixture:
     """The model with this noise, and the variance weight that it calls for."""
-    evidence = float(hyper.noise.mean * problem.gram.diagonal.max())
+    evidence = float(hyper.noise.mean) * problem.most_evidence
     variance_weight = min(1.0, MAX_SELF_EVIDENCE / (evidence * _gap(mixture, hyper) ** 2))
     return replace(mixture, problem=problem, variance_weight=variance_weight)
 
@@ -116,12 +116,8 @@ def first_state(
 ) -> tuple[Mixture, Posterior]:
     classes, gap = len(start.levels), start.gap or smallest_gap(start.levels)
     coupling = problem.observation.coupling
-    texture = min(
-        FIRST_TEXTURE * gap, TEXTURE_IN_NOISE * noise_sd / np.sqrt(problem.gram.diagonal.max())
-    )
-    prior_strength = (
-        0 if options.pixels_interact else FIRM_TEXTURE * problem.gram.diagonal.max() ** 2
-    )
+    texture = min(FIRST_TEXTURE * gap, TEXTURE_IN_NOISE * noise_sd / np.sqrt(problem.most_evidence))
+    prior_strength = 0 if options.pixels_interact else FIRM_TEXTURE * problem.most_evidence**2
     # Values are in units of the image's range about its median, so these follow the data's scale.
     prior = HyperPosterior(
         noise=Gamma.about(problem.observation.noise_sd**2, PRIOR_PIXELS),
@@ -149,7 +145,7 @@ def first_state(
     scales = pyramid(problem.grid.shape, coupling, FINEST_SHADING) if options.shading else []
     amplitude = max(FIRST_SHADING * gap, 1e-3) ** 2
     shading = BiasField.flat(scales, classes, problem.blur.psf, amplitude)
-    logits = start.logits()
+    logits = start.logits(problem.device)
     if constraints:
         constraints.hold(logits)
     posterior = Posterior(logits, np.zeros_like(logits), shading, hyper)
@@ -210,6 +206,7 @@ def _with_noise_refitted(fit: Fit, iteration: int, schedule: Schedule) -> Fit:
     problem, variance = refitted_noise(fit.mixture.problem, fit.mean, model_error_variance)
     hyper = fit.posterior.hyper._replace(noise=Gamma.about(variance, problem.count))
     posterior = replace(fit.posterior, hyper=hyper, shading=shading)
+    fit.release()
     return Fit(_suited(fit.mixture, problem, hyper), posterior)
 
 
@@ -255,13 +252,12 @@ def adapt(
 
     Given ``optics``, the first channel's PSF is refitted too.
     """
-    velocity, step_size = None, 1.0
+    earlier, step_size = None, 1.0
     for iteration in range(schedule.iterations):
         learn_shading = iteration >= schedule.learn_shading_from
-        posteriors, velocity = state.advanced(velocity, step_size, learn_shading)
+        posteriors, earlier = state.advanced(earlier, step_size, learn_shading), state.logits
         if iteration < schedule.labels_from:
-            posteriors = [replace(own, logits=state.fits[0].posterior.logits) for own in posteriors]
-            velocity = None
+            posteriors = [replace(own, logits=state.logits) for own in posteriors]
         mixtures = _next_mixtures(state, posteriors, options, iteration, schedule)
         if optics and iteration % 2 and iteration < schedule.iterations - 1:
             likelihood = _psf_likelihood(state.fits[0])
@@ -269,12 +265,11 @@ def adapt(
             problem = mixtures[0].problem.with_psf(optics.psf)
             mixtures[0] = _suited(mixtures[0], problem, posteriors[0].hyper)
         misfits = [fit.misfit + fit.mixture.problem.model_error_misfit for fit in state.fits]
-        # The old state's memory is freed before the new one takes as much.
-        del state
+        state.release()
         state = VariationalState(list(map(Fit, mixtures, posteriors)))
         for misfit, before in zip([fit.misfit for fit in state.fits], misfits, strict=True):
             if misfit > OVERSHOOT * before:
-                velocity, step_size = None, max(step_size / 2, MIN_STEP_SIZE)
+                earlier, step_size = None, max(step_size / 2, MIN_STEP_SIZE)
         if iteration in schedule.refit_noise_at:
             refit = partial(_with_noise_refitted, iteration=iteration, schedule=schedule)
             state = VariationalState(list(map(refit, state.fits)))

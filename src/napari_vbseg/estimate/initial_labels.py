@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import entr
 
+from ..backend import CPU, Device, cached_property
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import sample
 from ..inference.admm import ADMM
@@ -65,8 +65,9 @@ def contrast_of(problem: Problem) -> float:
 
 
 def sharpened(problem: Problem, noise_sd: float, contrast: float) -> Iterator[Floats]:
-    """Successive estimates of a total-variation deconvolution."""
-    solver = ADMM(problem.operator, Differences(problem.observation.coupling), problem.data)
+    """Successive estimates of a total-variation deconvolution, on the problem's device."""
+    start = problem.device.put(problem.data)
+    solver = ADMM(problem.operator, Differences(problem.observation.coupling), start)
     share = min(TV_WEIGHT * noise_sd / max(contrast, noise_sd), MAX_TV_WEIGHT)
     weight = np.float32((GRAIN_TV_WEIGHT if problem.noise.grain else share) * noise_sd)
     flats = np.maximum(FLAT_GRADIENT[0] * 0.6 ** np.arange(TV_STEPS), FLAT_GRADIENT[1])
@@ -137,15 +138,22 @@ class Start:
     tightness: float = 0.0
     gap: float | None = None
 
-    def shares(self, pixels: Integers | slice) -> Floats:
-        """(K, N): share each of some flat indices between the levels that enclose its value."""
+    def _shares(self, values: Floats, device: Device = CPU) -> Floats:
+        """(K, N): share each value between the levels that enclose it."""
         levels, ranks = np.sort(self.levels), np.argsort(np.argsort(self.levels)).astype(np.float32)
-        position = np.interp(self.image.ravel()[pixels], levels, np.sort(ranks)).astype(np.float32)
-        return np.maximum(1 - np.abs(position - ranks[:, None]), 0)
+        position = np.zeros_like(values, np.float32)
+        for low, high in pairwise(levels.tolist()):
+            position += np.clip((values - low) / max(high - low, 1e-20), 0, 1)
+        return np.maximum(1 - np.abs(position - device.put(ranks[:, None])), 0)
 
-    def logits(self) -> Floats:
-        share = np.maximum(self.shares(slice(None)), MIN_PROBABILITY).reshape(-1, *self.image.shape)
-        return np.log(share / share.max(axis=0))
+    def shares(self, pixels: Integers) -> Floats:
+        """Those of some flat indices."""
+        return self._shares(self.image.ravel()[pixels])
+
+    def logits(self, device: Device = CPU) -> Floats:
+        share = np.maximum(self._shares(device.put(self.image).ravel(), device), MIN_PROBABILITY)
+        share /= share.max(axis=0)
+        return np.log(share, out=share).reshape(-1, *self.image.shape)
 
 
 class _Histogram:

@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import ndimage
 
+from ..backend import device_of, mapped
 from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
+from ..operators.separable import correlated
 
 # The mixture has at most so many classes, each learnt on about so many patches.
 NOISY_CLASSES = (44, 1100)
@@ -20,8 +22,8 @@ CLUSTERED_COEFFICIENTS, K_MEANS_ROUNDS = 21, 10
 # A class is to share a pattern, more than a level or a contrast. So the level counts less, and
 # detail is divided by this power of its energy, unless that is faint.
 LEVEL_WEIGHT, COMPRESSION, FAINT_ENERGY = 0.2, 0.25, 4.0
-# Patches are estimated in batches of this many pixels, which stay in the processor's cache.
-BATCH_PIXELS = 2**15
+# A thread takes on about this many batches of patches at a time.
+BATCHES_PER_PART = 16
 # A patch weighs the inverse root of its posterior's trace plus this, so that sure ones count more.
 LEAST_TRACE = 0.5
 # The weight of a pixel's own value, which counts only where no patch lies.
@@ -49,7 +51,9 @@ def _clusters(features: Floats, count: int) -> Integers:
 
 def where_it_fits(mean: Floats, noisy: Floats, pilot: Floats) -> Floats:
     """A mixture's ``mean``, or the ``pilot`` where that leaves far more than noise."""
-    misfit = ndimage.uniform_filter((noisy - mean) ** 2, (1, MISFIT_SPAN, MISFIT_SPAN))
+    reach, box = MISFIT_SPAN // 2, np.full(MISFIT_SPAN, 1 / MISFIT_SPAN)
+    squares = np.pad((noisy - mean) ** 2, [(0, 0), (reach, reach), (reach, reach)], "symmetric")
+    misfit = correlated(squares, [np.ones(1), box, box])[:, reach:-reach, reach:-reach]
     return pilot + (mean - pilot) * (WORST_MISFIT / np.maximum(misfit, WORST_MISFIT)) ** 2
 
 
@@ -93,14 +97,29 @@ class TexturePrior:
         the pixels in the image's corners may be left as they are.
         """
         # The last tile of an image may be thinner than a patch.
-        lacking = np.maximum(np.subtract(self.size, noisy.shape), 0)
+        lacking = np.maximum(np.subtract(self.size, noisy.shape), 0).tolist()
         padded = np.pad(noisy, [(0, more) for more in lacking], "symmetric")
-        patches, pixels = Patches(self.size, padded.shape), math.prod(self.size)
+        patches, flat = Patches(self.size, padded.shape), padded.ravel()
         corners = patches.staggered(*stagger) if stagger else patches.covering()
-        sums = np.zeros((padded.size, 3), np.float32)
-        sums[:, 0], sums[:, 1] = UNCOVERED, UNCOVERED * padded.ravel()
-        for batch in np.array_split(corners, 1 + len(corners) * pixels // BATCH_PIXELS):
-            means, traces = self.mixture.posterior(patches.coefficients(padded.ravel(), batch))
-            patches.add(sums, batch, means, (traces + LEAST_TRACE) ** -0.5, traces / pixels)
+        sums = np.zeros_like(flat, np.float32, shape=(flat.size, 3))
+        sums[:, 0], sums[:, 1] = UNCOVERED, UNCOVERED * flat
+        batches = 1 + len(corners) * math.prod(self.size) // device_of(noisy).batch_size
+        # The parts do not depend on the number of threads, so neither does the sum's rounding.
+        parts = min(1 + batches // BATCHES_PER_PART, math.ceil(flat.size / patches.span / 2))
+        work = partial(self._sums, patches, flat, 1 + batches // parts)
+        for start, part in mapped(work, np.array_split(corners, parts)):
+            sums[start : start + len(part)] += part
         weight, mean, variance = sums.T.reshape(3, *padded.shape)[:, *map(slice, noisy.shape)]
         return mean / weight, variance / weight
+
+    def _sums(
+        self, patches: Patches, flat: Floats, batches: int, corners: Integers
+    ) -> tuple[int, Floats]:
+        """The first pixel of some patches, and from there on the sums of `Patches.add`."""
+        start, pixels = int(corners.min(initial=flat.size)), math.prod(self.size)
+        flat = flat[start : int(corners.max(initial=0)) + patches.span]
+        sums = np.zeros_like(flat, np.float32, shape=(flat.size, 3))
+        for batch in np.array_split(corners - start, batches):
+            means, traces = self.mixture.posterior(patches.coefficients(flat, batch))
+            patches.add(sums, batch, means, (traces + LEAST_TRACE) ** -0.5, traces / pixels)
+        return start, sums

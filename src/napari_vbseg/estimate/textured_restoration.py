@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..backend import on_host
 from ..core.arrays import Floats, Shape, Spectrum
 from ..inference.restoration import Restoration
+from ..operators.pointwise import weighted_residual
 from .texture_prior import TexturePrior, where_it_fits
 
 # A patch's size in a plane and in a volume, and the period at which patches are taken. Larger ones
@@ -39,9 +41,8 @@ def _inverse(state: Restoration, sd: float) -> Spectrum:
 
 def _residual(state: Restoration, image: Floats) -> Floats:
     # A weight above 1 would overshoot, as the filter is that for a weight of 1.
-    return np.minimum(state.weight, 1) * (
-        state.problem.data - state.problem.operator.forward(image)
-    )
+    weight, problem = np.minimum(state.weight, 1), state.problem
+    return weighted_residual(problem.data, weight, problem.operator.forward(image))[0]
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ class TextureStage:
     @classmethod
     def learnt(cls, state: Restoration) -> "TextureStage":
         """From the finished first stage."""
-        seen = state.seen > 0
+        seen = on_host(state.seen > 0)
         sd = float(np.sqrt(state.variance().mean(where=seen, dtype=float)))
         # Whatever varies by less than the first stage's own error is taken for that error.
-        pilot = state.solver.feasible / sd
+        pilot = on_host(state.solver.feasible / sd)
         return cls(TexturePrior.learnt(pilot, pilot, seen, _patches(state)[0], CLASSES), sd)
 
     def __call__(self, state: Restoration) -> Floats:

@@ -6,7 +6,8 @@ measure is taken from the data, in the parts of a class that no border's blur re
 
 import numpy as np
 
-from ..core.arrays import Booleans, Floats
+from ..backend import on_host
+from ..core.arrays import Floats
 from ..inference.mean_field import Fit
 
 # A pixel is inside its class when this share of its light comes from that class.
@@ -19,11 +20,13 @@ EVEN_PIXELS = 30.0
 MEDIAN_SQUARE = 0.455
 
 
-def _excess_variance(fit: Fit, members: Booleans, departure: Floats, robust: bool) -> float:
-    """The variance of local means of ``departure`` over ``members``, less the noise's share."""
+def _excess_variance(fit: Fit, local_sums: Floats, robust: bool) -> float:
+    """The variance of a departure's local means, less the noise's share.
+
+    ``local_sums`` are those of the pixels, of their departures and of their noise variances.
+    """
     problem, scale = fit.mixture.problem, fit.posterior.shading.scales[0]
-    variance = members / np.maximum(problem.weight, np.float32(1e-9))
-    counts, sums, noise = scale.collect(np.array([members, members * departure, variance]))
+    counts, sums, noise = local_sums
     used = counts > 0.1 * np.prod(scale.pitch)
     if not used.any():
         return 0.0
@@ -51,11 +54,19 @@ def within_class_sd(fit: Fit, borders_too: bool = False) -> Floats:
     problem, posterior = fit.mixture.problem, fit.posterior
     if not posterior.shading.scales:
         return np.zeros(len(fit.counts))
-    broad = posterior.shading.broad().levels(posterior.hyper.means.mean, fit.mean.shape)
-    even = np.einsum("kzyx,kzyx->zyx", broad, fit.probability)
+    probabilities, means = fit.moments.probability, posterior.hyper.means.mean
+    even = posterior.shading.broad().expected_level(means, probabilities)
     departure, observed = problem.grid.pad(problem.residual(even)), problem.support
-    variances = []
-    for k, probability in enumerate(fit.probability):
-        members = fit.labels == k if borders_too else problem.instrument.forward(probability) > PURE
-        variances.append(_excess_variance(fit, members & observed, departure, not borders_too))
-    return np.sqrt(variances)
+    noise = 1 / np.maximum(problem.weight, np.float32(1e-9))
+    fields = problem.device.put(np.array([np.ones_like(noise), departure, noise]))
+
+    def variance(k: int) -> float:
+        if borders_too:
+            members = problem.device.put((fit.labels == k) & observed)
+        else:
+            members = problem.instrument.forward(probabilities[k]) > PURE
+            members &= problem.device.put(observed)
+        sums = posterior.shading.scales[0].collect(fields, members.astype(np.float32))
+        return _excess_variance(fit, on_host(sums), not borders_too)
+
+    return np.sqrt([variance(k) for k in range(len(means))])

@@ -4,20 +4,19 @@ It minimises, for weights W and u that may change between steps,
 
     ½ Σ W (g − H f)² + ½ Σ u Σ_j (D_j f)²,   optionally with f ≥ floor.
 
-ADMM off H f, the differences and the floor leaves a system without the weights. For a blur
-it is circulant, so a step costs two FFT pairs; any other operator takes conjugate gradients. Each
-split keeps one array, the point before its proximal map.
+Splitting off H f, the differences and the floor leaves a system without the weights. For a blur
+it is circulant, and is solved by FFTs; any other operator takes conjugate gradients. Each split
+keeps one array, the point before its proximal map.
 """
 
 import numpy as np
-from scipy.sparse import linalg
 
-from ..backend import columns, kernel, launch, rows
+from ..backend import Scratch, bare_kernel, barrier, beside, columns, launch
 from ..core.arrays import Floats, Integers
 from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.linear import LinearOperator
-from ..operators.stencil import add_filtered_row
+from ..operators.stencil import add_shifted
 
 # Over-relaxation; 1.5 to 1.8 is the usual range, and it saves about a third of the steps.
 RELAXATION = np.float32(1.6)
@@ -26,10 +25,11 @@ DATA_PENALTY = np.float32(0.3)
 # The penalty on the other splits, relative to a typical prior weight; 0.3 to 1 does as well.
 PRIOR_PENALTY = 0.5
 # Conjugate gradients start from the last image, so a few of their steps are enough.
-MAX_INNER_STEPS = 10
+MAX_INNER_STEPS, INNER_TOLERANCE = 10, 1e-5
+ONE, ZERO = np.float32(1), np.float32(0)
 
 
-@kernel
+@bare_kernel
 def _advance_differences(
     first: int,
     last: int,
@@ -41,34 +41,43 @@ def _advance_differences(
     penalty: np.float32,
     dual_scale: np.float32,
     relaxation: np.float32,
+    scratch: Floats,
     points: Floats,
     kept: Floats,
     energy: Floats,
 ) -> None:
     """Move each difference's point, and record the share that the prior keeps of it."""
-    _, height, width = image.shape
-    difference, shrink = np.empty(width, np.float32), np.empty(width, np.float32)
+    (depth, height, width), difference = image.shape, scratch[0]
     for row in range(first, last):
         z, y = divmod(row, height)
         before, total = kept[z, y], energy[z, y]
-        for x in range(width):
-            shrink[x] = penalty / (penalty + smoothing[z, y, x])
-            total[x] = 0
+        for x in columns(width):
+            total[x] = ZERO
         for j in range(len(points)):
-            difference[:] = 0
-            taps = slice(bounds[j], bounds[j + 1])
-            add_filtered_row(difference, image, z, y, offsets[taps], weights[taps])
+            for x in columns(width):
+                difference[x] = ZERO
+            barrier()
+            for tap in range(bounds[j], bounds[j + 1]):
+                near = image[
+                    _wrapped(z + offsets[tap, 0], depth), _wrapped(y + offsets[tap, 1], height)
+                ]
+                add_shifted(difference, near, offsets[tap, 2], weights[tap])
             point = points[j, z, y]
-            for x in range(width):
+            for x in columns(width):
                 split = before[x] * point[x]
                 dual = dual_scale * (point[x] - split)
                 point[x] = split + relaxation * (difference[x] - split) + dual
                 total[x] += difference[x] * difference[x]
-        for x in range(width):
-            before[x] = shrink[x]
+        for x in columns(width):
+            before[x] = penalty / (penalty + smoothing[z, y, x])
 
 
-@kernel
+@bare_kernel
+def _wrapped(index: int, size: int) -> int:
+    return size - 1 if index < 0 else 0 if index >= size else index
+
+
+@bare_kernel
 def _gather_differences(
     first: int,
     last: int,
@@ -78,26 +87,26 @@ def _gather_differences(
     weights: Floats,
     bounds: Integers,
     penalty: np.float32,
+    scratch: Floats,
     out: Floats,
 ) -> None:
-    """Dᵀ of the reflected points: the prior's share of the right-hand side."""
-    depth, height, width = out.shape
-    reflected = np.empty((1, 1, width), np.float32)
-    along_row = np.zeros((1, 3), np.int64)
+    """Add Dᵀ of the reflected points: the prior's share of the right-hand side."""
+    (depth, height, width), reflected = out.shape, scratch[0]
     for row in range(first, last):
         z, y = divmod(row, height)
-        out[z, y] = 0
         for j in range(len(points)):
+            done = -1, -1
             for tap in range(bounds[j], bounds[j + 1]):
-                zz, yy = (z - offsets[tap, 0]) % depth, (y - offsets[tap, 1]) % height
-                share, point = kept[zz, yy], points[j, zz, yy]
-                for x in range(width):
-                    reflected[0, 0, x] = penalty * (share[x] + share[x] - np.float32(1)) * point[x]
-                along_row[0, 2] = -offsets[tap, 2]
-                add_filtered_row(out[z, y], reflected, 0, 0, along_row, weights[tap : tap + 1])
+                zz, yy = _wrapped(z - offsets[tap, 0], depth), _wrapped(y - offsets[tap, 1], height)
+                if (zz, yy) != done:
+                    share, point, done = kept[zz, yy], points[j, zz, yy], (zz, yy)
+                    for x in columns(width):
+                        reflected[x] = penalty * (share[x] + share[x] - ONE) * point[x]
+                    barrier()
+                add_shifted(out[z, y], reflected, -offsets[tap, 2], weights[tap])
 
 
-@kernel
+@bare_kernel
 def _advance_data(
     first: int,
     last: int,
@@ -109,7 +118,7 @@ def _advance_data(
     out: Floats,
 ) -> None:
     _, height, width = data.shape
-    for row in rows(first, last):
+    for row in range(first, last):
         z, y = divmod(row, height)
         for x in columns(width):
             moved = point[z, y, x] + RELAXATION * (blurred[z, y, x] - split[z, y, x])
@@ -119,8 +128,50 @@ def _advance_data(
             out[z, y, x] = DATA_PENALTY * (pulled + pulled - moved)
 
 
+@bare_kernel
+def _advance_floor(
+    first: int,
+    last: int,
+    image: Floats,
+    point: Floats,
+    scalars: tuple[np.float32, ...],
+    moved: Floats,
+    out: Floats,
+) -> None:
+    """Move the floor's point, and add its reflection to the right-hand side."""
+    (floor, dual_scale, penalty), (_, height, width) = scalars, image.shape
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        for x in columns(width):
+            split = max(point[z, y, x], floor)
+            dual = dual_scale * (point[z, y, x] - split)
+            moved[z, y, x] = split + RELAXATION * (image[z, y, x] - split) + dual
+            out[z, y, x] += penalty * (floor + abs(moved[z, y, x] - floor))
+
+
+@bare_kernel
+def _divide(
+    first: int,
+    last: int,
+    blur_power: Floats,
+    prior_power: Floats,
+    penalty: np.float32,
+    constant: np.float32,
+    spectrum: Floats,
+) -> None:
+    """Solve the circulant system. The ``spectrum`` has its real and imaginary parts in turn."""
+    _, height, width = prior_power.shape
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        data, prior, parts = blur_power[z, y], prior_power[z, y], spectrum[z, y]
+        for x in columns(width):
+            factor = ONE / (DATA_PENALTY * data[x] + penalty * prior[x] + constant)
+            parts[2 * x] *= factor
+            parts[2 * x + 1] *= factor
+
+
 class ADMM:
-    """The state of one minimisation.
+    """The state of one minimisation, on the device of its ``start``.
 
     Attributes
     ----------
@@ -148,7 +199,7 @@ class ADMM:
         self.energy = np.zeros_like(start)
         self.prior_power = differences.power(start.shape)
         self.set_operator(operator)
-        self._points = np.zeros((len(differences.bounds) - 1, *start.shape), np.float32)
+        self._points = np.zeros_like(start, shape=(len(differences.bounds) - 1, *start.shape))
         self._kept = np.ones_like(start)
         self._data_point, self._data_split = self.predicted.copy(), self.predicted.copy()
         self._floor_point = start
@@ -172,59 +223,71 @@ class ADMM:
         differences, penalty = self.differences, np.float32(PRIOR_PENALTY * typical)
         dual_scale, self._penalty = self._penalty / penalty, penalty
         self._shrink(smoothing, penalty, dual_scale, RELAXATION)
-        from_prior, from_data = np.empty_like(self.image), np.empty_like(data)
-        taps = differences.offsets, differences.weights, differences.bounds
-        splits = self._points, self._kept
-        launch(_gather_differences, from_prior.shape, *splits, *taps, penalty, from_prior)
-        # The spectrum of all of the system that does not come from the data.
-        system = penalty * self.prior_power
-        if self.psf_variance is not None:
-            system += self.psf_variance
-        if self.floor is not None:
-            firm = penalty * np.float32(self.floor_penalty)
-            from_prior += firm * self._reflect_on_floor(np.float32(self.floor), dual_scale)
-            system += firm
+        from_data = np.empty_like(self.predicted)
         splits = self._data_point, self._data_split
         launch(_advance_data, data.shape, self.predicted, data, weight, *splits, from_data)
-        if isinstance(self.operator, Circulant):
-            self._solve_by_fft(self.operator, system, from_prior, from_data)
-        else:
-            self._solve_iteratively(system, from_prior + self.operator.adjoint(from_data))
-
-    def _solve_by_fft(
-        self, blur: Circulant, system: Floats, from_prior: Floats, from_data: Floats
-    ) -> None:
-        grid = blur.domain
-        spectrum, part = grid.to_spectrum(from_prior), grid.to_spectrum(from_data)
-        part *= blur.conjugate
-        spectrum += part
-        system += DATA_PENALTY * blur.power
-        spectrum *= np.reciprocal(system, out=system)
-        self.predicted = grid.to_field(np.multiply(spectrum, blur.transfer, out=part))
+        operator = self.operator
+        in_spectrum = isinstance(operator, Circulant) and not operator.is_direct
+        side = np.zeros_like(self.image) if in_spectrum else operator.adjoint(from_data)
+        taps = differences.offsets, differences.weights, differences.bounds
+        splits, scratch = (self._points, self._kept), Scratch(1, side.shape[2])
+        launch(_gather_differences, side.shape, *splits, *taps, penalty, scratch, side)
+        firm = np.float32(0 if self.floor is None else penalty * self.floor_penalty)
+        if self.floor is not None:
+            scalars, moved = (np.float32(self.floor), dual_scale, firm), np.empty_like(side)
+            launch(_advance_floor, side.shape, self.image, self._floor_point, scalars, moved, side)
+            self._floor_point = moved
+        if not isinstance(operator, Circulant):
+            self._solve_iteratively(penalty * self.prior_power + firm, side)
+            return
+        grid = operator.domain
+        spectrum = grid.to_spectrum(side)
+        if in_spectrum:
+            part = grid.to_spectrum(from_data)
+            part *= beside(operator.conjugate, part)
+            spectrum += part
+        power = operator.power
+        if self.psf_variance is not None:
+            power = power + self.psf_variance / DATA_PENALTY
+        parts = spectrum.view(spectrum.real.dtype)
+        launch(_divide, spectrum.shape, power, self.prior_power, penalty, firm, parts)
+        if in_spectrum:
+            self.predicted = grid.to_field(
+                np.multiply(spectrum, beside(operator.transfer, part), out=part)
+            )
         self.image = grid.to_field(spectrum)
+        if not in_spectrum:
+            self.predicted = operator.forward(self.image)
 
     def _solve_iteratively(self, system: Floats, side: Floats) -> None:
-        operator = self.operator
+        """By conjugate gradients. ``system`` is the spectrum of all that is not from the data."""
+        operator, image = self.operator, self.image
 
-        def times(flat: Floats) -> Floats:
-            field = flat.reshape(side.shape)
-            normal = DATA_PENALTY * operator.adjoint(operator.forward(field))
-            return (normal + operator.domain.filtered(field, system)).ravel()
+        def times(field: Floats, predicted: Floats) -> Floats:
+            return DATA_PENALTY * operator.adjoint(predicted) + operator.domain.filtered(
+                field, system
+            )
 
-        matrix = linalg.LinearOperator((side.size,) * 2, times, dtype=side.dtype)
-        image, _ = linalg.cg(matrix, side.ravel(), self.image.ravel(), maxiter=MAX_INNER_STEPS)
-        self.image = image.reshape(side.shape)
-        self.predicted = operator.forward(self.image)
+        direction = residual = side - times(image, self.predicted)
+        size, enough = _inner(residual, residual), INNER_TOLERANCE**2 * _inner(side, side)
+        for _ in range(MAX_INNER_STEPS):
+            if size <= enough:
+                break
+            bent = times(direction, operator.forward(direction))
+            length = size / _inner(direction, bent)
+            image, residual = image + length * direction, residual - length * bent
+            size, before = _inner(residual, residual), size
+            direction = residual + size / before * direction
+        self.image, self.predicted = image, operator.forward(image)
 
     def _shrink(self, smoothing: Floats, *scalars: np.float32) -> None:
         taps = self.differences.offsets, self.differences.weights, self.differences.bounds
-        outputs = self._points, self._kept, self.energy
+        shape, outputs = self.image.shape, (self._points, self._kept, self.energy)
+        scratch = Scratch(1, shape[2])
         launch(
-            _advance_differences, self.image.shape, self.image, *taps, smoothing, *scalars, *outputs
+            _advance_differences, shape, self.image, *taps, smoothing, *scalars, scratch, *outputs
         )
 
-    def _reflect_on_floor(self, floor: np.float32, dual_scale: np.float32) -> Floats:
-        split = np.maximum(self._floor_point, floor)
-        dual = dual_scale * (self._floor_point - split)
-        self._floor_point = split + RELAXATION * (self.image - split) + dual
-        return floor + np.abs(self._floor_point - floor)
+
+def _inner(one: Floats, other: Floats) -> float:
+    return float(np.vdot(one, other))

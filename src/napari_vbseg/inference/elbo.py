@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backend import cached_property
 from ..core.arrays import Floats
 from ..core.steps import StopReason
 from .mean_field import Fit, LikelihoodMessage, Posterior
@@ -27,7 +28,7 @@ class VariationalState:
 
     fits: Sequence[Fit]
 
-    @property
+    @cached_property
     def free_energy(self) -> float:
         """Equation 5 summed over the channels, with the labels' own terms counted once."""
         first, *others = self.fits
@@ -42,14 +43,22 @@ class VariationalState:
         for fit in self.fits:
             yield LikelihoodMessage(*map(np.subtract, totals, fit.message))
 
+    @property
+    def logits(self) -> Floats:
+        return self.fits[0].posterior.logits
+
     def advanced(
-        self, velocity: Floats | None, step_size: float = 1.0, learn_shading: bool = False
-    ) -> tuple[list[Posterior], Floats]:
-        """One update of all of q, and the change of its logits: the next step's ``velocity``."""
+        self, earlier_logits: Floats | None, step_size: float = 1.0, learn_shading: bool = False
+    ) -> list[Posterior]:
+        """One update of all of q. The logits keep some of their speed since the earlier ones."""
         pairs = zip(self.fits, self._messages(), strict=True)
-        steps = [fit.advanced(velocity, step_size, learn_shading, others) for fit, others in pairs]
-        first, velocity = steps[0]
-        return [replace(posterior, logits=first.logits) for posterior, _ in steps], velocity
+        steps = [fit.advanced(earlier_logits, step_size, learn_shading, own) for fit, own in pairs]
+        return [replace(posterior, logits=steps[0].logits) for posterior in steps]
+
+    def release(self) -> None:
+        """Make room for the next state."""
+        for fit in self.fits:
+            fit.release()
 
     def followed_by(self, posteriors: Sequence[Posterior]) -> "VariationalState":
         return VariationalState(list(map(Fit, (fit.mixture for fit in self.fits), posteriors)))
@@ -61,19 +70,19 @@ def maximize_elbo(state: VariationalState) -> Generator[VariationalState, None, 
     It returns the most that one of the last, rejected steps would have lost. At a fixed point
     that is nearly nothing.
     """
-    step_size, velocity, loss = 1.0, None, 0.0
+    step_size, earlier, loss = 1.0, None, 0.0
     while step_size >= MIN_STEP_SIZE:
-        posteriors, new_velocity = state.advanced(velocity, step_size)
-        candidate = state.followed_by(posteriors)
-        if candidate.free_energy >= state.free_energy:
-            state, velocity, loss = candidate, new_velocity, 0.0
+        energy, had_momentum = state.free_energy, earlier is not None
+        candidate, earlier = state.followed_by(state.advanced(earlier, step_size)), None
+        state.release()
+        if candidate.free_energy >= energy:
+            state, earlier, loss = candidate, state.logits, 0.0
             step_size = min(1.0, 1.5 * step_size)
             yield state
-        elif velocity is not None:
-            velocity = None
-        else:
-            loss = float(np.maximum(loss, state.free_energy - candidate.free_energy))
+        elif not had_momentum:
+            loss = float(np.maximum(loss, energy - candidate.free_energy))
             step_size /= 2
+        del candidate
     return loss
 
 

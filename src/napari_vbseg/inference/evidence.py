@@ -33,7 +33,7 @@ def _markov_normaliser(fit: Fit) -> float:
     ring = reduce(np.multiply.outer, profiles)
     response = (grid.transfer_of(ring).real - 1) / (ring.sum() - 1)
     correlation = fit.mixture.markov.links[0, 0, 0]
-    return -fit.mean.size * grid.spectral_mean(np.log1p(-correlation * response)) / 2
+    return -fit.posterior.logits[0].size * grid.spectral_mean(np.log1p(-correlation * response)) / 2
 
 
 def score(fit: Fit) -> float:

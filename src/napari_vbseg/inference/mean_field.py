@@ -4,16 +4,17 @@ Equation numbers are those of docs/model.md.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import launch
+from ..backend import Scratch, cached_property, launch, on_host, row_sums, totals
 from ..core.arrays import Floats, Integers
 from ..models.bias_field import BiasField
 from ..models.distributions import Dirichlet, HyperPosterior, Normal
 from ..models.mixture import Mixture
+from ..operators.pointwise import weighted_residual
+from ..operators.pyramid import Rows
 from . import mean_field_kernels as kernels
 
 # Borders creep slowly under damping; this share of the last step is added to the next.
@@ -29,12 +30,32 @@ class LikelihoodMessage(NamedTuple):
 
 @dataclass(frozen=True)
 class Posterior:
-    """The parameters of q. Given z = k, f has the mean ``levels[k] + offsets[k]``."""
+    """The parameters of q. Given z = k, f has the mean ``levels[k] + offsets[k]``.
+
+    The logits and offsets may lie on a GPU.
+    """
 
     logits: Floats
     offsets: Floats
     shading: BiasField
     hyper: HyperPosterior
+
+
+class Moments(NamedTuple):
+    """What a posterior says of each pixel, on the problem's device."""
+
+    levels: Rows
+    probability: Floats
+    mean: Floats
+    sd: Floats
+    sums: Floats
+
+
+# What `Fit.release` forgets.
+_FIELDS = (
+    *("moments", "_labels_around", "_texture_around", "_residual", "_data_fields", "message"),
+    *("levels", "probability", "mean", "variance"),
+)
 
 
 def _texture_bias(hyper: HyperPosterior) -> Floats:
@@ -43,85 +64,137 @@ def _texture_bias(hyper: HyperPosterior) -> Floats:
 
 
 class Fit:
-    """One channel's posterior, with all that follows from it. Nothing in it is overwritten."""
+    """One channel's posterior, with all that follows from it. Nothing in it is overwritten.
+
+    The updates stay on the problem's device. The fields for the rules that read a fit, from
+    `probability` to `labels`, are on the host.
+    """
 
     def __init__(self, mixture: Mixture, posterior: Posterior) -> None:
         self.mixture, self.posterior = mixture, posterior
-        problem, hyper = mixture.problem, posterior.hyper
-        shape, classes = problem.grid.shape, len(posterior.logits)
-        self.levels = posterior.shading.levels(hyper.means.mean, shape)
-        self.probability = np.empty_like(posterior.logits)
-        self.mean, self.variance = np.empty(shape, np.float32), np.empty(shape, np.float32)
-        sums = np.empty((shape[0] * shape[1], classes, 6), np.float32)
+        self._device = mixture.problem.device
+        self._logits, self._offsets = map(self._device.put, (posterior.logits, posterior.offsets))
+
+    def release(self) -> None:
+        """Free the fields that follow from the posterior, until they are read again."""
+        for name in _FIELDS:
+            vars(self).pop(name, None)
+
+    @property
+    def _scratch(self) -> Scratch:
+        return Scratch(kernels.WORKING_ROWS + len(self._logits), self._logits.shape[3])
+
+    @cached_property
+    def moments(self) -> Moments:
+        problem, hyper, logits = self.mixture.problem, self.posterior.hyper, self._logits
+        levels = self.posterior.shading.level_rows(hyper.means.mean, logits.shape[1:], self._device)
+        probability, mean, sd = map(np.empty_like, (logits, logits[0], logits[0]))
+        sums = row_sums(mean, len(logits), 6)
         launch(
             kernels.moments,
-            shape,
-            posterior.logits,
-            posterior.offsets,
-            self.levels,
-            (1 / hyper.texture.mean).astype(np.float32),
-            problem.gram.diagonal,
-            np.float32(mixture.variance_weight * hyper.noise.mean),
-            self.probability,
-            self.mean,
-            self.variance,
-            sums,
+            mean.shape,
+            *(logits, self._offsets, levels, (1 / hyper.texture.mean).astype(np.float32)),
+            *(problem.gram.diagonal, np.float32(self.mixture.variance_weight * hyper.noise.mean)),
+            *(self._scratch, probability, mean, sd, sums),
         )
-        self._sums = sums.sum(axis=0, dtype=float).T
-        self.counts: Floats = self._sums[kernels.COUNT]
-        unlinked: tuple[Floats, Floats] = (
-            np.zeros(posterior.logits.shape, np.float32),
-            np.zeros(classes),
-        )
-        self.label_context, self._label_products = (
-            mixture.potts.around(self.probability) if mixture.potts else unlinked
-        )
-        self.texture_context, self._texture_products = (
-            mixture.markov.around(self.probability * posterior.offsets)
-            if mixture.markov
-            else unlinked
-        )
-        self.weighted_residual = residual = problem.operator.forward(self.mean)
-        squares = np.empty(residual.shape[0] * residual.shape[1], np.float32)
-        launch(kernels.weigh, residual.shape, problem.data, problem.weight, residual, squares)
-        self.misfit = float(squares.sum(dtype=float))
+        return Moments(levels, probability, mean, sd, totals(sums).T)
+
+    @cached_property
+    def _sums(self) -> Floats:
+        return self.moments.sums
+
+    @property
+    def counts(self) -> Floats:
+        return self._sums[kernels.COUNT]
+
+    def _unlinked(self) -> tuple[Floats, Floats]:
+        classes, *_, width = self._logits.shape
+        return np.zeros_like(self._logits, shape=(classes, 1, 1, width)), np.zeros(classes)
+
+    @cached_property
+    def _labels_around(self) -> tuple[Floats, Floats]:
+        potts = self.mixture.potts
+        return potts.around(self.moments.probability) if potts else self._unlinked()
+
+    @cached_property
+    def _texture_around(self) -> tuple[Floats, Floats]:
+        if self.mixture.markov is None:
+            return self._unlinked()
+        return self.mixture.markov.around(self.moments.probability * self._offsets)
+
+    @cached_property
+    def _residual(self) -> tuple[Floats, float]:
+        problem = self.mixture.problem
+        predicted = problem.operator.forward(self.moments.mean)
+        return weighted_residual(problem.data, problem.weight, predicted)
+
+    @cached_property
+    def misfit(self) -> float:
+        return self._residual[1]
+
+    @cached_property
+    def probability(self) -> Floats:
+        return on_host(self.moments.probability)
+
+    @cached_property
+    def mean(self) -> Floats:
+        return on_host(self.moments.mean)
+
+    @cached_property
+    def variance(self) -> Floats:
+        return on_host(self.moments.sd**2)
+
+    @cached_property
+    def levels(self) -> Floats:
+        return self.posterior.shading.levels(self.posterior.hyper.means.mean, self.mean.shape)
+
+    @property
+    def label_context(self) -> Floats:
+        return on_host(self._labels_around[0])
+
+    @property
+    def weighted_residual(self) -> Floats:
+        return on_host(self._residual[0])
 
     @cached_property
     def labels(self) -> Integers:
         """The likeliest class at each pixel of the grid, from 0."""
-        labels = np.zeros(self.mean.shape, np.uint8)
-        for k, logits in enumerate(self.posterior.logits[1:], start=1):
+        labels = np.zeros_like(self._logits[0], np.uint8)
+        for k in range(1, len(self._logits)):
             # The likeliest class's logit is exactly 0.
-            labels[logits == 0] = k
-        return labels
+            np.maximum(labels, (self._logits[k] == 0) * np.uint8(k), out=labels)
+        return on_host(labels)
 
     @cached_property
     def class_moments(self) -> tuple[Floats, Floats, Floats]:
         """Each class's mean, variance and size over the observed pixels, shading included."""
-        hyper, observed = self.posterior.hyper, self.mixture.problem.support
-        means, variances = hyper.means.mean.copy(), 1 / hyper.texture.mean
-        sizes = np.zeros_like(means)
-        for k, (levels, offsets) in enumerate(
-            zip(self.levels, self.posterior.offsets, strict=True)
-        ):
-            members = observed & (self.labels == k)
-            sizes[k] = np.count_nonzero(members)
-            if sizes[k]:
-                means[k] = np.mean(levels[members] + offsets[members], dtype=float)
-                variances[k] += np.var(levels[members], dtype=float)
-        return means, variances, sizes
+        hyper, problem = self.posterior.hyper, self.mixture.problem
+        shape, classes = problem.grid.shape, len(self._logits)
+        drift = self.posterior.shading.level_rows(np.zeros(classes), shape, self._device)
+        sums, fields = row_sums(self._logits[0], classes, 4), (self._offsets, drift)
+        launch(
+            kernels.member_sums, shape, self.labels, problem.support, *fields, self._scratch, sums
+        )
+        sizes, *others = totals(sums).T
+        offset, level, square = others / np.maximum(sizes, 1)
+        variances = 1 / hyper.texture.mean + np.maximum(square - level**2, 0)
+        return hyper.means.mean + level + offset, variances, sizes
+
+    @cached_property
+    def _coverage(self) -> list[Floats]:
+        majorant = self.mixture.problem.gram.majorant
+        return self.posterior.shading.gathered(self.moments.probability, majorant)
 
     def curvature_bound(self, precision: float) -> list[Floats]:
         """A bound on the likelihood's curvature in each knot and each class mean."""
-        covered, coverage = np.empty_like(self.probability), self.mixture.problem.gram.majorant
-        launch(kernels.scaled, coverage.shape, self.probability, coverage, covered)
-        return [precision * sums for sums in self.posterior.shading.gathered(covered)]
+        return [precision * sums for sums in self._coverage]
 
     def level_variance(self) -> Floats:
         """What the levels' own uncertainty adds to the variance of f."""
         curvature_bound = self.curvature_bound(float(self.posterior.hyper.noise.mean))
-        by_class = self.posterior.shading.uncertainty(curvature_bound, self.mean.shape)
-        return np.einsum("kzyx,kzyx->zyx", by_class, self.probability)
+        return on_host(
+            self.posterior.shading.uncertainty(curvature_bound, self.moments.probability)
+        )
 
     @cached_property
     def _noise_squares(self) -> float:
@@ -130,7 +203,7 @@ class Fit:
 
     def _texture_squares(self, mean_variance: Floats) -> Floats:
         squares = self._sums[kernels.SQUARES] + self._sums[kernels.SPREAD]
-        return squares - self._texture_products + mean_variance * self.counts
+        return squares - self._texture_around[1] + mean_variance * self.counts
 
     @cached_property
     def free_energy(self) -> float:
@@ -154,7 +227,7 @@ class Fit:
         if mixture.potts is None:
             prior = self.counts @ weights.mean_log - weights.divergence(mixture.prior.weights)
         else:
-            prior = self.counts @ mixture.unary_potentials + self._label_products.sum() / 2
+            prior = self.counts @ mixture.unary_potentials + self._labels_around[1].sum() / 2
         return float(prior - self._sums[kernels.NEGENTROPY].sum())
 
     @cached_property
@@ -175,8 +248,8 @@ class Fit:
     def _data_fields(self) -> tuple[Floats, Floats]:
         """HᵀW(g − H f̄), which is G over ⟨θ⟩ in equation 7, and |HᵀWH| √V of equation 9."""
         problem = self.mixture.problem
-        gradient = problem.operator.adjoint(self.weighted_residual)
-        return gradient, problem.gram.bound(np.sqrt(self.variance))
+        gradient = problem.operator.adjoint(self._residual[0])
+        return gradient, problem.gram.bound(self.moments.sd)
 
     def _class_bias(self, hyper: HyperPosterior) -> Floats:
         """The terms of equation 8 that are the same at every pixel."""
@@ -186,58 +259,52 @@ class Fit:
     @cached_property
     def message(self) -> LikelihoodMessage:
         """What this channel's data say about the labels, for other channels that share them."""
-        hyper, (gradient, coupling_bound), offsets = (
-            self.next_hyper,
-            self._data_fields,
-            self.posterior.offsets,
+        hyper, (gradient, coupling_bound) = self.next_hyper, self._data_fields
+        precision, offsets, (_, _, mean, sd, _) = (
+            float(hyper.noise.mean),
+            self._offsets,
+            self.moments,
         )
-        precision = float(hyper.noise.mean)
         tau = self.mixture.variance_weight * precision * self.mixture.problem.gram.diagonal
         variances, bias = (
-            x.astype(np.float32).reshape(-1, 1, 1, 1)
+            self._device.put(x.astype(np.float32).reshape(-1, 1, 1, 1))
             for x in (1 / hyper.texture.mean, _texture_bias(hyper))
         )
-        away = self.levels + offsets - self.mean
+        levels = self.posterior.shading.levels(hyper.means.mean, mean.shape, self._device)
+        away = levels + offsets - mean
         evidence = away * (precision * gradient - tau * away / 2) - np.log1p(variances * tau) / 2
-        evidence += offsets * (self.texture_context - offsets / 2) / variances + bias
-        excess = precision * np.sqrt(self.variance) * coupling_bound - tau * self.variance
-        return LikelihoodMessage(evidence, np.maximum(excess, 0))
+        evidence += offsets * (self._texture_around[0] - offsets / 2) / variances + bias
+        return LikelihoodMessage(
+            evidence, np.maximum(sd * (precision * coupling_bound - tau * sd), 0)
+        )
 
     def advanced(
         self,
-        velocity: Floats | None,
+        earlier_logits: Floats | None,
         step_size: float = 1.0,
         learn_shading: bool = False,
         others: LikelihoodMessage | None = None,
-    ) -> tuple[Posterior, Floats]:
-        """One update of all of q, and the change of its logits: the next step's ``velocity``."""
+    ) -> Posterior:
+        """One update of all of q. The logits keep some of their speed since the earlier ones."""
         mixture, old, hyper = self.mixture, self.posterior, self.next_hyper
-        precision, context, (gradient, coupling_bound) = (
-            float(hyper.noise.mean),
-            self.label_context,
-            self._data_fields,
-        )
+        precision, (levels, probability, mean, sd, _) = float(hyper.noise.mean), self.moments
+        context, (gradient, coupling_bound) = self._labels_around[0], self._data_fields
         if others is not None:
             context = context + others.evidence
-            coupling_bound = coupling_bound + others.coupling_bound / (
-                precision * np.sqrt(self.variance)
-            )
-        momentum = 0 if velocity is None else MOMENTUM
-        scalars = precision, mixture.variance_weight * precision, step_size, momentum
-        logits, offsets, new_velocity, level_gradient = (
-            np.empty_like(old.logits) for _ in range(4)
-        )
+            coupling_bound = coupling_bound + others.coupling_bound / (precision * sd)
+        scalars = precision, mixture.variance_weight * precision, step_size, MOMENTUM
+        logits, offsets, level_gradient = (np.empty_like(self._logits) for _ in range(3))
         launch(
             kernels.ascend,
-            mixture.problem.grid.shape,
-            *(old.logits, old.offsets, self.levels, old.logits if velocity is None else velocity),
-            *(self.probability, context, self.texture_context, self.mean, self.variance),
-            *(gradient, coupling_bound),
+            mean.shape,
+            *(self._logits, self._offsets, levels),
+            self._logits if earlier_logits is None else earlier_logits,
+            *(probability, context, self._texture_around[0], mean, sd, gradient, coupling_bound),
             mixture.problem.gram.diagonal,
             (1 / hyper.texture.mean).astype(np.float32),
             self._class_bias(hyper),
             tuple(map(np.float32, scalars)),
-            *(logits, offsets, new_velocity, level_gradient),
+            *(self._scratch, logits, offsets, level_gradient),
         )
         if mixture.constraints:
             mixture.constraints.hold(logits)
@@ -250,4 +317,4 @@ class Fit:
         shift = gradient / (curvature_bound[-1] + 1 / (step_size * prior.variance))
         shading = old.shading.advanced(gradients, curvature_bound, shift, learn_shading)
         hyper = hyper._replace(means=Normal(means.mean + shift, means.variance))
-        return Posterior(logits, offsets, shading, hyper), new_velocity
+        return Posterior(logits, offsets, shading, hyper)

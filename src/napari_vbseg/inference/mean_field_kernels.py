@@ -1,13 +1,17 @@
 """The per-pixel work of the variational updates, fused row by row in float32.
 
-Fields of the classes are (K, Z, Y, X). Equation numbers are those of docs/model.md.
+Fields of the classes are (K, Z, Y, X). Their levels come as the arguments of `blend_rows`, and a
+context that is the same everywhere may have one row. Equation numbers are those of docs/model.md.
 """
+
+import math
 
 import numpy as np
 
-from ..backend import bare_kernel, columns, fast_exp, fast_log, kernel, rows, scratch, store_sum
-from ..core.arrays import Floats
+from ..backend import bare_kernel, columns, fast_exp, fast_log, store_sum
+from ..core.arrays import Booleans, Floats, Integers
 from ..models.mixture import LOGIT_FLOOR
+from ..operators.pyramid import Rows, blend_rows
 
 ONE, HALF, ZERO = np.float32(1), np.float32(0.5), np.float32(0)
 # The most that a class may gain on the others in one step. Beyond it, the damping that was
@@ -16,58 +20,34 @@ LOGIT_STEP = np.float32(2)
 
 # Columns of the sums that `moments` keeps for each row and class.
 COUNT, NEGENTROPY, SQUARES, SPREAD, LOG_GAIN, SENSED = range(6)
+# The working rows that `moments` and `ascend` need, besides one for each class.
+WORKING_ROWS = 6
 
 
 @bare_kernel
-def scaled(first: int, last: int, fields: Floats, factor: Floats, out: Floats) -> None:
-    """Each class's field times one that they share."""
-    classes, _, height, width = fields.shape
-    for row in rows(first, last):
-        z, y = divmod(row, height)
-        for k in range(classes):
-            for x in columns(width):
-                out[k, z, y, x] = fields[k, z, y, x] * factor[z, y, x]
-
-
-@bare_kernel
-def weigh(
-    first: int, last: int, data: Floats, weight: Floats, predicted: Floats, squares: Floats
-) -> None:
-    """Turn what is ``predicted`` into the weighted residual, and sum each row's ``squares``."""
-    _, height, width = data.shape
-    for row in rows(first, last):
-        z, y = divmod(row, height)
-        g, w, out, total = data[z, y], weight[z, y], predicted[z, y], ZERO
-        for x in columns(width):
-            residual = g[x] - out[x]
-            out[x] = w[x] * residual
-            total += out[x] * residual
-        store_sum(squares, row, total)
-
-
-@kernel
 def moments(
     first: int,
     last: int,
     logits: Floats,
     offsets: Floats,
-    levels: Floats,
+    levels: Rows,
     class_variance: Floats,
     gram_diagonal: Floats,
     sharpness: np.float32,
+    scratch: Floats,
     probability: Floats,
     mean: Floats,
-    variance: Floats,
+    sd: Floats,
     sums: Floats,
 ) -> None:
-    """q(z), the mean and variance of f (6), and the sums that the free energy needs."""
+    """q(z), the mean and deviation of f (6), and the sums that the free energy needs."""
     classes, _, height, width = logits.shape
-    scale, log_total = scratch(width, np.float32), scratch(width, np.float32)
-    for row in rows(first, last):
+    scale, log_total, variance, level = scratch[0], scratch[1], scratch[2], scratch[WORKING_ROWS:]
+    for row in range(first, last):
         z, y = divmod(row, height)
-        d, f, spread_f = gram_diagonal[z, y], mean[z, y], variance[z, y]
+        d, f = gram_diagonal[z, y], mean[z, y]
         for x in columns(width):
-            scale[x] = f[x] = spread_f[x] = ZERO
+            scale[x] = f[x] = variance[x] = ZERO
         for k in range(classes):
             q, logit = probability[k, z, y], logits[k, z, y]
             for x in columns(width):
@@ -77,88 +57,120 @@ def moments(
             log_total[x] = fast_log(scale[x])
             scale[x] = ONE / scale[x]
         for k in range(classes):
-            q, e, m = probability[k, z, y], offsets[k, z, y], levels[k, z, y]
+            q, e, m = probability[k, z, y], offsets[k, z, y], level[k]
+            blend_rows(m, levels[0][k], z, y, levels[1], levels[2])
             for x in columns(width):
                 q[x] *= scale[x]
                 f[x] += q[x] * (m[x] + e[x])
         for k in range(classes):
-            q, e, m, v = probability[k, z, y], offsets[k, z, y], levels[k, z, y], class_variance[k]
+            q, e, m, v = probability[k, z, y], offsets[k, z, y], level[k], class_variance[k]
             logit = logits[k, z, y]
             count = negentropy = squares = spread = log_gain = sensed = ZERO
             for x in columns(width):
                 gain = ONE + v * sharpness * d[x]
-                away = m[x] + e[x] - f[x]
-                part = q[x] * (away * away + v / gain)
-                spread_f[x] += part
+                away, own = m[x] + e[x] - f[x], v / gain
+                part = q[x] * (away * away + own)
+                variance[x] += part
                 count += q[x]
                 negentropy += q[x] * (logit[x] - log_total[x])
                 squares += q[x] * e[x] * e[x]
-                spread += q[x] * v / gain
+                spread += q[x] * own
                 log_gain += q[x] * fast_log(gain)
                 sensed += part * d[x]
             for column, total in enumerate((count, negentropy, squares, spread, log_gain, sensed)):
                 store_sum(sums[row, k], column, total)
+        for x in columns(width):
+            sd[z, y, x] = math.sqrt(variance[x])
 
 
-@kernel
+@bare_kernel
+def member_sums(
+    first: int,
+    last: int,
+    labels: Integers,
+    observed: Booleans,
+    offsets: Floats,
+    levels: Rows,
+    scratch: Floats,
+    sums: Floats,
+) -> None:
+    """Over each class's observed pixels: their number, offsets, levels and squared levels."""
+    classes, _, height, width = offsets.shape
+    m = scratch[0]
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        for k in range(classes):
+            blend_rows(m, levels[0][k], z, y, levels[1], levels[2])
+            count = offset = level = squares = ZERO
+            for x in columns(width):
+                member = ONE if (labels[z, y, x] == k) & observed[z, y, x] else ZERO
+                count += member
+                offset += member * offsets[k, z, y, x]
+                level += member * m[x]
+                squares += member * m[x] * m[x]
+            for column, total in enumerate((count, offset, level, squares)):
+                store_sum(sums[row, k], column, total)
+
+
+@bare_kernel
 def ascend(
     first: int,
     last: int,
     logits: Floats,
     offsets: Floats,
-    levels: Floats,
-    velocity: Floats,
+    levels: Rows,
+    earlier_logits: Floats,
     probability: Floats,
     label_context: Floats,
     texture_context: Floats,
     mean: Floats,
-    variance: Floats,
+    sd: Floats,
     gradient: Floats,
     coupling_bound: Floats,
     gram_diagonal: Floats,
     class_variance: Floats,
     class_bias: Floats,
-    scalars: tuple[np.float32, np.float32, np.float32, np.float32],
+    scalars: tuple[np.float32, ...],
+    scratch: Floats,
     new_logits: Floats,
     new_offsets: Floats,
-    new_velocity: Floats,
     level_gradient: Floats,
 ) -> None:
     """Move every pixel towards its own optimum (7, 8), damped so that all can move at once (9)."""
     precision, sharpness, step_size, momentum = scalars
     classes, _, height, width = logits.shape
-    change = scratch((classes, width), np.float32)
-    damping, common = scratch(width, np.float32), scratch(width, np.float32)
-    top = scratch(width, np.float32)
-    for row in rows(first, last):
+    damping, common, top, tau, slope = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    above, change = scratch[5], scratch[WORKING_ROWS:]
+    for row in range(first, last):
         z, y = divmod(row, height)
-        d, f, slope = gram_diagonal[z, y], mean[z, y], gradient[z, y]
         for x in columns(width):
-            others = precision * np.sqrt(variance[z, y, x]) * coupling_bound[z, y, x]
-            own = sharpness * d[x] * variance[z, y, x]
-            damping[x] = step_size / (ONE + max(others - own, ZERO))
-            common[x], top[x] = ZERO, ZERO
+            tau[x], slope[x] = sharpness * gram_diagonal[z, y, x], precision * gradient[z, y, x]
+        for x in columns(width):
+            excess = sd[z, y, x] * (precision * coupling_bound[z, y, x] - tau[x] * sd[z, y, x])
+            damping[x] = step_size / (ONE + max(excess, ZERO))
+        for x in columns(width):
+            common[x] = top[x] = ZERO
 
         for k in range(classes):
-            q, e, m, v = probability[k, z, y], offsets[k, z, y], levels[k, z, y], class_variance[k]
-            around, moved, step = texture_context[k, z, y], new_offsets[k, z, y], change[k]
+            q, e, v, step = probability[k, z, y], offsets[k, z, y], class_variance[k], change[k]
+            around = texture_context[k, z % texture_context.shape[1], y % texture_context.shape[2]]
             towards_level, logit, bias = level_gradient[k, z, y], logits[k, z, y], class_bias[k]
+            neighbours = label_context[k, z % label_context.shape[1], y % label_context.shape[2]]
+            moved = new_offsets[k, z, y]
+            blend_rows(above, levels[0][k], z, y, levels[1], levels[2])
             for x in columns(width):
-                towards_level[x] = q[x] * (
-                    precision * slope[x] - sharpness * d[x] * (m[x] + e[x] - f[x])
-                )
+                above[x] -= mean[z, y, x]
+                towards_level[x] = q[x] * (slope[x] - tau[x] * (above[x] + e[x]))
             for x in columns(width):
-                tau = sharpness * d[x]
-                towards = precision * slope[x] - tau * (m[x] - f[x])
-                best = (v * towards + around[x]) / (ONE + v * tau)
+                best = (v * (slope[x] - tau[x] * above[x]) + around[x]) / (ONE + v * tau[x])
                 moved[x] = e[x] + damping[x] * (best - e[x])
             for x in columns(width):
-                tau, away = sharpness * d[x], m[x] + moved[x] - f[x]
-                fit = away * (precision * slope[x] - HALF * tau * away)
+                away = above[x] + moved[x]
+                fit = away * (slope[x] - HALF * tau[x] * away)
                 prior = moved[x] * (around[x] - HALF * moved[x]) / v
-                step[x] = fit + prior - HALF * fast_log(ONE + v * tau) + bias - logit[x]
+                step[x] = fit + prior - HALF * fast_log(ONE + v * tau[x]) + bias - logit[x]
             for x in columns(width):
-                step[x] += label_context[k, z, y, x]
+                step[x] += neighbours[x]
                 common[x] += q[x] * step[x]
 
         for k in range(classes):
@@ -170,13 +182,11 @@ def ascend(
             damping[x] = ONE / max(ONE, top[x] / (step_size * LOGIT_STEP))
             top[x] = np.float32(-1e30)
         for k in range(classes):
-            step, logit, speed = change[k], logits[k, z, y], velocity[k, z, y]
+            step, logit, earlier = change[k], logits[k, z, y], earlier_logits[k, z, y]
             for x in columns(width):
-                step[x] = logit[x] + damping[x] * step[x] + momentum * speed[x]
+                step[x] = logit[x] + damping[x] * step[x] + momentum * (logit[x] - earlier[x])
                 top[x] = max(top[x], step[x])
         for k in range(classes):
-            step, logit = change[k], logits[k, z, y]
-            new, speed = new_logits[k, z, y], new_velocity[k, z, y]
+            step, new = change[k], new_logits[k, z, y]
             for x in columns(width):
                 new[x] = max(step[x] - top[x], LOGIT_FLOOR)
-                speed[x] = new[x] - logit[x]

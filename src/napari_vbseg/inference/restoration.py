@@ -5,17 +5,17 @@ of docs/model.md.
 """
 
 import numpy as np
-from scipy import ndimage
 
-from ..backend import launch
+from ..backend import Scratch, launch, on_host, row_sums, totals
 from ..core.arrays import Floats
 from ..core.statistics import sample
 from ..models.gradient_prior import ImagePrior
 from ..models.options import DeconvolutionMethod, DeconvolveOptions
 from ..models.problem import Problem
 from ..operators.differences import Differences
+from ..operators.pointwise import weighted_residual
 from ..operators.psf import gaussian_psf
-from ..operators.separable import correlated
+from ..operators.separable import correlated, opened
 from . import traces
 from .admm import ADMM
 from .traces import Traces
@@ -45,7 +45,9 @@ SEAM_WEIGHT = 1e-9
 
 
 class Restoration:
-    """The running estimate. `advance` replaces its arrays, and never writes into them.
+    """The running estimate, on the problem's device.
+
+    `advance` replaces its arrays, and never writes into them.
 
     Attributes
     ----------
@@ -71,9 +73,10 @@ class Restoration:
         # The slope of a spot that the border cuts does not go on.
         extended = problem.grid.extend if prior.peaks else problem.grid.continued
         start = (problem.grid.extrapolated if prior.is_smooth else extended)(observation.values)
+        start = problem.device.put(start)
         self.solver = ADMM(problem.operator, differences, start, floor)
         self.solver.floor_penalty = SPOT_FLOOR_PENALTY if prior.peaks else 1.0
-        self.seen = problem.grid.pad(observation.observed)
+        self.seen = problem.device.put(problem.grid.pad(observation.observed))
         self._seen_count = int(np.count_nonzero(observation.observed))
         self.set_problem(problem, observation.noise_sd**2)
         energies = sample(self._energy()[self.seen > 0])
@@ -86,14 +89,15 @@ class Restoration:
 
     def set_problem(self, problem: Problem, noise_variance: float) -> None:
         """Change the blur or the noise model."""
-        self.problem, self.weight, self.noise_variance = problem, problem.weight, noise_variance
+        self.problem, self.noise_variance = problem, noise_variance
+        self.weight = problem.device.put(problem.weight)
         self.solver.set_operator(problem.operator)
         self.traces = Traces.of(problem.whitened_blur, self.solver.prior_power)
         self.coverage = problem.gram.root_coverage**2
 
     @property
     def residual(self) -> Floats:
-        return self.problem.data - self.solver.predicted
+        return self.problem.device.put(self.problem.data) - self.solver.predicted
 
     def advance(
         self, steps: int = 1, noise_variance: float | None = None, scale: float | None = None
@@ -107,10 +111,7 @@ class Restoration:
         for _ in range(steps):
             self.solver.step(self.problem.data, self.weight, self.smoothing, pacing)
         shape, sums = self._reweighed()
-        residual = self.residual
-        misfit = float(
-            np.einsum("zyx,zyx,zyx->zy", self.weight, residual, residual).sum(dtype=float)
-        )
+        _, misfit = weighted_residual(self.problem.data, self.weight, self.solver.predicted)
         misfit += self.problem.model_error_misfit
         count = self.problem.count
         self.determined = float(sums[traces.DETERMINED]) * count / self._seen_count
@@ -132,27 +133,28 @@ class Restoration:
     def _unlinked(self, smoothing: Floats) -> Floats:
         """Free the jump where a smooth image's opposite margins meet. It would bend the slopes."""
         if self.prior.is_smooth:
-            for axis in np.flatnonzero(self.problem.observation.coupling):
-                np.moveaxis(smoothing, axis, 0)[[0, -1]] = SEAM_WEIGHT * self.typical
+            for axis in np.flatnonzero(self.problem.observation.coupling).tolist():
+                along = np.moveaxis(smoothing, axis, 0)
+                along[0] = along[-1] = SEAM_WEIGHT * self.typical
         return smoothing
 
     def _weight_at_spots(self) -> float:
         """A middle value of u among the pixels that the data determine."""
         smoothing, coverage, seen = (
-            field.ravel()[:: 1 + field.size // VOTERS]
+            field.ravel()[:: 1 + field.size // VOTERS].reshape(1, 1, -1).copy()
             for field in (self.smoothing, self.coverage, self.seen)
         )
         votes = (
             self.traces.at(self.traces.determined, smoothing, coverage) ** 2 * seen + traces.TINY
         )
-        return float(np.exp(np.average(np.log(smoothing), weights=votes)))
+        return float(np.exp((np.log(smoothing) * votes).sum() / votes.sum()))
 
     def _energy(self) -> Floats:
         """t (equation 15)."""
         if not self.prior.peaks:
             return self.solver.energy
         image, coupling = self.solver.feasible, self.problem.observation.coupling
-        heights = image - ndimage.grey_opening(image, (1, SPOT_SPAN, SPOT_SPAN))
+        heights = image - opened(image, SPOT_SPAN)
         pooled = correlated(
             self.solver.energy, [gaussian_psf([SPOT_POOLING * c]) for c in coupling]
         )
@@ -160,7 +162,7 @@ class Restoration:
 
     def _reweighed(self) -> tuple[Floats, Floats]:
         prior, grid = self.prior, self.problem.grid.shape
-        shape, sums = np.empty_like(self.smoothing), np.empty((grid[0] * grid[1], 5), np.float32)
+        shape, sums = np.empty_like(self.smoothing), row_sums(self.smoothing, 5)
         variance_weight = prior.variance_weight * self.noise_variance * (self.method != "jmap")
         scalars = prior.exponent / 2 - 1, variance_weight, FLAT**2 * self.roughness
         launch(
@@ -169,12 +171,12 @@ class Restoration:
             *(self._energy(), self.smoothing, self.coverage, self.seen),
             *(self.traces.determined, self.traces.log_determinant),
             tuple(map(np.float32, scalars)),
-            *(shape, sums),
+            *(Scratch(2, grid[2]), shape, sums),
         )
-        totals = sums.sum(axis=0, dtype=float)
+        sums = totals(sums)
         if prior.is_smooth:
-            totals[traces.SHAPED_ENERGY] = np.sum(shape * self.solver.energy * self.seen)
-        return shape, totals
+            sums[traces.SHAPED_ENERGY] = float(np.sum(shape * self.solver.energy * self.seen))
+        return shape, sums
 
     def _hyperparameters(self, misfit: float, sums: Floats) -> tuple[float, float]:
         """σ², and the factor on the prior's weights (equation 16)."""
@@ -193,10 +195,7 @@ class Restoration:
         return variance, variance * in_image / max(energy, 1e-30)
 
     def variance(self) -> Floats:
-        """The posterior variance of each pixel."""
+        """The posterior variance of each pixel, on the host."""
         coverage = np.maximum(self.coverage, np.float32(1e-3))
-        return (
-            self.noise_variance
-            / coverage
-            * self.traces.at(self.traces.variance, self.smoothing, coverage)
-        )
+        trace = self.traces.at(self.traces.variance, self.smoothing, coverage)
+        return on_host(self.noise_variance / coverage * trace)

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from ..backend import on_host
 from ..core.arrays import Floats
 from ..models.problem import Problem
 from .evidence import score
@@ -27,13 +26,13 @@ class Summary:
     @classmethod
     def of(cls, fit: Fit) -> "Summary":
         means, variances, _ = fit.class_moments
-        departures = fit.levels - means.astype(np.float32).reshape(-1, 1, 1, 1)
+        departures = fit.posterior.hyper.means.mean - means
         return cls(
             fit.mixture.problem,
             fit.mean,
             fit.variance + fit.level_variance(),
             fit.probability,
-            np.einsum("kzyx,kzyx->zyx", departures, fit.probability),
+            on_host(fit.posterior.shading.expected_level(departures, fit.moments.probability)),
             means,
             variances,
             float(fit.posterior.hyper.noise.mean),

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from ..backend import columns, fast_exp, fast_log, kernel, rows, scratch, store_sum
+from ..backend import Scratch, bare_kernel, columns, fast_exp, fast_log, launch, store_sum
 from ..core.arrays import Floats
 from ..operators.convolution import Circulant
 
@@ -18,7 +18,7 @@ LOWEST, HIGHEST, STEP = -18.0, 18.0, 0.25
 LEVELS = np.arange(LOWEST, HIGHEST + STEP / 2, STEP)
 _EXCESS = LEVELS - LEVELS[:, None]
 _DETERMINED, _UNDETERMINED, _LOG_GAIN = expit(_EXCESS), expit(-_EXCESS), np.logaddexp(0, _EXCESS)
-TINY = np.float32(1e-12)
+TINY, _TOP = np.float32(1e-12), np.float32(len(LEVELS) - 1.001)
 
 # Columns of the sums that `reweigh` keeps for each row.
 DETERMINED, LOG_DETERMINANT, PRIOR_ENERGY, SHAPED_ENERGY, LOG_SHAPE = range(5)
@@ -60,10 +60,45 @@ class Traces:
         return cls(*(table.astype(np.float32) for table in tables))
 
     def at(self, table: Floats, smoothing: Floats, coverage: Floats) -> Floats:
-        return np.interp(np.log(smoothing / (coverage + TINY)), LEVELS, table).astype(np.float32)
+        """A ``table``'s value at each pixel of two (Z, Y, X) fields."""
+        out = np.empty_like(smoothing)
+        launch(_look_up, out.shape, table, smoothing, coverage, Scratch(1, out.shape[2]), out)
+        return out
 
 
-@kernel
+@bare_kernel
+def _locate(position: Floats, smoothing: Floats, coverage: Floats) -> None:
+    """Where each pixel of a row lies among the `LEVELS`."""
+    for x in columns(len(smoothing)):
+        level = fast_log(smoothing[x] / (coverage[x] + TINY)) - np.float32(LOWEST)
+        position[x] = min(max(level / np.float32(STEP), np.float32(0)), _TOP)
+
+
+@bare_kernel
+def _between(table: Floats, position: np.float32) -> np.float32:
+    i = np.uint32(position)
+    return table[i] + (position - np.float32(i)) * (table[i + np.uint32(1)] - table[i])
+
+
+@bare_kernel
+def _look_up(
+    first: int,
+    last: int,
+    table: Floats,
+    smoothing: Floats,
+    coverage: Floats,
+    scratch: Floats,
+    out: Floats,
+) -> None:
+    _, height, width = out.shape
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        _locate(scratch[0], smoothing[z, y], coverage[z, y])
+        for x in columns(width):
+            out[z, y, x] = _between(table, scratch[0, x])
+
+
+@bare_kernel
 def reweigh(
     first: int,
     last: int,
@@ -73,27 +108,23 @@ def reweigh(
     seen: Floats,
     determined: Floats,
     log_determinant: Floats,
-    scalars: tuple[np.float32, np.float32, np.float32],
+    scalars: tuple[np.float32, ...],
+    scratch: Floats,
     shape: Floats,
     sums: Floats,
 ) -> None:
     """The next prior weights up to a factor, t^(p/2 − 1) (equation 17), and the sums for it."""
     exponent, variance_weight, least = scalars
     _, height, width = energy.shape
-    one, top = np.float32(1), np.float32(len(determined) - 1.001)
-    position, share = scratch(width, np.float32), scratch(width, np.float32)
-    for row in rows(first, last):
+    one, position, share = np.float32(1), scratch[0], scratch[1]
+    for row in range(first, last):
         z, y = divmod(row, height)
-        e, u, w, out = energy[z, y], smoothing[z, y], coverage[z, y], shape[z, y]
-        for x in columns(width):
-            level = (fast_log(u[x] / (w[x] + TINY)) - np.float32(LOWEST)) / np.float32(STEP)
-            position[x] = min(max(level, np.float32(0)), top)
+        e, u, out = energy[z, y], smoothing[z, y], shape[z, y]
+        _locate(position, u, coverage[z, y])
         known = volume = prior = shaped = logs = np.float32(0)
         for x in columns(width):
-            i = np.int32(position[x])
-            part = position[x] - np.float32(i)
-            share[x] = determined[i] + part * (determined[i + 1] - determined[i])
-            volume += log_determinant[i] + part * (log_determinant[i + 1] - log_determinant[i])
+            share[x] = _between(determined, position[x])
+            volume += _between(log_determinant, position[x])
         for x in columns(width):
             log_t = fast_log(e[x] + variance_weight * (one - share[x]) / u[x] + least)
             out[x] = fast_exp(exponent * log_t)

@@ -4,13 +4,15 @@ Each is a sum of fields on the levels of a pyramid (equation 3). Every level has
 learnt from the image, so an evenly lit image of even materials gets none.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..core.arrays import Floats
+from ..backend import CPU, Device, device_of, kernel, on_host
+from ..core.arrays import Floats, Shape
 from ..operators.psf import effective_sigmas
-from ..operators.pyramid import PyramidLevel
+from ..operators.pyramid import PyramidLevel, Rows, mixed
 
 # Levels up to this many pixels between knots could imitate objects, so their amplitudes are capped.
 FINE_PITCH = 16
@@ -22,6 +24,7 @@ AMPLITUDE_STEP = 4.0
 PRIOR_KNOTS = 1.0
 # Moving borders and the other levels absorb about this share of what the data say about a knot.
 ABSORBED = 0.5
+ONE = np.float32(1)
 
 
 @dataclass(frozen=True)
@@ -50,22 +53,39 @@ class BiasField:
             np.full((classes + 1, 1, 1, 1), 1e-12, np.float32),
         )
 
-    def levels(self, means: Floats, shape: tuple[int, ...]) -> Floats:
-        """Each class's level at every pixel."""
+    def _finest(self, means: Floats, shape: Shape) -> tuple[PyramidLevel, Floats]:
+        """The finest level, and each class's level at its knots."""
         field = means.astype(np.float32).reshape(-1, 1, 1, 1)
         if not self.scales:
-            return np.broadcast_to(field, (len(means), *shape)).copy()
-        for scale, knots in zip(reversed(self.scales), reversed(self.knots), strict=True):
+            return PyramidLevel(shape, shape, np.array(shape)), field
+        for scale, knots in zip(self.scales[:0:-1], self.knots[:0:-1], strict=True):
             field = scale.refine(field + knots[:-1] + knots[-1])
-        return field
+        return self.scales[0], field + self.knots[0][:-1] + self.knots[0][-1]
 
-    def uncertainty(self, curvature_bound: list[Floats], shape: tuple[int, ...]) -> Floats:
-        """The posterior variance of each class's level at every pixel."""
+    def levels(self, means: Floats, shape: Shape, device: Device = CPU) -> Floats:
+        """Each class's level at every pixel."""
+        scale, knots = self._finest(means, shape)
+        return scale.refine(device.put(knots))
+
+    def level_rows(self, means: Floats, shape: Shape, device: Device) -> Rows:
+        """The same in far less memory, as the arguments of `blend_rows`."""
+        scale, knots = self._finest(means, shape)
+        return scale.widened(device.put(knots))
+
+    def expected_level(self, means: Floats, probability: Floats) -> Floats:
+        """At every pixel, if the classes have this ``probability``."""
+        rows = self.level_rows(means, probability.shape[1:], device_of(probability))
+        return mixed(rows, probability)
+
+    def uncertainty(self, curvature_bound: list[Floats], probability: Floats) -> Floats:
+        """The posterior variance of each pixel's level, over the classes' ``probability``."""
         scales = zip(self.amplitudes, self.visibility, curvature_bound[:-1], strict=True)
         spreads = [a / (1 + a * seen * _with_background(sums)) for a, seen, sums in scales]
         # Interpolating variances overstates them between knots, by about what is absorbed.
         halves = [(1 - ABSORBED) * spread for spread in spreads]
-        return replace(self, knots=halves).levels(1 / (1 + curvature_bound[-1]), shape)
+        return replace(self, knots=halves).expected_level(
+            1 / (1 + curvature_bound[-1]), probability
+        )
 
     def broad(self) -> "BiasField":
         """The shading without its fine levels."""
@@ -93,13 +113,17 @@ class BiasField:
         pairs = zip(self.knots, self.amplitudes, strict=True)
         return sum(float(np.sum(knots**2 / a, dtype=float)) for knots, a in pairs) / 2
 
-    def gathered(self, fields: Floats) -> list[Floats]:
-        """Sums of ``fields`` under the knots of each level, and last over the whole image."""
-        sums = []
-        for scale in self.scales:
-            fields = scale.collect(fields)
-            sums.append(fields)
-        return [*sums, fields.sum(axis=(1, 2, 3), dtype=float)]
+    def gathered(self, fields: Floats, *factor: Floats) -> list[Floats]:
+        """Sums of ``fields`` under the knots of each level, and last over the whole image.
+
+        The fields may share a ``factor``.
+        """
+        if not self.scales:
+            return [on_host(math.prod(factor, start=fields).sum(axis=(1, 2, 3), dtype=float))]
+        sums = [on_host(self.scales[0].collect(fields, *factor))]
+        for scale in self.scales[1:]:
+            sums.append(scale.collect(sums[-1]))
+        return [*sums, sums[-1].sum(axis=(1, 2, 3), dtype=float)]
 
     def advanced(
         self,
@@ -110,36 +134,66 @@ class BiasField:
     ) -> "BiasField":
         """One sweep from coarse to fine (10), after the class means moved by ``mean_shift``."""
         shift = mean_shift.astype(np.float32).reshape(-1, 1, 1, 1)
-        all_knots, amplitudes = list(self.knots), list(self.amplitudes)
+        knots, amplitudes = [own.copy() for own in self.knots], list(self.amplitudes)
         for j in reversed(range(len(self.scales))):
-            knots, amplitude = self.knots[j].copy(), self.amplitudes[j]
-            settled = np.empty_like(knots)
-            for rows, total in ((slice(-1, None), _over_classes), (slice(-1), np.asarray)):
-                gradient = (
-                    total(gradients[j] - curvature_bound[j] * shift) - knots[rows] / amplitude[rows]
-                )
-                bound = total(curvature_bound[j])
-                # The bound makes steps safe but short; amplitudes are read where they would end.
-                settled[rows] = knots[rows] + gradient / (
-                    self.visibility[j] * bound + 1 / amplitude[rows]
-                )
-                step = gradient / (bound + 1 / amplitude[rows])
-                knots[rows] += step
-                shift = shift + step
-            all_knots[j] = knots
+            fields = knots[j], gradients[j], curvature_bound[j], shift
+            flat = tuple(own.reshape(len(own), -1) for own in fields)
+            wanted = _step(flat, amplitudes[j].ravel(), np.float32(self.visibility[j]))
             if learn:
-                amplitudes[j] = _amplitudes(
-                    settled, amplitude, self.visibility[j] * curvature_bound[j]
-                )
+                amplitudes[j] = wanted.reshape(-1, 1, 1, 1)
                 if _is_fine(self.scales[j]):
                     amplitudes[j] = np.minimum(amplitudes[j], self.ceiling)
             if j:
                 shift = self.scales[j].refine(shift)
-        return replace(self, knots=all_knots, amplitudes=amplitudes)
+        return replace(self, knots=knots, amplitudes=amplitudes)
+
+
+@kernel
+def _step_row(
+    knots: Floats, gradient: Floats, bound: Floats, amplitude: np.float32, visibility: np.float32
+) -> np.float32:
+    """Move one row's knots, leave the step in its ``gradient``, and give its next amplitude."""
+    precision, energy, determined = ONE / amplitude, np.float32(0), np.float32(0)
+    for i in range(len(knots)):
+        slope, seen = gradient[i] - knots[i] * precision, visibility * bound[i]
+        # The bound makes steps safe but short; amplitudes are read where they would end.
+        share = ONE / (seen + precision)
+        settled = knots[i] + slope * share
+        energy += settled * settled
+        determined += seen * share
+        gradient[i] = slope / (bound[i] + precision)
+        knots[i] += gradient[i]
+    # MacKay's update (11): the knots' energy over the number that the data determine.
+    wanted = energy / (determined * (1 + PRIOR_KNOTS / len(knots)) + 1e-9)
+    return min(max(wanted, amplitude / AMPLITUDE_STEP), amplitude * AMPLITUDE_STEP)
+
+
+@kernel
+def _step(fields: tuple[Floats, ...], amplitudes: Floats, visibility: np.float32) -> Floats:
+    """Move a level's shared ``knots`` and then each class's, and add both to the ``shift``.
+
+    It returns the next amplitudes.
+    """
+    knots, gradients, bounds, shift = fields
+    classes, count = gradients.shape
+    shared, bound = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    own, wanted = np.empty(count, np.float32), np.empty_like(amplitudes)
+    for k in range(classes):
+        for i in range(count):
+            shared[i] += gradients[k, i] - bounds[k, i] * shift[k, i]
+            bound[i] += bounds[k, i]
+    wanted[-1] = _step_row(knots[-1], shared, bound, amplitudes[-1], visibility)
+    for k in range(classes):
+        for i in range(count):
+            own[i] = gradients[k, i] - bounds[k, i] * (shift[k, i] + shared[i])
+        wanted[k] = _step_row(knots[k], own, bounds[k], amplitudes[k], visibility)
+        for i in range(count):
+            shift[k, i] += shared[i] + own[i]
+    return np.maximum(wanted, np.float32(MIN_AMPLITUDE / max(visibility * bound.max(), 1)))
 
 
 def _is_fine(scale: PyramidLevel) -> bool:
-    return bool(scale.pitch.max() <= FINE_PITCH)
+    return max(scale.pitch.tolist()) <= FINE_PITCH
 
 
 def _visibility(scale: PyramidLevel, blur: Floats) -> float:
@@ -150,20 +204,5 @@ def _visibility(scale: PyramidLevel, blur: Floats) -> float:
     )
 
 
-def _over_classes(fields: Floats) -> Floats:
-    return fields.sum(axis=0, keepdims=True)
-
-
-def _amplitudes(knots: Floats, amplitude: Floats, curvature_bound: Floats) -> Floats:
-    """MacKay's update (11): the knots' energy over the number that the data determine."""
-    curvature_bound = _with_background(curvature_bound)
-    space = (1, 2, 3)
-    determined = np.sum(1 - 1 / (1 + amplitude * curvature_bound), space, keepdims=True)
-    energy = np.sum(knots**2, space, keepdims=True)
-    wanted = energy / (determined * (1 + PRIOR_KNOTS / knots[0].size) + 1e-9)
-    limited = np.clip(wanted, amplitude / AMPLITUDE_STEP, amplitude * AMPLITUDE_STEP)
-    return np.maximum(limited, np.float32(MIN_AMPLITUDE / max(curvature_bound.max(), 1)))
-
-
 def _with_background(curvature_bound: Floats) -> Floats:
-    return np.concatenate([curvature_bound, _over_classes(curvature_bound)])
+    return np.concatenate([curvature_bound, curvature_bound.sum(axis=0, keepdims=True)])

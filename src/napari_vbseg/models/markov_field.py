@@ -5,7 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from ..backend import bare_kernel, kernel, launch
+from ..backend import (
+    Scratch,
+    bare_kernel,
+    cached_property,
+    columns,
+    launch,
+    row_sums,
+    store_sum,
+    totals,
+)
 from ..core.arrays import Floats, Integers
 from ..operators.separable import filter_row
 
@@ -38,23 +47,25 @@ class MarkovField:
     links: Floats
     shares: bool = False
 
+    @cached_property
+    def _terms(self) -> tuple[Floats, Integers, Floats, Floats]:
+        sums = self.rings.sum(axis=2).prod(axis=1) - 1
+        links, base = self.links, np.zeros_like(self.links[0, 0])
+        if self.shares:
+            links, base = links[..., :-1] - links[..., -1:], links[..., -1].sum(0)
+        rings, links, base = (
+            own.astype(np.float32) for own in (self.rings, links / sums[:, None, None], base)
+        )
+        return rings, np.count_nonzero(rings, axis=2) // 2, links, base
+
     def around(self, fields: Floats) -> tuple[Floats, Floats]:
         """What the neighbours' ``fields`` give each class, and each class's product with that."""
-        classes, depth, height, _ = fields.shape
-        totals = self.rings.sum(axis=2).prod(axis=1) - 1
-        links, base = self.links, np.zeros(classes, np.float32)
-        if self.shares:
-            links, base = (
-                links[..., :-1] - links[..., -1:],
-                links[..., -1].sum(0).astype(np.float32),
-            )
-        links = (links / totals[:, None, None]).astype(np.float32)
-        rings = self.rings.astype(np.float32), np.count_nonzero(self.rings, axis=2) // 2
-        context = np.empty_like(fields)
-        products = np.empty((depth * height, classes), np.float32)
-        fields = np.ascontiguousarray(fields)
-        launch(_neighbour_sums, fields.shape[1:], fields, *rings, links, base, context, products)
-        return context, products.sum(axis=0, dtype=float)
+        classes, *shape = fields.shape
+        context, products = np.empty_like(fields, order="C"), row_sums(fields[0], classes)
+        scratch = Scratch(2 + len(self.rings) * classes, (2 * REACH + 1) * (shape[2] + 1))
+        flat = fields.ravel().reshape(classes, -1)
+        launch(_neighbour_sums, (*shape,), flat, *self._terms, scratch, context, products)
+        return context, totals(products)
 
     def marginals(self, logits: Floats) -> Floats:
         """The mean field of labels whose own log likelihoods are the ``logits``."""
@@ -67,12 +78,6 @@ class MarkovField:
 
 
 @bare_kernel
-def _add_neighbours(out: Floats, around: Floats, own: Floats, weight: np.float32) -> None:
-    for x in range(len(out)):
-        out[x] += weight * (around[x] - own[x])
-
-
-@kernel
 def _neighbour_sums(
     first: int,
     last: int,
@@ -81,40 +86,35 @@ def _neighbour_sums(
     reaches: Integers,
     links: Floats,
     base: Floats,
+    scratch: Floats,
     context: Floats,
     products: Floats,
 ) -> None:
-    classes, depth, height, width = fields.shape
-    span, flat, filtered = 2 * REACH + 1, fields.reshape(classes, -1), links.shape[2]
-    recent = np.empty((filtered, len(rings), span * width), np.float32)
-    line, around = np.empty(width + span, np.float32), np.empty(width, np.float32)
-    starts = np.empty(span, np.int64)
+    """Each class's field is flat. The ``scratch`` has two rows, and one for each filter."""
+    classes, depth, height, width = context.shape
+    line, around, filtered = scratch[0], scratch[1, :width], links.shape[2]
     for row in range(first, last):
         z, y = divmod(row, height)
         site = z, y, row == first or y == 0
         for k in range(classes):
-            context[k, z, y] = base[k]
+            for x in columns(width):
+                context[k, z, y, x] = base[k]
         for j in range(len(rings)):
-            across = rings[j, 0, REACH - reaches[j, 0] : REACH + reaches[j, 0] + 1]
-            down = rings[j, 1, REACH - reaches[j, 1] : REACH + reaches[j, 1] + 1]
-            along = rings[j, 2, REACH - reaches[j, 2] : REACH + reaches[j, 2] + 1]
+            taps = (
+                rings[j, 0, REACH - reaches[j, 0] : REACH + reaches[j, 0] + 1],
+                rings[j, 1, REACH - reaches[j, 1] : REACH + reaches[j, 1] + 1],
+                rings[j, 2, REACH - reaches[j, 2] : REACH + reaches[j, 2] + 1],
+            )
             for other in range(filtered):
-                scratch = recent[other, j], line, starts
-                filter_row(
-                    around,
-                    flat[other],
-                    (depth, height, width),
-                    site,
-                    (across, down, along),
-                    scratch,
-                )
+                recent, own = scratch[2 + j * filtered + other], fields[other, row * width :]
+                filter_row(around, fields[other], (depth, height, width), site, taps, recent, line)
                 for k in range(classes):
-                    if links[j, k, other] != 0:
-                        _add_neighbours(
-                            context[k, z, y], around, fields[other, z, y], links[j, k, other]
-                        )
+                    given, link = context[k, z, y], links[j, k, other]
+                    if link != 0:
+                        for x in columns(width):
+                            given[x] += link * (around[x] - own[x])
         for k in range(classes):
-            here, given, total = fields[k, z, y], context[k, z, y], np.float32(0)
-            for x in range(width):
-                total += here[x] * given[x]
-            products[row, k] = total
+            own, given, total = fields[k, row * width :], context[k, z, y], np.float32(0)
+            for x in columns(width):
+                total += own[x] * given[x]
+            store_sum(products[row], k, total)

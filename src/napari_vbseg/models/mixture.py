@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..backend import beside
 from ..core.arrays import Booleans, Floats, Integers
 from .distributions import HyperPosterior
 from .markov_field import MarkovField
@@ -23,8 +24,9 @@ class LabelConstraints(NamedTuple):
 
     def hold(self, logits: Floats) -> None:
         flat = logits.reshape(len(logits), -1)
-        held = np.where(self.allowed, flat[:, self.pixels], -np.inf)
-        flat[:, self.pixels] = np.maximum(held - held.max(axis=0), LOGIT_FLOOR)
+        pixels, allowed = (beside(own, logits) for own in self)
+        held = np.where(allowed, flat[:, pixels], np.float32(-np.inf))
+        flat[:, pixels] = np.maximum(held - held.max(axis=0), LOGIT_FLOOR)
 
 
 @dataclass(frozen=True)

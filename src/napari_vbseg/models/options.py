@@ -1,7 +1,7 @@
 """Each solver's options, which are the only home of its defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal, get_args
 
@@ -30,6 +30,8 @@ DeconvolutionPrior = Literal["edges", "first-differences", "second-differences"]
 DeconvolutionMethod = Literal["vb", "em", "jmap"]
 Preset = Literal["edges", "paper"]
 
+DeviceName = Literal["auto", "cpu", "cuda"]
+
 PoissonPrior = Literal["edges", "icar"]
 Integration = Literal["mode", "ccd", "grid"]
 
@@ -53,14 +55,18 @@ class SegmentOptions:
     seed: int = 0
     names: Sequence[str] = ()
     merge: Sequence[Sequence[int]] = ()
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
         if isinstance(self.model, str):
             name = self.model.lower()
             object.__setattr__(self, "model", OTHER_NAMES.get(name, name))
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("model", self.model, get_args(Model))
         check_choice("method", self.method, get_args(SegmentationMethod))
+        if (self.method, self.device) == ("gibbs", "cuda"):
+            raise InputError('The Gibbs sampler runs only on the device "cpu".')
         if self.n_classes is not None:
             check_whole("n_classes", self.n_classes, 1, MAX_CLASSES)
         check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
@@ -105,9 +111,11 @@ class DeconvolveOptions:
     floor: bool = True
     max_iterations: int = 100
     tolerance: float = 2e-3
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("prior", self.prior, get_args(DeconvolutionPrior))
         check_choice("method", self.method, get_args(DeconvolutionMethod))
         check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
@@ -134,9 +142,11 @@ class PoissonOptions:
     read_noise: float | None = None
     prior: PoissonPrior = "edges"
     integration: Integration = "mode"
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("prior", self.prior, get_args(PoissonPrior))
         check_choice("integration", self.integration, get_args(Integration))
         if self.gain is not None:

@@ -1,15 +1,17 @@
 """A Gaussian mixture on patches that are seen through white noise of variance 1 (equation 34)."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from ..backend import kernel
+from ..backend import Scratch, bare_kernel, beside, cached_property, columns, launch
 from ..core.arrays import Floats, Integers
 
 # A class with fewer patches than this is dropped.
 MIN_MEMBERS = 8
+# So many patches are scored against all classes before the next.
+AT_ONCE = 512
 
 
 def _signal(values: Floats, aspect: float) -> Floats:
@@ -22,37 +24,55 @@ def _signal(values: Floats, aspect: float) -> Floats:
     return np.maximum(spike - aspect / spike, 0) / (1 + aspect / spike)
 
 
-@kernel
-def _likeliest(along: Floats, constants: Floats, bounds: Integers) -> Integers:
-    count = along.shape[1]
-    score, best = np.empty(count, along.dtype), np.full(count, -1e30, along.dtype)
-    labels = np.zeros(count, np.int32)
-    for label in range(len(constants)):
-        linear, constant = along[bounds[-1] + label], constants[label]
-        for i in range(count):
-            score[i] = linear[i] + constant
-        for direction in range(bounds[label], bounds[label + 1]):
-            row = along[direction]
-            for i in range(count):
-                score[i] += np.float32(0.5) * row[i] * row[i]
-        for i in range(count):
-            labels[i] += np.int32(score[i] > best[i]) * (np.int32(label) - labels[i])
-            best[i] = max(score[i], best[i])
-    return labels
+@bare_kernel
+def _likeliest(
+    first: int,
+    last: int,
+    along: Floats,
+    constants: Floats,
+    bounds: Integers,
+    scratch: Floats,
+    labels: Integers,
+) -> None:
+    """A row of this kernel is as many patches as the ``scratch`` is wide."""
+    score, best = scratch[0], scratch[1]
+    for row in range(first, last):
+        start = row * len(score)
+        count, own = min(len(score), len(labels) - start), labels[start:]
+        for i in columns(count):
+            best[i], own[i] = -1e30, 0
+        for label in range(len(constants)):
+            linear, constant = along[bounds[-1] + label, start:], constants[label]
+            for i in columns(count):
+                score[i] = linear[i] + constant
+            for direction in range(bounds[label], bounds[label + 1]):
+                amounts = along[direction, start:]
+                for i in columns(count):
+                    score[i] += np.float32(0.5) * amounts[i] * amounts[i]
+            for i in columns(count):
+                own[i] += np.int32(score[i] > best[i]) * (np.int32(label) - own[i])
+                best[i] = max(score[i], best[i])
 
 
-@kernel
-def _means(along: Floats, rows: Floats, bounds: Integers, labels: Integers) -> Floats:
-    means = np.empty((len(labels), rows.shape[1]), along.dtype)
-    for i, label in enumerate(labels):
+@bare_kernel
+def _means(
+    first: int,
+    last: int,
+    along: Floats,
+    rows: Floats,
+    bounds: Integers,
+    labels: Integers,
+    means: Floats,
+) -> None:
+    for i in range(first, last):
+        label = labels[i]
         linear = np.uint64(bounds[-1] + label)
-        for j in range(rows.shape[1]):
+        for j in columns(rows.shape[1]):
             means[i, j] = rows[linear, j]
         for row in range(np.uint64(bounds[label]), np.uint64(bounds[label + 1])):
             amount = along[row, i]
-            for j in range(rows.shape[1]):
+            for j in columns(rows.shape[1]):
                 means[i, j] += amount * rows[row, j]
-    return means
 
 
 @dataclass(frozen=True)
@@ -110,6 +130,9 @@ class PatchMixture:
     def posterior(self, patches: Floats) -> tuple[Floats, Floats]:
         """Each patch's mean under its likeliest class, and the trace of its covariance."""
         rows, constants, traces = self._projection
-        along = rows @ patches.T
-        labels = _likeliest(along, constants, self.bounds)
-        return _means(along, rows, self.bounds, labels), traces[labels]
+        along, means = beside(rows, patches) @ patches.T, np.empty_like(patches)
+        labels, scratch = np.empty_like(patches, np.int32, shape=len(patches)), Scratch(2, AT_ONCE)
+        shape = math.ceil(len(patches) / AT_ONCE), 0
+        launch(_likeliest, shape, along, constants, self.bounds, scratch, labels)
+        launch(_means, (len(patches), 0), along, rows, self.bounds, labels, means)
+        return means, beside(traces, labels)[labels]

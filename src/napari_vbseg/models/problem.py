@@ -5,10 +5,10 @@ sees independent noise.
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
+from ..backend import Device, cached_property, device_named, on_host
 from ..core.arrays import Booleans, Floats
 from ..operators.convolution import Circulant, Convolution, Whitened, Whitening
 from ..operators.grid import Grid
@@ -22,17 +22,28 @@ class Problem:
     """An observation, the ``instrument`` that it was made through, and its ``noise``.
 
     ``precision`` is each datum's noise precision relative to the others, or None if they are equal.
+    The fields of the `gram` lie on the device, and all others on the host.
     """
 
     observation: Observation
     instrument: LinearOperator
     noise: NoiseModel = field(default_factory=NoiseModel)
     precision: Floats | None = None
+    device_name: str = "cpu"
 
     @classmethod
     def of(cls, observation: Observation, psf: Floats, grain: float = 0.0) -> "Problem":
         blur = Convolution.of(psf, observation.values.shape)
         return cls(observation, blur, NoiseModel(grain=grain))
+
+    def on(self, device_name: str) -> "Problem":
+        """The same problem, to be solved on that device."""
+        is_same = device_named(device_name) is self.device
+        return self if is_same else replace(self, device_name=device_name)
+
+    @property
+    def device(self) -> Device:
+        return device_named(self.device_name)
 
     def with_psf(self, psf: Floats) -> "Problem":
         problem = replace(self, instrument=Convolution(self.grid, psf))
@@ -97,12 +108,17 @@ class Problem:
 
     @cached_property
     def gram(self) -> Gram:
-        return self.operator.gram(self.weight)
+        return self.operator.gram(self.device.put(self.weight))
 
-    @property
+    @cached_property
+    def most_evidence(self) -> float:
+        """The largest entry of the Gram matrix's diagonal."""
+        return float(self.gram.diagonal.max())
+
+    @cached_property
     def support(self) -> Booleans:
         """The pixels of f that are observed."""
-        return self.gram.support
+        return on_host(self.gram.support)
 
     @cached_property
     def count(self) -> int:
@@ -143,7 +159,7 @@ class Problem:
 
     def predicted(self, image: Floats) -> Floats:
         """What the instrument makes of an ``image``, with the observation's shape."""
-        return self.instrument.forward(image)[self.data_grid.interior]
+        return on_host(self.instrument.forward(self.device.put(image)))[self.data_grid.interior]
 
     def residual(self, image: Floats) -> Floats:
         """The observation less the prediction, neither whitened."""

@@ -1,14 +1,15 @@
 """Operators that are the same at every pixel of a periodic grid: the blur, and whitening."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backend import cached_property
 from ..core.arrays import Booleans, Floats, Shape, Spectrum
 from .grid import Grid
+from .pointwise import product
 from .separable import correlated, profiles_of
 
 
@@ -21,6 +22,11 @@ class Circulant:
     @property
     def codomain(self) -> Grid:
         return self.domain
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether it is applied without FFTs, and faster than they are."""
+        return False
 
     @cached_property
     def transfer(self) -> NDArray[Any]:
@@ -35,26 +41,27 @@ class Circulant:
         return np.abs(self.transfer) ** 2
 
     @property
+    def peak_power(self) -> np.float32:
+        return self.power.max()
+
+    @property
     def taps(self) -> Floats:
         """The response to a point at the grid's origin."""
         return self.domain.to_field(self.transfer.astype(np.complex64))
 
     def forward(self, field: Floats) -> Floats:
-        return self._filtered(field, self.transfer)
+        return self.domain.filtered(field, self.transfer)
 
     def adjoint(self, data: Floats) -> Floats:
-        return self._filtered(data, self.conjugate)
+        return self.domain.filtered(data, self.conjugate)
 
     def gram(self, weight: Floats) -> "CirculantGram":
         return CirculantGram(self, weight)
 
-    def _filtered(self, field: Floats, response: NDArray[Any]) -> Floats:
-        return self.domain.filtered(field, response)
-
     def squared_adjoint(self, weight: Floats) -> Floats:
         """The adjoint of the operator whose taps are the squares of this one's."""
         squares = self.domain.to_spectrum(self.taps**2)
-        return np.maximum(self._filtered(weight, squares.conj()), 0)
+        return np.maximum(self.domain.filtered(weight, squares.conj()), 0)
 
     @cached_property
     def _overlap(self) -> Floats:
@@ -63,7 +70,7 @@ class Circulant:
 
     def overlap(self, field: Floats) -> Floats:
         """|HᵀH| field: how much of ``field`` shares its data with each pixel."""
-        return self._filtered(field, self._overlap)
+        return self.domain.filtered(field, self._overlap)
 
     def mean_weight(self, weight: Floats) -> Floats:
         """The weight of the data round each pixel."""
@@ -83,7 +90,7 @@ class CirculantGram:
 
     @cached_property
     def majorant(self) -> Floats:
-        return self.root_coverage**2 * self.operator.power.max()
+        return self.root_coverage**2 * self.operator.peak_power
 
     @cached_property
     def root_coverage(self) -> Floats:
@@ -94,7 +101,9 @@ class CirculantGram:
         return self.weight > 0
 
     def bound(self, field: Floats) -> Floats:
-        return self.operator.overlap(field * self.root_coverage) * self.root_coverage
+        return product(
+            self.operator.overlap(product(field, self.root_coverage)), self.root_coverage
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +123,15 @@ class Convolution(Circulant):
 
     @cached_property
     def _profiles(self) -> list[Floats] | None:
-        return None if self.psf.size == 1 else profiles_of(self.psf)
+        return profiles_of(self.psf)
 
-    def _filtered(self, field: Floats, response: NDArray[Any]) -> Floats:
-        return field.copy() if self.psf.size == 1 else super()._filtered(field, response)
+    @property
+    def is_direct(self) -> bool:
+        return self._profiles is not None
+
+    @property
+    def peak_power(self) -> np.float32:
+        return np.float32(self.psf.sum() ** 2) if self.psf.min() >= 0 else super().peak_power
 
     def forward(self, field: Floats) -> Floats:
         if self._profiles:

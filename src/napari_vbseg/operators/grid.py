@@ -6,14 +6,13 @@ nothing wraps round.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from ..backend import irfft, rfft
+from ..backend import beside, cached_property, irfft, rfft
 from ..core.arrays import Floats, Region, Shape, Spectrum
 
 # Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
@@ -125,5 +124,5 @@ class Grid:
 
     def filtered(self, field: Floats, response: NDArray[Any]) -> Floats:
         spectrum = self.to_spectrum(field)
-        spectrum *= response
+        spectrum *= beside(response, spectrum)
         return self.to_field(spectrum)

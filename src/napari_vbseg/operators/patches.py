@@ -1,12 +1,12 @@
 """Overlapping patches of a (Z, Y, X) image, each as its coarsest cosine coefficients."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
 from scipy import fft
 
-from ..backend import kernel
+from ..backend import accumulate, bare_kernel, beside, cached_property, columns, launch
 from ..core.arrays import Booleans, Floats, Integers, Shape
 
 # A patch is larger where the image is smoother, so more coefficients than this hold only noise.
@@ -17,27 +17,34 @@ FLAT_OVERLAP, DEEP_OVERLAP = 5.0, 2.5
 LARGEST_DENSE = 5
 
 
-@kernel
-def _gather(image: Floats, corners: Integers, offsets: Integers) -> Floats:
-    out = np.empty((len(corners), len(offsets)), np.float32)
-    for i in range(len(corners)):
-        for j in range(len(offsets)):
-            out[i, j] = image[np.uint64(corners[i] + offsets[j])]
-    return out
-
-
-@kernel
-def _scatter(
-    sums: Floats, corners: Integers, offsets: Integers, window: Floats, parts: tuple[Floats, ...]
+@bare_kernel
+def _gather(
+    first: int, last: int, image: Floats, corners: Integers, offsets: Integers, out: Floats
 ) -> None:
-    values, scalars = parts
-    for i in range(len(corners)):
-        weight, mark = scalars[i]
-        for j in range(len(offsets)):
-            at, share = np.uint64(corners[i] + offsets[j]), weight * window[j]
-            sums[at, 0] += share
-            sums[at, 1] += share * values[i, j]
-            sums[at, 2] += share * mark
+    for i in range(first, last):
+        for j in columns(len(offsets)):
+            out[i, j] = image[np.uint64(corners[i] + offsets[j])]
+
+
+@bare_kernel
+def _scatter(
+    first: int,
+    last: int,
+    corners: Integers,
+    offsets: Integers,
+    window: Floats,
+    values: Floats,
+    weights: Floats,
+    marks: Floats,
+    sums: Floats,
+) -> None:
+    for i in range(first, last):
+        corner, weight, mark = corners[i], weights[i], marks[i]
+        for j in columns(len(offsets)):
+            own, share = sums[np.uint64(corner + offsets[j])], weight * window[j]
+            accumulate(own, 0, share)
+            accumulate(own, 1, share * values[i, j])
+            accumulate(own, 2, share * mark)
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,11 @@ class Patches:
     @cached_property
     def _offsets(self) -> Integers:
         return self._indices([np.arange(n) for n in self.size])
+
+    @property
+    def span(self) -> int:
+        """From a patch's first pixel to its last, in the flattened image."""
+        return int(self._offsets[-1]) + 1
 
     @cached_property
     def _window(self) -> Floats:
@@ -94,11 +106,13 @@ class Patches:
 
     def coefficients(self, image: Floats, corners: Integers) -> Floats:
         """A row for each patch of a flattened float32 ``image``."""
-        return _gather(image, corners, self._offsets) @ self.basis
+        values = np.empty_like(image, np.float32, shape=(len(corners), len(self._offsets)))
+        launch(_gather, (len(corners), 0), image, corners, self._offsets, values)
+        return values @ beside(self.basis, values)
 
     def add(
         self, sums: Floats, corners: Integers, coefficients: Floats, weights: Floats, marks: Floats
     ) -> None:
         """Add to each pixel's three ``sums`` the weights, and the weighted values and ``marks``."""
-        parts = coefficients @ self.basis.T, np.column_stack([weights, marks])
-        _scatter(sums, corners, self._offsets, self._window, parts)
+        parts = coefficients @ beside(self.basis, sums).T, weights, marks
+        launch(_scatter, (len(corners), 0), corners, self._offsets, self._window, *parts, sums)

@@ -1,77 +1,141 @@
 """Ever coarser grids over an image, joined by linear interpolation and its transpose."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 
-from ..backend import bare_kernel, launch
+from ..backend import Scratch, bare_kernel, barrier, cached_property, columns, launch
 from ..core.arrays import Booleans, Floats, Integers, Shape
 
+# For each fine pixel along an axis: the knot before it, the knot after it, and the latter's weight.
 Taps = tuple[Integers, Integers, Floats]
+# For each knot along an axis: its first fine pixel, and the weights from that one on.
+Tents = tuple[Integers, Floats]
+# Fields (N, Z, Y, X) that have their full width, and the taps along z and y that they still need.
+Rows = tuple[Floats, Taps, Taps]
+ZERO = np.float32(0)
 
 
-class _Axis(NamedTuple):
-    """For each fine pixel, the two knots round it and the weight of the upper one."""
-
-    lower: Integers
-    upper: Integers
-    weight: Floats
-    knots: int
-
-    @classmethod
-    def of(cls, size: int, factor: int) -> "_Axis":
-        knots = math.ceil(size / factor)
-        # Knots sit symmetrically, so that a flipped image gives the flipped result.
-        position = np.clip((np.arange(size) - (size - 1) / 2) / factor + (knots - 1) / 2, 0, None)
-        lower = np.minimum(position.astype(np.int64), knots - 1)
-        upper = np.minimum(lower + 1, knots - 1)
-        return cls(lower, upper, (position - lower).astype(np.float32), knots)
+@lru_cache
+def taps_of(size: int, factor: int) -> Taps:
+    knots = math.ceil(size / factor)
+    # Knots sit symmetrically, so that a flipped image gives the flipped result.
+    position = np.clip((np.arange(size) - (size - 1) / 2) / factor + (knots - 1) / 2, 0, knots - 1)
+    lower = position.astype(np.uint32)
+    return lower, np.minimum(lower + 1, knots - 1), (position - lower).astype(np.float32)
 
 
-@bare_kernel
-def _interpolate(first: int, last: int, coarse: Floats, taps: Taps, fine: Floats) -> None:
-    (lower, upper, weight), inner = taps, coarse.shape[2]
-    for o in range(first, last):
-        for i in range(len(weight)):
-            a, b, w = lower[i], upper[i], weight[i]
-            if inner == 1:
-                fine[o, i, 0] = coarse[o, a, 0] + w * (coarse[o, b, 0] - coarse[o, a, 0])
-            else:
-                below, above, out = coarse[o, a], coarse[o, b], fine[o, i]
-                for x in range(inner):
-                    out[x] = below[x] + w * (above[x] - below[x])
+@lru_cache
+def _tents_of(size: int, factor: int) -> Tents:
+    (lower, upper, weight), knots = taps_of(size, factor), math.ceil(size / factor)
+    span, fine = min(2 * factor, size), np.arange(size)
+    first = np.minimum(np.searchsorted(lower + (weight > 0), np.arange(knots)), size - span)
+    tents = np.zeros((knots, span), np.float32)
+    for knot, share in ((lower, 1 - weight), (upper, weight)):
+        used = share > 0
+        tents[knot[used], (fine - first[knot])[used]] = share[used]
+    return first.astype(np.uint32), tents
 
 
 @bare_kernel
-def _collect(first: int, last: int, fine: Floats, taps: Taps, coarse: Floats) -> None:
-    (lower, upper, weight), inner = taps, fine.shape[2]
-    for o in range(first, last):
-        for i in range(len(weight)):
-            for knot, w in ((lower[i], np.float32(1) - weight[i]), (upper[i], weight[i])):
-                if inner == 1:
-                    coarse[o, knot, 0] += w * fine[o, i, 0]
-                else:
-                    out, row = coarse[o, knot], fine[o, i]
-                    for x in range(inner):
-                        out[x] += w * row[x]
+def blend_rows(out: Floats, knots: Floats, z: int, y: int, deep: Taps, down: Taps) -> None:
+    """The row (z, y) of a (Z, Y, X) field of ``knots``, interpolated along z and y."""
+    front, back, along_z = knots[deep[0][z]], knots[deep[1][z]], deep[2][z]
+    top, bottom, along_y = down[0][y], down[1][y], down[2][y]
+    a, b, c, d = front[top], front[bottom], back[top], back[bottom]
+    for x in columns(knots.shape[2]):
+        near, far = a[x] + along_y * (b[x] - a[x]), c[x] + along_y * (d[x] - c[x])
+        out[x] = near + along_z * (far - near)
 
 
-def _along(
-    resample: Callable[..., None], fields: Floats, axis: int, taps: _Axis, size: int
-) -> Floats:
-    """``fields``, resampled to ``size`` along one axis."""
-    flat = fields.reshape(math.prod(fields.shape[:axis]), fields.shape[axis], -1)
-    out = (np.zeros if resample is _collect else np.empty)(
-        (len(flat), size, flat.shape[2]), np.float32
-    )
-    # Each element takes so little that a thread needs several times as many as elsewhere.
-    work = (1, len(flat), max(flat[0].size, out[0].size) // 8)
-    launch(resample, work, np.ascontiguousarray(flat, np.float32), taps[:3], out)
-    return out.reshape(*fields.shape[:axis], size, *fields.shape[axis + 1 :])
+@bare_kernel
+def _interpolate(
+    first: int, last: int, knots: Floats, taps: tuple[Taps, ...], scratch: Floats, fine: Floats
+) -> None:
+    (_, depth, height, width), (lower, upper, weight), line = fine.shape, taps[2], scratch[0]
+    for row in range(first, last):
+        plane, y = divmod(row, height)
+        n, z = divmod(plane, depth)
+        out = fine[n, z, y]
+        if knots.shape[3] == width:
+            blend_rows(out, knots[n], z, y, taps[0], taps[1])
+            continue
+        blend_rows(line, knots[n], z, y, taps[0], taps[1])
+        barrier()
+        for x in columns(width):
+            out[x] = line[lower[x]] + weight[x] * (line[upper[x]] - line[lower[x]])
+        barrier()
+
+
+@bare_kernel
+def _collect(
+    first: int,
+    last: int,
+    fine: Floats,
+    factor: Floats,
+    tents: tuple[Tents, ...],
+    scratch: Floats,
+    knots: Floats,
+) -> None:
+    """Each of the ``fine`` fields is multiplied by the ``factor``, unless that is empty."""
+    (_, depth, height, count), width, line = knots.shape, fine.shape[3], scratch[0]
+    (fronts, deep), (tops, down), (lefts, along) = tents
+    for row in range(first, last):
+        plane, j = divmod(row, height)
+        n, i = divmod(plane, depth)
+        for x in columns(width):
+            line[x] = ZERO
+        for a in range(deep.shape[1]):
+            for b in range(down.shape[1]):
+                share, z, y = deep[i, a] * down[j, b], fronts[i] + a, tops[j] + b
+                if share and factor.size:
+                    for x in columns(width):
+                        line[x] += share * fine[n, z, y, x] * factor[z, y, x]
+                elif share:
+                    for x in columns(width):
+                        line[x] += share * fine[n, z, y, x]
+        barrier()
+        for knot in columns(count):
+            total, left = ZERO, lefts[knot]
+            for c in range(along.shape[1]):
+                total += along[knot, c] * line[np.uint64(left + c)]
+            knots[n, i, j, knot] = total
+        barrier()
+
+
+@bare_kernel
+def _mix(first: int, last: int, rows: Rows, shares: Floats, scratch: Floats, out: Floats) -> None:
+    (count, _, height, width), line = shares.shape, scratch[0]
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        for x in columns(width):
+            out[z, y, x] = ZERO
+        for n in range(count):
+            blend_rows(line, rows[0][n], z, y, rows[1], rows[2])
+            for x in columns(width):
+                out[z, y, x] += shares[n, z, y, x] * line[x]
+
+
+def mixed(rows: Rows, shares: Floats) -> Floats:
+    """The sum of some fields, each times its share at every pixel."""
+    out = np.empty_like(shares[0])
+    launch(_mix, out.shape, rows, shares, Scratch(1, out.shape[2]), out)
+    return out
+
+
+def _resampled(knots: Floats, taps: tuple[Taps, ...]) -> Floats:
+    fine = np.empty_like(knots, np.float32, "C", shape=(len(knots), *(len(t[0]) for t in taps)))
+    launch(_interpolate, fine.shape, _plain(knots), taps, Scratch(1, knots.shape[3]), fine)
+    return fine
+
+
+def _plain(fields: Floats) -> Floats:
+    return fields.astype(np.float32, "C", copy=False)
+
+
+_NO_FACTOR = np.empty((0, 0, 0), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,26 +149,34 @@ class PyramidLevel:
     factors: Shape
     pitch: Integers
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return tuple(map(math.ceil, np.divide(self.fine_shape, self.factors)))
 
     @cached_property
-    def _axes(self) -> dict[int, _Axis]:
-        pairs = enumerate(zip(self.fine_shape, self.factors, strict=True), start=1)
-        return {axis: _Axis.of(n, factor) for axis, (n, factor) in pairs if n > 1 and factor > 1}
+    def taps(self) -> tuple[Taps, ...]:
+        return tuple(map(taps_of, self.fine_shape, self.factors))
+
+    def widened(self, fields: Floats) -> Rows:
+        """Interpolated along x alone, which leaves the rest to `blend_rows`."""
+        along_x = *(taps_of(n, 1) for n in self.shape[:2]), self.taps[2]
+        return _resampled(fields, along_x), self.taps[0], self.taps[1]
 
     def refine(self, fields: Floats) -> Floats:
+        if math.prod(self.factors[:2]) <= 2:
+            return _resampled(fields, self.taps)
         # The last axis cannot be vectorised, so it is done while the array is smallest.
-        for axis, taps in reversed(self._axes.items()):
-            fields = _along(_interpolate, fields, axis, taps, len(taps.weight))
-        return fields
+        wide, deep, down = self.widened(fields)
+        return _resampled(wide, (deep, down, taps_of(self.fine_shape[2], 1)))
 
-    def collect(self, fields: Floats) -> Floats:
-        """The transpose of `refine`."""
-        for axis, taps in self._axes.items():
-            fields = _along(_collect, fields, axis, taps, taps.knots)
-        return fields
+    def collect(self, fields: Floats, factor: Floats = _NO_FACTOR) -> Floats:
+        """The transpose of `refine`, of the ``fields`` times a ``factor`` that they share."""
+        knots = np.empty_like(fields, np.float32, "C", shape=(len(fields), *self.shape))
+        tents = tuple(map(_tents_of, self.fine_shape, self.factors))
+        work = (*knots.shape[:3], math.prod(self.fine_shape) // math.prod(self.shape[:2]) // 4)
+        scratch = Scratch(1, self.fine_shape[2])
+        launch(_collect, work, _plain(fields), factor, tents, scratch, knots)
+        return knots
 
 
 def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[PyramidLevel]:

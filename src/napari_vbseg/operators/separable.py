@@ -5,11 +5,12 @@ from functools import reduce
 
 import numpy as np
 
-from ..backend import bare_kernel, kernel, launch
-from ..core.arrays import Floats, Integers
+from ..backend import Scratch, bare_kernel, barrier, columns, launch
+from ..core.arrays import Floats
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
 MAX_TAPS = 160
+ZERO, LEAST = np.float32(0), np.finfo(np.float32).min
 
 Taps = tuple[Floats, Floats, Floats]
 
@@ -25,21 +26,38 @@ def profiles_of(psf: Floats) -> list[Floats] | None:
 
 
 @bare_kernel
-def _weighted_sum(out: Floats, values: Floats, starts: Integers, weights: Floats) -> None:
-    """The sum of the runs of ``values`` from these ``starts``, four at a time to save stores."""
-    whole = len(weights) // 4 * 4
-    for x in range(len(out)):
-        out[x] = 0
-    for n in range(0, whole, 4):
-        a, b = values[starts[n] :], values[starts[n + 1] :]
-        c, d = values[starts[n + 2] :], values[starts[n + 3] :]
+def _next(at: int, stride: int, base: int, end: int) -> int:
+    return base if at + stride == end else at + stride
+
+
+@bare_kernel
+def _weighted_sum(
+    out: Floats, values: Floats, runs: tuple[int, int, int, int], weights: Floats
+) -> None:
+    """The sum of some runs of ``values``, four at a time to save stores.
+
+    They start at ``base + n * stride``, where n counts up from ``first`` and wraps at ``period``.
+    """
+    base, stride, first, period = runs
+    at, end, done = base + first % period * stride, base + period * stride, len(weights) % 4
+    a, wa = values[at:], weights[0]
+    for x in columns(len(out)):
+        out[x] = wa * a[x] if done else ZERO
+    for n in range(done):
+        if n:
+            a, wa = values[at:], weights[n]
+            for x in columns(len(out)):
+                out[x] += wa * a[x]
+        at = _next(at, stride, base, end)
+    for n in range(done, len(weights), 4):
+        second = _next(at, stride, base, end)
+        third = _next(second, stride, base, end)
+        fourth = _next(third, stride, base, end)
+        a, b, c, d = values[at:], values[second:], values[third:], values[fourth:]
         wa, wb, wc, wd = weights[n], weights[n + 1], weights[n + 2], weights[n + 3]
-        for x in range(len(out)):
+        for x in columns(len(out)):
             out[x] += wa * a[x] + wb * b[x] + wc * c[x] + wd * d[x]
-    for n in range(whole, len(weights)):
-        a, wa = values[starts[n] :], weights[n]
-        for x in range(len(out)):
-            out[x] += wa * a[x]
+        at = _next(fourth, stride, base, end)
 
 
 @bare_kernel
@@ -49,48 +67,84 @@ def filter_row(
     shape: tuple[int, int, int],
     site: tuple[int, int, bool],
     taps: Taps,
-    scratch: tuple[Floats, Floats, Integers],
+    recent: Floats,
+    line: Floats,
 ) -> None:
     """One row of a flattened ``field``, correlated with a profile along each axis.
 
-    ``site`` is the row's z and y, and whether it is not the next after the last call's. The first
-    of ``scratch`` keeps the last few rows filtered along z, so that each is filtered only once.
+    ``site`` is the row's z and y, and whether it is not the next after the last call's. In a
+    volume, ``recent`` keeps the last few rows filtered along z, so that each is filtered only once.
     """
     (depth, height, width), (z, y, afresh), (across, down, along) = shape, site, taps
-    recent, line, starts = scratch
     span, reach = len(down), len(along) // 2
-    newest = y + span // 2
-    for ahead in range(y - span // 2 if afresh else newest, newest + 1):
-        for n in range(len(across)):
-            starts[n] = ((z + n - len(across) // 2) % depth * height + ahead % height) * width
-        slot = ahead % span * width
-        _weighted_sum(recent[slot : slot + width], field, starts, across)
-    for n in range(span):
-        starts[n] = (y + n - span // 2) % span * width
-    middle = line[reach : reach + width]
-    _weighted_sum(middle, recent, starts, down)
-    for x in range(reach):
+    middle, oldest, newest = line[reach : reach + width], y - span // 2, y + span // 2
+    if len(across) == 1:
+        _weighted_sum(middle, field, (z * height * width, width, oldest, height), down)
+    else:
+        for ahead in range(oldest if afresh else newest, newest + 1):
+            runs = ahead % height * width, height * width, z - len(across) // 2, depth
+            slot = ahead % span * width
+            _weighted_sum(recent[slot : slot + width], field, runs, across)
+        _weighted_sum(middle, recent, (0, width, oldest, span), down)
+    barrier()
+    for x in columns(reach):
         line[x], line[reach + width + x] = middle[(x - reach) % width], middle[x % width]
-    for n in range(len(along)):
-        starts[n] = n
-    _weighted_sum(out, line, starts, along)
+    barrier()
+    _weighted_sum(out, line, (0, 1, 0, len(along)), along)
+    barrier()
 
 
-@kernel
-def _correlate(first: int, last: int, field: Floats, taps: Taps, out: Floats) -> None:
-    _, height, width = field.shape
-    recent, line = (
-        np.empty(len(taps[1]) * width, np.float32),
-        np.empty(width + MAX_TAPS, np.float32),
-    )
-    flat, scratch = field.ravel(), (recent, line, np.empty(MAX_TAPS, np.int64))
+@bare_kernel
+def _correlate(
+    first: int, last: int, field: Floats, taps: Taps, scratch: Floats, out: Floats
+) -> None:
     for row in range(first, last):
-        z, y = divmod(row, height)
-        filter_row(out[z, y], flat, field.shape, (z, y, row == first or y == 0), taps, scratch)
+        z, y = divmod(row, out.shape[1])
+        site = z, y, row == first or y == 0
+        filter_row(out[z, y], field, out.shape, site, taps, scratch[0], scratch[1])
 
 
 def correlated(field: Floats, profiles: Sequence[Floats]) -> Floats:
-    field = np.ascontiguousarray(field, np.float32)
-    out, taps = np.empty_like(field), tuple(np.array(own, np.float32) for own in profiles)
-    launch(_correlate, field.shape, field, taps, out)
+    flat, out = field.astype(np.float32, copy=False).ravel(), np.empty_like(field, np.float32, "C")
+    across, down, along = (np.array(own, np.float32) for own in profiles)
+    if len(across) == 1:
+        down *= across
+        across[0] = 1
+    scratch = Scratch(2, len(down) * field.shape[2] + len(along))
+    launch(_correlate, field.shape, flat, (across, down, along), scratch, out)
     return out
+
+
+@bare_kernel
+def _extremes(
+    first: int, last: int, field: Floats, reach: int, sign: np.float32, scratch: Floats, out: Floats
+) -> None:
+    _, height, width = field.shape
+    line = scratch[0]
+    for row in range(first, last):
+        z, y = divmod(row, height)
+        middle, own = line[reach:], out[z, y]
+        for x in columns(width):
+            middle[x] = own[x] = LEAST
+        for near in range(max(y - reach, 0), min(y + reach + 1, height)):
+            for x in columns(width):
+                middle[x] = max(middle[x], sign * field[z, near, x])
+        for x in columns(reach):
+            line[x] = middle[width + x] = LEAST
+        barrier()
+        for shift in range(2 * reach + 1):
+            shifted = line[shift:]
+            for x in columns(width):
+                own[x] = max(own[x], shifted[x])
+        for x in columns(width):
+            own[x] *= sign
+        barrier()
+
+
+def opened(field: Floats, side: int) -> Floats:
+    """The grey opening of each plane by a square with an odd ``side``."""
+    for sign in (-1, 1):
+        out, scratch = np.empty_like(field), Scratch(1, field.shape[2] + side)
+        launch(_extremes, field.shape, field, side // 2, np.float32(sign), scratch, out)
+        field = out
+    return field

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from ..backend import kernel
+from ..backend import bare_kernel, barrier, columns
 from ..core.arrays import Booleans, Floats, Integers, Shape
 
 Taps = Mapping[tuple[int, ...], float]
@@ -31,26 +31,24 @@ def angular_frequencies(shape: Shape) -> list[Floats]:
     return list(np.meshgrid(*(2 * np.pi * c for c in cycles), indexing="ij", sparse=True))
 
 
-@kernel
-def add_filtered_row(
-    out: Floats, field: Floats, z: int, y: int, offsets: Integers, weights: Floats
-) -> None:
-    """Add row (z, y) of ``field``, correlated with a stencil, to ``out``."""
-    depth, height, width = field.shape
-    for tap in range(len(weights)):
-        row = field[(z + offsets[tap, 0]) % depth, (y + offsets[tap, 1]) % height]
-        weight, shift = weights[tap], offsets[tap, 2]
-        if shift == 0:
-            for x in range(width):
-                out[x] += weight * row[x]
-        elif shift > 0:
-            for x in range(width - 1):
-                out[x] += weight * row[x + 1]
+@bare_kernel
+def add_shifted(out: Floats, row: Floats, shift: int, weight: np.float32) -> None:
+    """Add a periodic ``row``, read ``shift`` pixels further on, which is -1, 0 or 1."""
+    width = len(out)
+    if shift == 0:
+        for x in columns(width):
+            out[x] += weight * row[x]
+    elif shift > 0:
+        for x in columns(width - 1):
+            out[x] += weight * row[x + 1]
+        for _ in columns(1):
             out[width - 1] += weight * row[0]
-        else:
-            for x in range(width - 1):
-                out[x + 1] += weight * row[x]
+    else:
+        for x in columns(width - 1):
+            out[x + 1] += weight * row[x]
+        for _ in columns(1):
             out[0] += weight * row[width - 1]
+    barrier()
 
 
 def face_links(coupling: Floats) -> Booleans:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
+from ...backend import on_host
 from ...core.arrays import Floats
 from ...core.statistics import squared_slopes
 from ...core.steps import Step, StopReason
@@ -24,7 +24,9 @@ from ...models.gradient_prior import PRIORS, ImagePrior
 from ...models.noise import NoiseModel
 from ...models.options import DeconvolveOptions
 from ...models.problem import Problem
+from ...operators.pointwise import change_and_spread
 from ...operators.psf import effective_sigmas
+from ...operators.separable import correlated
 from ..inputs import Inputs, Reading
 from ..solver import Data, Results, Solver, alone
 from .result import Deconvolution
@@ -57,10 +59,10 @@ def _refit_noise(state: Restoration) -> None:
 
 def _discount_outliers(state: Restoration) -> None:
     """The mean of each pixel's noise precision (equation 18)."""
-    weight, squares = state.problem.weight, state.residual**2
+    weight, squares = state.problem.device.put(state.problem.weight), state.residual**2
     surprise = weight * squares / np.float32(state.noise_variance)
     # An outlier stands alone, unlike a spot that is not yet fitted, and is more than a few photons.
-    around = (9 * ndimage.uniform_filter(surprise, (1, 3, 3)) - surprise) / 8
+    around = (correlated(surprise, [np.ones(1), np.ones(3), np.ones(3)]) - surprise) / 8
     surprise *= (squares > (FEW_STEPS * state.problem.observation.grey_step) ** 2) / np.maximum(
         around, 1
     )
@@ -82,16 +84,17 @@ def _variance(state: Restoration, image: Floats, texture: TextureStage | None) -
 
 def _result(
     state: Restoration,
-    image: Floats,
     inputs: Inputs,
     options: DeconvolveOptions,
     free_energy: Sequence[float],
     stop_reason: StopReason,
     identified: Sequence[bool] = ALL_AXES,
     texture: TextureStage | None = None,
+    textured: Floats | None = None,
 ) -> Deconvolution:
     observation, problem = inputs.observation, state.problem
     interior, scale = problem.grid.interior, observation.scale
+    image = on_host(state.solver.feasible if textured is None else textured)
     # A prior is free to dim spots, and whatever is bright under photon noise, which weighs little.
     if state.solver.floor is not None and (state.prior.peaks or problem.precision is not None):
         image = with_local_flux(problem, image, state.solver.floor)
@@ -146,16 +149,14 @@ class DeconvolutionCalibration:
                 state.problem.under(self.noise, state.solver.image), state.noise_variance
             )
 
-        problem = Problem.of(inputs.observation, inputs.psf)
+        problem = Problem.of(inputs.observation, inputs.psf).on(options.device)
         state = Restoration(problem, self.prior, options.method, self.floor, self.roughness)
         for iteration, held in enumerate(self.course, start=1):
             state.advance(1, *held)
             if options.adaptive_noise and iteration < len(self.course):
                 _attend_to_noise(state, iteration, refit)
-        image = self.texture(state) if self.texture else state.solver.feasible
-        return _result(
-            state, image, inputs, options, (), StopReason.CONVERGED, ALL_AXES, self.texture
-        )
+        second_stage = self.texture, self.texture(state) if self.texture else None
+        return _result(state, inputs, options, (), StopReason.CONVERGED, ALL_AXES, *second_stage)
 
 
 def restore(
@@ -165,7 +166,7 @@ def restore(
 ) -> Steps:
     """Restore with a prior on differences, and then with the image's own patches."""
     observation, learns_texture = inputs.observation, options.prior == "edges"
-    problem = Problem.of(observation, inputs.psf)
+    problem = Problem.of(observation, inputs.psf).on(options.device)
     prior = PRIORS[options.prior]
     if options.prior == "edges":
         prior = suited_prior(informative_crops(observation), inputs.psf)
@@ -174,19 +175,23 @@ def restore(
     state = Restoration(problem, prior, options.method, floor)
     energies: list[float] = []
     course = []
-    inner, least_spread = problem.grid.interior, float(observation.values.std(dtype=float))
+    inner = problem.grid.pad(np.ones_like(observation.values))
+    least_spread = float(observation.values.std(dtype=float))
     for iteration in range(1, options.max_iterations + 1):
         before = state.solver.image
         state.advance()
         energies.append(state.free_energy)
         course.append((state.noise_variance, state.scale))
-        change = np.sqrt(np.mean((state.solver.image[inner] - before[inner]) ** 2))
-        enough = options.tolerance * max(float(state.solver.image[inner].std()), least_spread)
+        change, spread = change_and_spread(
+            state.solver.image, before, inner, observation.values.size
+        )
+        enough = options.tolerance * max(spread, least_spread)
         converged = bool(iteration >= MIN_ITERATIONS and change <= enough + 1e-7)
         reason = StopReason.of(converged, iteration == options.max_iterations)
-        snapshot = copy.copy(state), state.solver.feasible
+        snapshot = copy.copy(state)
+        snapshot.solver = copy.copy(state.solver)
         shown = StopReason.INTERRUPTED if learns_texture else reason
-        estimate = partial(_result, *snapshot, inputs, options, tuple(energies), shown, identified)
+        estimate = partial(_result, snapshot, inputs, options, tuple(energies), shown, identified)
         yield Step("Restoring", iteration / options.max_iterations, estimate).then(alone)
         if reason != StopReason.INTERRUPTED:
             break
@@ -196,8 +201,9 @@ def restore(
     if learns_texture:
         yield Step("Learning the texture", 0.0, estimate).then(alone)
         texture = TextureStage.learnt(state)
+        second_stage = texture, texture(state)
         estimate = partial(
-            _result, state, texture(state), inputs, options, energies, reason, identified, texture
+            _result, state, inputs, options, energies, reason, identified, *second_stage
         )
         yield Step("Learning the texture", 1.0, estimate).then(alone)
     learnt = prior, state.problem.noise, floor, state.roughness, course, texture

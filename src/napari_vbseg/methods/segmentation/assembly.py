@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from ...backend import on_host
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note
 from ...core.steps import StopReason
@@ -15,7 +16,7 @@ from ...estimate.thin_structures import ThinStructures
 from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
-from .result import AnyCheckpoint, Run, Segmentation
+from .result import AnyCheckpoint, Checkpoint, Run, Segmentation
 
 # The root of the share of a pixel's light that is observed, below which nothing is known of it.
 UNREACHED = 0.02
@@ -121,7 +122,9 @@ def _probabilities(channels: Channels, classes: Integers, count: int) -> Floats:
     interior, observed = summary.problem.grid.interior, _any(o.observed for o in observations)
     probabilities = _summed([q[interior] for q in summary.probability], classes, count)
     # Beyond the reach of all data the mean field is as sure as ever, of whatever it started with.
-    reached = _any(own.problem.gram.root_coverage[interior] >= UNREACHED for own, _ in channels)
+    reached = _any(
+        on_host(own.problem.gram.root_coverage[interior] >= UNREACHED) for own, _ in channels
+    )
     unreached = observations[0].inside & ~observed & ~reached
     if unreached.any():
         shares = probabilities[:, observed].mean(axis=1)
@@ -265,7 +268,7 @@ def segmentations_of(
         "free_energy": np.array(free_energy, float) - units,
         "stop_reason": stop_reason,
         "options": run.options,
-        "checkpoint": checkpoint,
+        "checkpoint": checkpoint.on_host() if isinstance(checkpoint, Checkpoint) else checkpoint,
     }
     empty = empty_notes(counts, run.options)
     return tuple(

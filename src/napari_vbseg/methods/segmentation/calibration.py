@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backend import on_host
 from ...core.arrays import Floats, Integers
 from ...core.steps import finish, last
 from ...core.validation import selected
@@ -85,9 +86,11 @@ class ChannelCalibration:
 
     def restored(self, inputs: Inputs) -> tuple[Problem, Floats]:
         """A tile's problem, and the image that its labels start from."""
-        problem = Problem.of(inputs.observation, inputs.psf, self.noise.grain)
+        problem = Problem.of(inputs.observation, inputs.psf, self.noise.grain).on(
+            self.options.device
+        )
         noise_sd, contrast, mean = self.sharpening
-        image = last(islice(sharpened(problem, noise_sd, contrast), TV_STEPS))
+        image = on_host(last(islice(sharpened(problem, noise_sd, contrast), TV_STEPS)))
         problem = problem.under(self.noise, image)
         if mean is not None:
             observed = problem.support
@@ -177,8 +180,11 @@ class SegmentationCalibration:
         for own, given in inputs.items():
             run = Run(given, self.options, model, {}, {}, classes, strokes, outliers=self.outliers)
             if self.restorations:
-                held = self.restorations[own]
-                run = replace(run, restored=Restored(held.solve(given, DeconvolveOptions()), held))
+                held, options = (
+                    self.restorations[own],
+                    DeconvolveOptions(device=self.options.device),
+                )
+                run = replace(run, restored=Restored(held.solve(given, options), held))
             runs.append(run)
         return runs
 

@@ -82,6 +82,7 @@ def _fitted_to_one_channel(
 
     if is_foreign or not is_final or options.model == "auto":
         fitter = CandidateFitter(observation, run.inputs.psf, replace(options, model=run.model))
+        fitter.problem = fitter.problem.on(options.device)
         is_alike = options.model != "auto" and not is_foreign and is_exemplary(trial)
         example = trial.fit if is_alike else None
         iterations = (FULL_SCHEDULE if example is None else WARM_SCHEDULE).iterations
@@ -113,8 +114,8 @@ def mixture_steps(
     del trial, fit
     if run.options.method == "vb":
         steps = refined(state, [run], checkpoint, run.options.tolerance)
-        # With no name left for it, the first state's memory is freed after one step.
-        del state
+        # With no name left for them, their memory is freed after one step.
+        del state, checkpoint
         state, checkpoint = yield from steps
     elif samples:
         yield from sampled(state.fits[0], run, checkpoint)
@@ -136,6 +137,7 @@ def _prepared(
             run.inputs.psf, [(extra // 2,) * 2 for extra in support - run.inputs.psf.shape]
         )
         fitters.append(CandidateFitter(run.inputs.observation, psf, options))
+        fitters[-1].problem = fitters[-1].problem.on(options.device)
         yield from fitters[-1].prepare("Sharpening", grainy=False)
     return runs, fitters, max(counts)
 

@@ -70,7 +70,7 @@ def with_restoration(run: Run) -> Work[Run]:
     if run.restored:
         return run
     limit = min(run.options.max_iterations, DeconvolveOptions.max_iterations)
-    steps = restore(run.inputs, DeconvolveOptions(max_iterations=limit))
+    steps = restore(run.inputs, DeconvolveOptions(max_iterations=limit, device=run.options.device))
     (result,), calibration = yield from as_substep(steps)
     return replace(run, restored=Restored(result, calibration))
 
