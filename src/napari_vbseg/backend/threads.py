@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 T = TypeVar("T")
 
 # Below this many pixels, waking a thread costs more than it saves.
-PIXELS_PER_THREAD = 30_000
+PIXELS_PER_THREAD = 100_000
 # Among how many tasks the threads are divided.
 _TASKS = ContextVar("tasks", default=1)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage
 
 from .arrays import Booleans, Floats
 
@@ -42,13 +41,6 @@ def detail_squares(values: Floats) -> Floats:
     squares = finest_detail(values) ** 2
     lost = np.subtract(values.shape, squares.shape) // 2
     return np.pad(squares, np.column_stack([lost, lost]), "edge")
-
-
-def squared_slopes(values: Floats, coupling: Floats) -> Floats:
-    """The squared gradient along the axes that are coupled, averaged over about a pixel."""
-    axes = np.flatnonzero((coupling > 0) & (np.array(values.shape) > 1)).tolist()
-    squares = sum((np.gradient(values, axis=axis) ** 2 for axis in axes), np.zeros_like(values))
-    return ndimage.gaussian_filter(squares, coupling)
 
 
 def clipped_sd(samples: Floats) -> float:

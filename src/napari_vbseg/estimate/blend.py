@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats
 from ..models.poisson import Counts
+from ..operators.smoothing import gaussian
 
 # The share of the photons that is kept for estimating, while the others test the estimates.
 KEPT = 0.8
@@ -64,7 +64,7 @@ class Estimates:
     def discord(self) -> Floats:
         """The log variance among the rates near each pixel, in units of one count's."""
         spread = (self.rates.var(axis=0) / self.noise).reshape(self.counts.shape)
-        return np.log(ndimage.gaussian_filter(spread, NEARBY * self.counts.coupling).ravel() + 1e-9)
+        return np.log(gaussian(spread, NEARBY * self.counts.coupling).ravel() + 1e-9)
 
     def terms(self, knots: Floats) -> Floats:
         """What each share at each knot adds to the field's rate."""

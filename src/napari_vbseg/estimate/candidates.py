@@ -1,13 +1,13 @@
 """Adapted fits of one image, with any number of classes, from one restored start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from ..backend import cached_property, on_host
+from ..backend import cached_property, mapped, on_host, together
 from ..core.arrays import Floats
 from ..core.steps import Step, Work
 from ..inference.elbo import VariationalState
@@ -151,8 +151,10 @@ class CandidateFitter:
         self.schedule = schedule
         self.optics = psf if isinstance(psf, ParametricPsf) else None
         self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
-        self.options, self.noise_sd = options, passband_noise_sd(observation)
-        self.contrast = contrast_of(self.problem)
+        self.options = options
+        self.noise_sd, self.contrast = together(
+            lambda: passband_noise_sd(observation), lambda: contrast_of(self.problem)
+        )
 
     def prepare(self, stage: str, grainy: bool | None = None) -> Iterator[Step[Any]]:
         """Restore the start, and settle whether the image is ``grainy`` unless that is known."""
@@ -185,7 +187,7 @@ class CandidateFitter:
         rivals = [self.adapted(candidate, example) for candidate in starts]
         if len(rivals) > 1:
             for _ in range(RACE):
-                plain, rare = map(next, rivals)
+                plain, rare = mapped(next, rivals)
                 yield plain
             rivals = rivals[advantage(rare.fit, plain.fit) > 0 :]
         yield from rivals[0]
@@ -201,6 +203,16 @@ class CandidateFitter:
         for done, trial in enumerate(trials, start=1):  # noqa: B007
             yield Step(stage, done / self.schedule.iterations)
         return trial
+
+    def several_trials(self, counts: Sequence[int]) -> Work[dict[int, CandidateFit]]:
+        """One for each of these numbers of classes, all at once."""
+        # The slowest come first, so that the threads finish together.
+        counts = sorted(counts, reverse=True)
+        each, stage = list(map(self.trials, counts)), f"Trying up to {counts[0]} materials"
+        for done in range(1, self.schedule.iterations + 1):
+            trials = mapped(next, each)
+            yield Step(stage, done / self.schedule.iterations)
+        return dict(zip(counts, trials, strict=True))
 
     def adapted(self, first: Start, example: Fit | None = None) -> Iterator[CandidateFit]:
         state = first_state(self.problem, self.options, first, self.noise_sd)

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats, Integers
 from ..inference.laplace import Laplace
 from ..models.poisson import Counts, Field
+from ..operators.smoothing import gaussian
 from .crops import graded_regions
 
 # The estimate is smoothed by this many pixels, times its correlation length to this power,
@@ -67,7 +67,7 @@ def _differences(field: Floats, counts: Counts) -> Floats:
 
 
 def _squared_steps(eta: Floats, counts: Counts, sigmas: Floats) -> Floats:
-    smooth = ndimage.gaussian_filter(eta.reshape(counts.shape).astype(np.float32), sigmas)
+    smooth = gaussian(eta.reshape(counts.shape).astype(np.float32), sigmas)
     return _differences(smooth, counts) ** 2
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Floats, Shape
-from ..core.statistics import squared_slopes
 from ..core.steps import Step
 from ..inference.inla import Model, Preview, settled
 from ..inference.laplace import FINAL, PILOT, Laplace
 from ..models.poisson import Counts, Field
+from ..operators.smoothing import squared_slopes
 from .blend import DIMMEST, KEPT, Blend, Estimates, risk, thinned
 from .edge_links import EdgeFinder, Tiles
 from .flux import flux_gain

@@ -1,10 +1,10 @@
 """The level that a restoration may not fall below."""
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.statistics import pixels_averaged
 from ..models.observation import Observation
+from ..operators.smoothing import gaussian
 
 SMOOTHING = 2.0
 # The lowest of some thousands of independent averages lies this many deviations below their mean.
@@ -23,7 +23,7 @@ def darkest_level(observation: Observation) -> float | None:
     Light only adds to a background, so anything below it would be a halo.
     """
     sigmas = SMOOTHING * observation.coupling
-    smooth = ndimage.gaussian_filter(observation.values, sigmas)
+    smooth = gaussian(observation.values, sigmas)
     # Near a border fewer pixels are averaged, and extremes are more extreme.
     inner = tuple(
         slice(2, -2) if s > 0 and n > 8 else slice(None)

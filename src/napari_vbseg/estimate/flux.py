@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats
 from ..models.observation import NOISE_FLOOR
 from ..models.problem import Problem
 from ..operators.psf import effective_sigmas
+from ..operators.smoothing import local_mean
 
 # Flux is kept within this many widths of the PSF, in this many passes, and then over the image.
 FLUX_REACH, FLUX_PASSES = 3.0, 2
@@ -28,7 +28,7 @@ def with_local_flux(problem: Problem, image: Floats, floor: float) -> Floats:
         observation.coupling > 0
     )
     box = 2 * reach.astype(int) + 1
-    nearby = partial(ndimage.uniform_filter, size=box)
+    nearby = partial(local_mean, sides=box)
     residual = problem.residual(image) * observation.observed
     noise = (nearby(residual**2) + NOISE_FLOOR**2) / np.float32(box.prod())
     above = (observation.values - floor) * observation.observed

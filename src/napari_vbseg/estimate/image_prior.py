@@ -5,13 +5,14 @@ for roughness and leave the noise on it.
 """
 
 import numpy as np
-from scipy import ndimage
 
+from ..backend import mapped
 from ..core.arrays import Booleans, Floats
 from ..inference.restoration import Restoration
 from ..models.gradient_prior import PRIORS, SLOPES, SPOTS, ImagePrior
 from ..models.observation import Observation
 from ..models.problem import Problem
+from ..operators.smoothing import gaussian
 
 # Enough iterations to sharpen the rims of small cells, which then no longer look like spots.
 PILOT_ITERATIONS = 12
@@ -29,7 +30,7 @@ FEWER_PARAMETERS = 0.6
 
 def _skew(image: Floats, observed: Booleans, sigma: float) -> float:
     """How far detail is bright rather than dark, from −1 to 1. An edge has as much of each."""
-    fine, coarse = (ndimage.gaussian_filter(image, (0, s, s)) for s in (sigma, 2 * sigma))
+    fine, coarse = (gaussian(image, (0, s, s)) for s in (sigma, 2 * sigma))
     cubes = (fine - coarse)[observed].astype(float) ** 3
     return float(cubes.sum() / (np.abs(cubes).sum() + 1e-30))
 
@@ -44,11 +45,10 @@ def _pilot(problem: Problem, prior: ImagePrior) -> Restoration:
 def suited_prior(crops: Observation, psf: Floats) -> ImagePrior:
     """That for spots, for slopes or for edges, by short restorations of some crops."""
     problem = Problem.of(crops, psf)
-    edges = _pilot(problem, PRIORS["edges"])
+    edges, slopes = mapped(lambda prior: _pilot(problem, prior), (PRIORS["edges"], SLOPES))
     image = edges.solver.image[problem.grid.interior]
     if min(_skew(image, crops.observed, sigma) for sigma in DETAIL_SIGMAS) > SPOTTED:
         return SPOTS
-    slopes = _pilot(problem, SLOPES)
     is_simpler = slopes.determined < FEWER_PARAMETERS * edges.determined
     both, curvature = (np.median(own.solver.energy[own.seen > 0]) for own in (edges, slopes))
     return SLOPES if is_simpler and both > STEEP * curvature else edges.prior

@@ -6,16 +6,16 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 from scipy.special import entr
 
-from ..backend import CPU, Device, cached_property
+from ..backend import CPU, Device, cached_property, kernel, mapped, together
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import sample
 from ..inference.admm import ADMM
 from ..models.problem import Problem
 from ..operators.differences import Differences
 from ..operators.pyramid import smoothed
+from ..operators.smoothing import gaussian, local_mean
 
 # The total-variation weight, in noise variances over the contrast. Results hardly change from 1
 # to 4.
@@ -60,7 +60,7 @@ MIN_PROBABILITY = 0.02
 
 def contrast_of(problem: Problem) -> float:
     """The range of the image without its noise, as far as a small average tells."""
-    smooth = ndimage.uniform_filter(problem.observation.values, (1, 3, 3))
+    smooth = local_mean(problem.observation.values, (1, 3, 3))
     return float(np.ptp(np.quantile(sample(smooth.ravel()), (0.001, 0.999))))
 
 
@@ -94,21 +94,27 @@ def without_background(image: Floats, observed: Booleans, coupling: Floats) -> F
     return image - drift + np.mean(drift[observed])
 
 
-def _best_cuts(grey: Floats, mass: Floats, classes: int) -> list[int]:
+@kernel
+def _best_cuts(grey: Floats, mass: Floats, classes: int) -> Integers:
     """Exact one-dimensional k-means, by dynamic programming."""
-    total, moment = (np.concatenate([[0], np.cumsum(mass * grey**power)]) for power in (0, 1))
-    width = total - total[:, None]
-    score = np.full(width.shape, -np.inf)
-    np.divide((moment - moment[:, None]) ** 2, width, out=score, where=width > 0)
-    best, choices = score[0], []
-    for _ in range(classes - 1):
-        joined = best[:, None] + score
-        best = joined.max(axis=0)
-        choices.append(joined.argmax(axis=0))
-    cuts = [len(grey)]
-    for choice in reversed(choices):
-        cuts.append(int(choice[cuts[-1]]))
-    return [0, *reversed(cuts)]
+    count = len(grey)
+    total, moment = np.zeros(count + 1), np.zeros(count + 1)
+    total[1:], moment[1:] = np.cumsum(mass), np.cumsum(mass * grey)
+    # The best score of the values before each end, in one more class each round; -1 if none.
+    best, choices = np.full(count + 1, -1.0), np.zeros((classes, count + 1), np.int64)
+    best[0] = 0
+    for k in range(classes):
+        for end in range(count, -1, -1):
+            best[end] = -1
+            for start in range(end):
+                if best[start] >= 0 and total[end] > total[start]:
+                    own = (moment[end] - moment[start]) ** 2 / (total[end] - total[start])
+                    if best[start] + own > best[end]:
+                        best[end], choices[k, end] = best[start] + own, start
+    cuts = np.full(classes + 1, count)
+    for k in range(classes - 1, -1, -1):
+        cuts[k] = choices[k, cuts[k + 1]]
+    return cuts
 
 
 def grouped(levels: Floats, sizes: Floats, classes: int) -> Integers:
@@ -201,14 +207,16 @@ class Starts:
     def _histograms(self) -> list[_Histogram]:
         image, observed = self.image, self._problem.support
         coupling = self._problem.observation.coupling
-        weights = flatness(image, observed)[observed]
-        level = without_background(image, observed, coupling)
-        return [_Histogram(version, observed, weights) for version in (image, level)]
+        weights, level = together(
+            lambda: flatness(image, observed)[observed],
+            lambda: without_background(image, observed, coupling),
+        )
+        return mapped(lambda version: _Histogram(version, observed, weights), (image, level))
 
     @cached_property
     def _unsharpened(self) -> _Histogram:
         observation, observed = self._problem.observation, self._problem.support
-        image = ndimage.gaussian_filter(observation.values, observation.coupling)
+        image = gaussian(observation.values, observation.coupling)
         image = self._problem.grid.extend(image)
         return _Histogram(image, observed, flatness(image, observed)[observed] ** PLATEAU_POWER)
 

@@ -66,10 +66,12 @@ Search = Generator[Step[Any], None, ModelChoice]
 def _count_up(fitter: CandidateFitter) -> Search:
     """Add classes while the free energy gains."""
     peaks = fitter.starts.peaks
-    best = yield from fitter.trial(1)
+    counts = range(max(peaks - 1, 2), MAX_PEAKS + 1)
+    trials = yield from fitter.several_trials([1, *(n for n in counts if n <= peaks + 1)])
+    best = trials[1]
     scores, richest = {1: score(best.fit)}, None
-    for classes in range(max(peaks - 1, 2), MAX_PEAKS + 1):
-        trial = yield from fitter.trial(classes)
+    for classes in counts:
+        trial = trials.get(classes) or (yield from fitter.trial(classes))
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
             richest = trial

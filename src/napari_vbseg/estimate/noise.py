@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft
 from scipy.optimize import nnls
 
 from ..backend import thread_count
@@ -23,6 +23,7 @@ from ..models.noise import (
 )
 from ..models.observation import NOISE_FLOOR, Observation
 from ..models.problem import Problem
+from ..operators.smoothing import gaussian, local_mean
 from ..operators.stencil import angular_frequencies
 from .blocks import SMALL, Blocks, pooled
 
@@ -75,7 +76,7 @@ def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> Nois
     usable, share = observation.noisy, 1.0
     if not usable.all():
         # A hard edge would spread power over all frequencies.
-        taper = ndimage.uniform_filter(usable.astype(np.float32), 5)
+        taper = local_mean(usable, 5)
         taper = np.maximum(2 * taper - 1, 0) ** 2
         noise, share = noise * taper, max(float(np.mean(taper**2)), 1e-6)
     coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
@@ -159,7 +160,7 @@ def _passband(observation: Observation, sigma: float = PASSBAND_SIGMA) -> Floats
     sigmas = sigma * (observation.coupling > 0)
 
     def band(field: Floats) -> Floats:
-        return ndimage.gaussian_filter(field, sigmas) - ndimage.gaussian_filter(field, 2 * sigmas)
+        return gaussian(field, sigmas) - gaussian(field, 2 * sigmas)
 
     point = np.pad(np.ones((1, 1, 1)), [(round(8.4 * width),) * 2 for width in sigmas])
     return band(observation.values)[observation.noisy] / np.linalg.norm(band(point))

@@ -14,6 +14,7 @@ from skimage.filters import threshold_otsu
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import median_sd, sample
 from ..operators.pyramid import smoothed
+from ..operators.smoothing import gaussian
 from ..operators.stencil import ball_volume, face_links
 from .initial_labels import FLAT, flatness, without_background
 from .preprocessing import filled
@@ -143,7 +144,7 @@ class ObjectLevels:
 
     @classmethod
     def _fitted(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
-        heights = ndimage.gaussian_filter(image, FIRST_SIGMA * coupling)
+        heights = gaussian(image, FIRST_SIGMA * coupling)
         flattened = without_background(heights, known, coupling)
         is_shaded = bool(separation(flattened[known]) > separation(heights[known]))
         heights = flattened if is_shaded else heights
@@ -186,7 +187,7 @@ class ObjectLevels:
 
     def heights(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """The image at the objects' scale, less its background."""
-        smooth = ndimage.gaussian_filter(image, self._sigma * coupling) - self.background
+        smooth = gaussian(image, self._sigma * coupling) - self.background
         heights = without_background(smooth, known, coupling) if self.is_shaded else smooth
         # A large dim object would pass for background, were only typical ones left out.
         for _ in range(3):
@@ -209,7 +210,7 @@ class ObjectLevels:
     def _detail(self, image: Floats, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
         """What the smoothing took away, where it stands out from the texture and the noise."""
         sigmas = MIN_SIGMA, self._sigma
-        detail = np.subtract(*(ndimage.gaussian_filter(image, own * coupling) for own in sigmas))
+        detail = np.subtract(*(gaussian(image, own * coupling) for own in sigmas))
         inside = heights > self.threshold
         noise = median_sd(detail[known & ~inside])
         texture = median_sd(detail[known & inside] / heights[known & inside])

@@ -12,6 +12,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import MAD_PER_SD
 from ..models.observation import Observation
+from ..operators.smoothing import gaussian
 from ..operators.stencil import face_links
 from .candidates import CandidateFit
 
@@ -31,7 +32,7 @@ MATRIX_SHARE, WIDE = 0.2, 9
 
 
 def _smoothed(observation: Observation) -> Floats:
-    return ndimage.gaussian_filter(observation.values, SMOOTHING * observation.coupling)
+    return gaussian(observation.values, SMOOTHING * observation.coupling)
 
 
 @dataclass(frozen=True)

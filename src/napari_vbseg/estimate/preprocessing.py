@@ -30,8 +30,13 @@ def filled(values: Floats, known: Booleans) -> Floats:
     """``values``, with each pixel that is not ``known`` copied from the nearest one that is."""
     if known.all():
         return values
-    nearest = ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True)
-    return values[tuple(nearest)]
+    # The nearest pixel borders on a gap, so rows and columns that are far from any can be left out.
+    whole = (known.all(axis=tuple(np.delete(range(known.ndim), a))) for a in range(known.ndim))
+    near = np.ix_(*(ndimage.binary_dilation(~own) for own in whole))
+    gaps, values = ~known[near], values.copy()
+    nearest = ndimage.distance_transform_edt(gaps, return_distances=False, return_indices=True)
+    values[near] = values[near][tuple(nearest)]
+    return values
 
 
 def _grey_step(values: Floats) -> float:

@@ -1,7 +1,6 @@
 """The one score by which PSFs are compared: the free energy of a short restoration."""
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Floats, Shape
 from ..core.statistics import detail_squares
@@ -11,6 +10,7 @@ from ..models.observation import Observation
 from ..models.problem import Problem
 from ..operators.convolution import Convolution
 from ..operators.grid import Grid
+from ..operators.smoothing import gaussian
 from .noise import fit_curve
 
 SCORING_ITERATIONS, STEPS = 10, 2
@@ -25,7 +25,7 @@ class PsfScorer:
         # Scores can be compared only on one grid.
         self.grid = Grid.around(crops.values.shape, self.widest)
         # Shot noise in bright parts would otherwise pass for sharp detail.
-        brightness = ndimage.gaussian_filter(crops.values, 2 * crops.coupling)
+        brightness = gaussian(crops.values, 2 * crops.coupling)
         curve = fit_curve(detail_squares(crops.values), brightness, crops.noisy)
         self._precision = None if curve is None else curve.precision(brightness)
 

@@ -4,13 +4,15 @@ The paper's Gaussian image prior sees only |H|² times the image's spectrum, and
 from smoothness. The edge-preserving prior can, wherever the image has edges.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy import ndimage
 
+from ..backend import mapped
 from ..core.arrays import Booleans, Floats
 from ..core.steps import Step
 from ..inference.restoration import Restoration
@@ -118,13 +120,17 @@ class Search(PsfScorer):
         self.spectrum = PowerSpectrum(crops, self.support)
 
     def _try(self, *shapes: Floats | ParametricPsf) -> Generator[Step[Any], None, list[Candidate]]:
-        candidates = []
-        for shape in shapes:
+        def scored(shape: Floats | ParametricPsf) -> Candidate:
             model, psf = (shape, shape.psf) if isinstance(shape, ParametricPsf) else (None, shape)
-            candidates.append(Candidate(psf, self.score(psf), model))
-            self._scored += 1
-            yield Step(STAGE, 1 - 0.97**self._scored)
+            return Candidate(psf, self.score(psf), model)
+
+        candidates = mapped(scored, shapes)
+        self._scored += len(shapes)
+        yield Step(STAGE, 1 - 0.97**self._scored)
         return candidates
+
+    def _quick_scores(self, psfs: Iterable[Floats]) -> Floats:
+        return np.array(mapped(lambda psf: self.score(psf, QUICK, QUICK_ITERATIONS), psfs))
 
     def _along(self, start: Candidate, parameters: Sequence[int], step: float) -> Seeking:
         """The best of a step each way in some ``parameters`` together, and the parabola's top."""
@@ -192,26 +198,22 @@ class Search(PsfScorer):
         """Defocus, or a box."""
         discs = [gaussian.changed({STEEPNESS: np.inf}).widened(factor) for factor in DISC_SCAN]
         shapes = discs + [disc.changed({SQUARENESS: np.inf}) for disc in discs[:-3]]
-        shapes.sort(key=lambda shape: self.score(shape.psf, QUICK, QUICK_ITERATIONS))
-        best = _best(*(yield from self._try(*shapes[-3:])))
+        order = np.argsort(self._quick_scores(shape.psf for shape in shapes), kind="stable")
+        best = _best(*(yield from self._try(*(shapes[i] for i in order[-3:]))))
         return (yield from self._along(best, (HEIGHT, WIDTH), 0.025))
 
     def _streak(self) -> Seeking:
         """Motion along a line: its direction, then its length, then both more finely."""
 
-        def quick(length: float, angle: float) -> float:
-            return self.score(streak(self.support, length, angle), QUICK, QUICK_ITERATIONS)
+        def best_of(lengths: Iterable[float], angles: Iterable[float]) -> tuple[float, float]:
+            pairs = list(product(lengths, angles))
+            return pairs[self._quick_scores(streak(self.support, *own) for own in pairs).argmax()]
 
-        angle = max(STREAK_ANGLES, key=lambda a: max(quick(5, a), quick(9, a)))
-        length = max(STREAK_LENGTHS, key=lambda n: quick(n, angle))
-        angle = max(angle + np.radians([-8, -4, 0, 4, 8]), key=lambda a: quick(length, a))
-        return _best(
-            *(
-                yield from self._try(
-                    *(streak(self.support, length * f, angle) for f in (0.96, 1, 1.04))
-                )
-            )
-        )
+        _, angle = best_of((5, 9), STREAK_ANGLES)
+        length, _ = best_of(STREAK_LENGTHS, [angle])
+        _, angle = best_of([length], angle + np.radians([-8, -4, 0, 4, 8]))
+        streaks = (streak(self.support, length * factor, angle) for factor in (0.96, 1, 1.04))
+        return _best(*(yield from self._try(*streaks)))
 
     def _stretched(self, best: Candidate) -> Seeking:
         """Astigmatism, or heavy tails."""

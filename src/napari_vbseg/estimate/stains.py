@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import sample
 from ..models.observation import Observation
+from ..operators.smoothing import gaussian
 from .object_levels import FIRST_SIGMA, separation
 
 # Rare colours count down to this share of the pixels.
@@ -95,7 +95,7 @@ def colour_axis(channels: Sequence[Observation]) -> ColourAxis | None:
     seen = np.all([own.observed | own.blank for own in channels], axis=0)
     if np.count_nonzero(seen) < 2 * len(channels):
         return None
-    smooth = (ndimage.gaussian_filter(own.values, FIRST_SIGMA * own.coupling) for own in channels)
+    smooth = (gaussian(own.values, FIRST_SIGMA * own.coupling) for own in channels)
     values = np.column_stack([sample(own[seen]) for own in smooth]).astype(float)
     scales, offsets, noise = np.transpose([(c.scale, c.offset, c.noise_sd) for c in channels])
     # An alpha channel is constant.

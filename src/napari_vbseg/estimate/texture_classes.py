@@ -12,6 +12,7 @@ from scipy import ndimage
 from scipy.special import softmax
 
 from ..core.arrays import Booleans, Floats, Integers
+from ..operators.smoothing import gaussian
 
 # The widths, in pixels, at which the image is described. Curvature, pooled edges and direction are
 # read at the first few only: beyond, they would blur the borders between classes.
@@ -30,7 +31,7 @@ BLOCK = 2**15
 
 def _features(image: Floats, coupling: Floats) -> Iterator[Floats]:
     def blurred(field: Floats, sigma: float) -> Floats:
-        return ndimage.gaussian_filter(field, sigma * coupling, truncate=3)
+        return gaussian(field, sigma * coupling, truncate=3)
 
     def slope(field: Floats, axis: int) -> Floats:
         return ndimage.correlate1d(field, [-0.5, 0, 0.5], axis, mode="nearest")

@@ -10,7 +10,7 @@ from ..backend import device_of, mapped
 from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
-from ..operators.separable import correlated
+from ..operators.smoothing import local_mean
 
 # The mixture has at most so many classes, each learnt on about so many patches.
 NOISY_CLASSES = (44, 1100)
@@ -51,9 +51,7 @@ def _clusters(features: Floats, count: int) -> Integers:
 
 def where_it_fits(mean: Floats, noisy: Floats, pilot: Floats) -> Floats:
     """A mixture's ``mean``, or the ``pilot`` where that leaves far more than noise."""
-    reach, box = MISFIT_SPAN // 2, np.full(MISFIT_SPAN, 1 / MISFIT_SPAN)
-    squares = np.pad((noisy - mean) ** 2, [(0, 0), (reach, reach), (reach, reach)], "symmetric")
-    misfit = correlated(squares, [np.ones(1), box, box])[:, reach:-reach, reach:-reach]
+    misfit = local_mean((noisy - mean) ** 2, (1, MISFIT_SPAN, MISFIT_SPAN))
     return pilot + (mean - pilot) * (WORST_MISFIT / np.maximum(misfit, WORST_MISFIT)) ** 2
 
 

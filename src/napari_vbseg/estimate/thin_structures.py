@@ -8,6 +8,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import sample
 from ..models.observation import Observation
+from ..operators.smoothing import gaussian
 from ..operators.stencil import face_links
 
 # The brightest structure is cut at half the height of this quantile.
@@ -18,7 +19,7 @@ ELONGATION = 60.0
 
 
 def _smoothed(observation: Observation) -> Floats:
-    return ndimage.gaussian_filter(observation.values, observation.coupling)
+    return gaussian(observation.values, observation.coupling)
 
 
 def _thin_pieces(bright: Booleans, coupling: Floats) -> tuple[Booleans, float]:

@@ -81,8 +81,9 @@ class Fit:
             vars(self).pop(name, None)
 
     @property
-    def _scratch(self) -> Scratch:
-        return Scratch(kernels.WORKING_ROWS + len(self._logits), self._logits.shape[3])
+    def _scratch(self) -> tuple[Scratch, Scratch]:
+        classes, *_, width = self._logits.shape
+        return Scratch(kernels.WORKING_ROWS, width), Scratch(classes, width)
 
     @cached_property
     def moments(self) -> Moments:
@@ -95,7 +96,7 @@ class Fit:
             mean.shape,
             *(logits, self._offsets, levels, (1 / hyper.texture.mean).astype(np.float32)),
             *(problem.gram.diagonal, np.float32(self.mixture.variance_weight * hyper.noise.mean)),
-            *(self._scratch, probability, mean, sd, sums),
+            *(*self._scratch, probability, mean, sd, sums),
         )
         return Moments(levels, probability, mean, sd, totals(sums).T)
 
@@ -173,7 +174,13 @@ class Fit:
         drift = self.posterior.shading.level_rows(np.zeros(classes), shape, self._device)
         sums, fields = row_sums(self._logits[0], classes, 4), (self._offsets, drift)
         launch(
-            kernels.member_sums, shape, self.labels, problem.support, *fields, self._scratch, sums
+            kernels.member_sums,
+            shape,
+            self.labels,
+            problem.support,
+            *fields,
+            Scratch(1, shape[2]),
+            sums,
         )
         sizes, *others = totals(sums).T
         offset, level, square = others / np.maximum(sizes, 1)
@@ -304,7 +311,7 @@ class Fit:
             (1 / hyper.texture.mean).astype(np.float32),
             self._class_bias(hyper),
             tuple(map(np.float32, scalars)),
-            *(self._scratch, logits, offsets, level_gradient),
+            *(*self._scratch, logits, offsets, level_gradient),
         )
         if mixture.constraints:
             mixture.constraints.hold(logits)

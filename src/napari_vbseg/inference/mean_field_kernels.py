@@ -20,7 +20,7 @@ LOGIT_STEP = np.float32(2)
 
 # Columns of the sums that `moments` keeps for each row and class.
 COUNT, NEGENTROPY, SQUARES, SPREAD, LOG_GAIN, SENSED = range(6)
-# The working rows that `moments` and `ascend` need, besides one for each class.
+# The rows of scratch that `moments` and `ascend` need. A second has one for each class.
 WORKING_ROWS = 6
 
 
@@ -35,6 +35,7 @@ def moments(
     gram_diagonal: Floats,
     sharpness: np.float32,
     scratch: Floats,
+    level: Floats,
     probability: Floats,
     mean: Floats,
     sd: Floats,
@@ -42,7 +43,7 @@ def moments(
 ) -> None:
     """q(z), the mean and deviation of f (6), and the sums that the free energy needs."""
     classes, _, height, width = logits.shape
-    scale, log_total, variance, level = scratch[0], scratch[1], scratch[2], scratch[WORKING_ROWS:]
+    scale, log_total, variance = scratch[0], scratch[1], scratch[2]
     for row in range(first, last):
         z, y = divmod(row, height)
         d, f = gram_diagonal[z, y], mean[z, y]
@@ -132,6 +133,7 @@ def ascend(
     class_bias: Floats,
     scalars: tuple[np.float32, ...],
     scratch: Floats,
+    change: Floats,
     new_logits: Floats,
     new_offsets: Floats,
     level_gradient: Floats,
@@ -140,7 +142,7 @@ def ascend(
     precision, sharpness, step_size, momentum = scalars
     classes, _, height, width = logits.shape
     damping, common, top, tau, slope = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    above, change = scratch[5], scratch[WORKING_ROWS:]
+    above = scratch[5]
     for row in range(first, last):
         z, y = divmod(row, height)
         for x in columns(width):

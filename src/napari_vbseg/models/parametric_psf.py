@@ -1,11 +1,11 @@
 """Centred PSFs with few parameters: from heavy tails through Gaussian to disc and box."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
 
+from ..backend import cached_property
 from ..core.arrays import Floats, Shape
 from .observation import Observation
 from .psf_family import PsfFamily

@@ -1,11 +1,11 @@
 """What all PSFs with a few bounded parameters share: how they are fitted to an image."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from ..backend import cached_property
 from ..core.arrays import Floats, Shape
 from .psf_likelihood import PsfLikelihood
 

@@ -1,11 +1,11 @@
 """What an image estimate says about the PSF: a quadratic form in the PSF's values."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import fft
 
+from ..backend import cached_property
 from ..core.arrays import Floats, Shape, Spectrum
 from ..operators.convolution import Convolution
 from ..operators.grid import near_origin

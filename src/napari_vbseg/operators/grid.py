@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft, ndimage
+from scipy import fft
 
 from ..backend import beside, cached_property, irfft, rfft
 from ..core.arrays import Floats, Region, Shape, Spectrum
+from .smoothing import local_mean
 
 # Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
 SEAM = 2
@@ -79,7 +80,7 @@ class Grid:
 
         A mirror would put a kink at the border, which a restoration is slow to undo.
         """
-        trend = ndimage.uniform_filter(image, 3, mode="nearest")
+        trend = local_mean(image, 3, "edge")
         near = [(min(margin, SLOPE_REACH),) * 2 for margin, _ in self._padding]
         rest = [
             (margin - done,) * 2 for (margin, _), (done, _) in zip(self._padding, near, strict=True)
@@ -91,7 +92,7 @@ class Grid:
     def extrapolated(self, image: Floats) -> Floats:
         """An image on the grid, with its slopes carried through the whole margin."""
         field = np.pad(image, self._padding, "reflect", reflect_type="odd")
-        field = ndimage.uniform_filter(field, 3, mode="nearest")
+        field = local_mean(field, 3, "edge")
         field[self.interior] = image
         return field
 

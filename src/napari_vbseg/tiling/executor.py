@@ -1,18 +1,15 @@
-"""Work that reports its progress, and tasks on dask: on an active client, or else on threads."""
+"""Tasks on an active client of dask, or else on this machine's threads."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core.arrays import Region, is_dask
+from ..backend import mapped, most_threads
+from ..core.arrays import Region, is_dask, loaded
 
 Item = TypeVar("Item")
-
-# A solver's own threads keep this many cores busy.
-CORES_PER_TILE = 4
 
 
 def piece(array: Any, region: Region) -> Any:
@@ -36,7 +33,7 @@ def workers(most_here: float = np.inf) -> int:
     """How many tasks run at once. This machine's memory allows ``most_here``."""
     if (client := _client()) is not None:
         return max(sum(client.nthreads().values()), 1)
-    return max(int(min((os.cpu_count() or 1) // CORES_PER_TILE, most_here)), 1)
+    return max(int(min(most_threads(), most_here)), 1)
 
 
 def computed(
@@ -47,19 +44,19 @@ def computed(
 ) -> Iterator[tuple[Item, Any]]:
     """Yield each item with ``function`` of its ``arguments``.
 
-    Only ``at_once`` go to dask at a time, which bounds the memory and lets a run be stopped. With
-    None, they are worked in this thread, without dask.
+    Only ``at_once`` are started at a time, which bounds the memory and lets a run be stopped. With
+    None, they are worked one by one in this thread.
     """
-    if at_once is None:
-        yield from ((item, function(*arguments(item))) for item in items)
-        return
 
-    import dask
+    def here(own: Sequence[Any]) -> Any:
+        return function(*(loaded(value) if is_dask(value) else value for value in own))
 
-    for first in range(0, len(items), at_once):
-        wave = items[first : first + at_once]
-        tasks = [dask.delayed(function)(*arguments(item)) for item in wave]  # type: ignore[attr-defined]
-        # On the same thread each time, since every thread keeps the memory that it has freed.
-        alone = "synchronous" if at_once == 1 and _client() is None else None
-        # No callbacks, as in `loaded`.
-        yield from zip(wave, dask.compute(*tasks, scheduler=alone, callbacks=[]), strict=True)  # type: ignore[attr-defined]
+    for first in range(0, len(items), at_once or 1):
+        wave = items[first : first + (at_once or 1)]
+        if at_once is None or _client() is None:
+            yield from zip(wave, mapped(here, map(arguments, wave)), strict=True)
+        else:
+            dask = sys.modules["dask"]
+            tasks = [dask.delayed(function)(*arguments(item)) for item in wave]
+            # No callbacks, as in `loaded`.
+            yield from zip(wave, dask.compute(*tasks, callbacks=[]), strict=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from ...backend import on_host
 from ...core.arrays import Floats
-from ...core.statistics import squared_slopes
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
 from ...estimate.crops import informative_crops
@@ -27,6 +26,7 @@ from ...models.problem import Problem
 from ...operators.pointwise import change_and_spread
 from ...operators.psf import effective_sigmas
 from ...operators.separable import correlated
+from ...operators.smoothing import squared_slopes
 from ..inputs import Inputs, Reading
 from ..solver import Data, Results, Solver, alone
 from .result import Deconvolution
