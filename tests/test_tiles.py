@@ -69,7 +69,7 @@ def test_chosen_tiles_cover_an_image_once_and_are_small_enough(shape, halo):
     halos = [halo] * len(shape)
     tiles = [
         Tile.round(core, halos, shape)
-        for core in cores(shape, chosen_tile_shape(shape, halos, 100))
+        for core in cores(shape, chosen_tile_shape(shape, halos, 1e8))
     ]
     sizes = [np.prod([part.stop - part.start for part in tile.core]) for tile in tiles]
     assert sum(sizes) == np.prod(shape)

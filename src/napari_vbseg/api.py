@@ -26,6 +26,7 @@ from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
     DeconvolveOptions,
+    DeviceName,
     Integration,
     Model,
     MyopicOptions,
@@ -84,6 +85,7 @@ def segment(
     seed: int = SegmentOptions.seed,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = SegmentOptions.device,
 ) -> Segmentation:
     """Restore a blurred, noisy image and split it into materials, in one estimate.
 
@@ -133,6 +135,9 @@ def segment(
     store
         A folder for the tiles' results, as OME-Zarr. The result's arrays are then lazy, and a run
         that was stopped resumes. Results that cannot be held in memory go to the user's cache.
+    device
+        "cpu", or "cuda" for an NVIDIA GPU, which needs the ``cuda`` extra. "auto" is the CPU, as
+        the GPU's code has been tested only in a simulator.
 
     Returns
     -------
@@ -160,6 +165,7 @@ def segment(
         seed,
         names,
         merge,
+        device=device,
     )
     images = [image] if channel_axis is None else split_channels(sliceable(image), channel_axis)
     each: Any = [levels] * len(images) if channel_axis is None or levels is None else levels
@@ -202,6 +208,7 @@ def revise(
         options,
         names=options.names if names is None else names,
         merge=options.merge if merge is None else merge,
+        device=SegmentOptions.device,
     )
     if checkpoint is None:
         results = _refitted(segmentation, options, scribbles)
@@ -261,12 +268,13 @@ def deconvolve(
     tolerance: float = DeconvolveOptions.tolerance,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = DeconvolveOptions.device,
 ) -> Deconvolution:
     """Undo a known blur, with no weight or iteration count to choose.
 
     Parameters
     ----------
-    image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store
+    image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store, device
         As for `segment`.
     prior
         "edges", a generalised Gaussian that keeps edges and spots, followed by a mixture of the
@@ -291,7 +299,9 @@ def deconvolve(
     Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
     en imagerie", sections 3 and 4.
     """
-    options = DeconvolveOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance)
+    options = DeconvolveOptions(
+        prior, method, adaptive_noise, floor, max_iterations, tolerance, device=device
+    )
     data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
 
@@ -313,6 +323,7 @@ def deconvolve_myopic(
     tolerance: float = MyopicOptions.tolerance,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = MyopicOptions.device,
 ) -> Deconvolution:
     """Estimate the blur from the image, and undo it.
 
@@ -332,7 +343,9 @@ def deconvolve_myopic(
 
     Other arguments are those of `deconvolve`, and apply to the final restoration.
     """
-    options = MyopicOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance, preset)
+    options = MyopicOptions(
+        prior, method, adaptive_noise, floor, max_iterations, tolerance, preset, device=device
+    )
     data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
 
@@ -350,12 +363,13 @@ def denoise_poisson(
     by_plane: bool = False,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = PoissonOptions.device,
 ) -> PoissonDenoising:
     """Denoise an image of few photons, and say how sure each pixel is.
 
     Parameters
     ----------
-    image, spacing, mask, by_plane, tile_shape, store
+    image, spacing, mask, by_plane, tile_shape, store, device
         As for `segment`. The image may hold counts or a camera's values.
     gain, offset
         The image's units for one photon, and for none. Each is estimated unless given.
@@ -378,7 +392,7 @@ def denoise_poisson(
     Kawashima and Shouno, "Fast Bayesian Restoration of Poisson Corrupted Images with INLA",
     arXiv:1904.01357.
     """
-    options = PoissonOptions(gain, offset, read_noise, prior, integration)
+    options = PoissonOptions(gain, offset, read_noise, prior, integration, device=device)
     data = Data([image], [Channel()], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
 

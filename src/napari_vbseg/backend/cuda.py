@@ -57,7 +57,9 @@ _PRIMITIVES = {
 @cache
 def _device_function(function: Any) -> Any:
     """A kernel's source, with the GPU's version of each primitive and kernel that it calls."""
-    source = _PRIMITIVES.get(function) or function.py_func
+    if function in _PRIMITIVES:
+        return cuda.jit(_PRIMITIVES[function], device=True, fastmath=True)
+    source = function.py_func
     names = dict(source.__globals__)
     for name in source.__code__.co_names:
         if name == "columns" or (name in names and is_jitted(names[name])):
@@ -73,12 +75,14 @@ def compiled(row_kernel: Any, is_scratch: tuple[bool, ...]) -> Any:
         f"{name}[_block]" if own else name for name, own in zip(names, is_scratch, strict=True)
     )
     # A CUDA kernel cannot take *arguments, so its signature has to be written out.
-    source = f"""def entry(_rows, {", ".join(names)}):
-        _block, _blocks = cuda.blockIdx.x, cuda.gridDim.x
-        body(_rows * _block // _blocks, _rows * (_block + 1) // _blocks, {", ".join(passed)})"""
-    space = {"cuda": cuda, "body": _device_function(row_kernel), "__name__": __name__}
-    exec(source, space)
-    return cuda.jit(space["entry"], fastmath=True)
+    source = f"""def entry_to(body):
+        def entry(_rows, {", ".join(names)}):
+            _block, _blocks = cuda.blockIdx.x, cuda.gridDim.x
+            body(_rows * _block // _blocks, _rows * (_block + 1) // _blocks, {", ".join(passed)})
+        return entry"""
+    made: dict[str, Any] = {}
+    exec(source, globals(), made)
+    return cuda.jit(made["entry_to"](_device_function(row_kernel)), fastmath=True)
 
 
 class Gpu(Device):
@@ -99,16 +103,17 @@ class Gpu(Device):
     def get(self, array: Any) -> Any:
         return self._cupy.asnumpy(array)
 
-    def free_bytes(self) -> int:
+    def free_bytes(self) -> float:
         """What CuPy's pool keeps for reuse is free too."""
         free, _ = self._cupy.cuda.runtime.memGetInfo()
         return free + self._cupy.get_default_memory_pool().free_bytes()
 
     def rfft(self, field: Floats, axes: Shape) -> Spectrum:
-        return self._cupy.fft.rfftn(field, axes=axes)
+        return self._cupy.ascontiguousarray(self._cupy.fft.rfftn(field, axes=axes))
 
     def irfft(self, spectrum: Spectrum, shape: Shape, axes: Shape) -> Floats:
-        return self._cupy.fft.irfftn(spectrum, [shape[axis] for axis in axes], axes)
+        sides = tuple(shape[axis] for axis in axes)
+        return self._cupy.ascontiguousarray(self._cupy.fft.irfftn(spectrum, sides, axes))
 
     def _argument(self, value: Any, blocks: int) -> Any:
         if type(value) is Scratch:
@@ -117,11 +122,8 @@ class Gpu(Device):
             return tuple(self._argument(own, blocks) for own in value)
         value = self.put(value)
         is_array = hasattr(value, "__cuda_array_interface__")
-        return self._view(value) if is_array else value
-
-    def _view(self, array: Any) -> Any:
         # Both libraries use the default stream, so neither has to wait for the other.
-        return cuda.as_cuda_array(array, sync=False)
+        return cuda.as_cuda_array(value, sync=False) if is_array else value
 
     def launch(self, row_kernel: Any, count: int, width: int, arguments: Sequence[Any]) -> None:
         is_scratch = tuple(type(own) is Scratch for own in arguments)

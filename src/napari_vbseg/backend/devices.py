@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import psutil
 from scipy import fft
 
 from ..core.arrays import Floats, Shape, Spectrum
@@ -35,8 +34,9 @@ class Device:
     def get(self, array: Array) -> Array:
         return array
 
-    def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+    def free_bytes(self) -> float:
+        """Of the memory that it has besides the host's."""
+        return math.inf
 
     def rfft(self, field: Floats, axes: Shape) -> Spectrum:
         return fft.rfftn(field, axes=axes, workers=thread_count(field.size))
@@ -66,7 +66,7 @@ def _gpu() -> Device:
 
 
 def device_named(name: str) -> Device:
-    """ "auto" is the CPU, for as long as the GPU's speed and results are unmeasured."""
+    """The automatic choice is the CPU, as long as no real GPU has run this code."""
     return _gpu() if name == "cuda" else CPU
 
 

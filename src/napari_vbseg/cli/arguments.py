@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from ..backend import device_named
 from ..core.validation import InputError, checked_spacing
 from ..files.picture import Picture, Voxel, as_voxel
 from ..files.raw import RAW_TYPES, RawLayout
@@ -65,6 +66,7 @@ class Common:
     header: Annotated[int, option("How many bytes to skip at its start.", RAW)] = RawLayout.header
     tile_shape: Annotated[str | None, option("Solve tiles of z,y,x or y,x pixels.", LARGE)] = None
     scheduler: Annotated[str | None, option("The address of a dask scheduler.", LARGE)] = None
+    device: Annotated[str | None, option("cpu, or cuda for an NVIDIA GPU.", LARGE)] = None
 
     def input_options(self) -> InputOptions:
         series: list[int | str] = []
@@ -100,6 +102,9 @@ class Common:
         if recipe.solver != solver:
             raise InputError(f"This recipe is for `vbseg {recipe.solver}`.")
         given = {name: value for name, value in options.items() if value is not None}
+        if self.device is not None:
+            given["device"] = self.device
+            device_named(self.device)
         by_plane = recipe.by_plane if self.by_plane is None else self.by_plane
         recipe = replace(recipe, options=replace(recipe.options, **given), by_plane=by_plane)
         if self.tile_shape is not None:

@@ -1,5 +1,7 @@
 """How much of an image can be worked on at once."""
 
+import math
+
 import psutil
 
 # Up to this many pixels an image is solved whole, so that strokes can continue from its state.
@@ -9,5 +11,5 @@ MAX_WHOLE_PIXELS = 8_000_000
 MEMORY_SHARE = 0.5
 
 
-def affordable_pixels(bytes_per_pixel: float) -> float:
-    return MEMORY_SHARE * psutil.virtual_memory().available / bytes_per_pixel
+def affordable_pixels(bytes_per_pixel: float, device_bytes: float = math.inf) -> float:
+    return MEMORY_SHARE * min(psutil.virtual_memory().available, device_bytes) / bytes_per_pixel

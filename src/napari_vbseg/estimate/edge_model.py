@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend import device_named, mapped, on_host
 from ..core.arrays import Floats, Shape
 from ..core.steps import Step
 from ..inference.inla import Model, Preview, settled
@@ -98,7 +99,7 @@ def _patch_sizes(counts: Counts, length: float) -> list[Shape]:
 
 def _learnt_textures(counts: Counts, rate: Floats, sizes: list[Shape]) -> list[TexturePrior]:
     noisy, pilot = _stabilised(counts, rate)
-    return [TexturePrior.learnt(noisy, pilot, counts.seen, size) for size in sizes]
+    return mapped(partial(TexturePrior.learnt, noisy, pilot, counts.seen), sizes)
 
 
 def _estimates(
@@ -107,8 +108,9 @@ def _estimates(
     """The ``field``'s and each mixture's, for counts that are so many separate ``pieces``."""
     noisy, pilot = _stabilised(counts, field[0])
     rates, variances = [field[0]], []
+    parts = list(map(device_named(counts.device_name).put, np.split(noisy, pieces)))
     for texture in textures:
-        mean, variance = np.hstack([texture.posterior(own) for own in np.split(noisy, pieces)])
+        mean, variance = np.hstack([list(map(on_host, texture.posterior(own))) for own in parts])
         mean = where_it_fits(mean, noisy, pilot)
         rate = np.maximum(pilot * (mean - pilot / 2) / 2, 0).ravel()
         rates.append(np.where(counts.seen, rate, field[0]))

@@ -68,7 +68,7 @@ def tiling_for(
     if tile_shape is not None:
         sides = checked_tile_shape(tile_shape, shape)[-outline.ndim :]
     elif math.prod(shape) > most:
-        sides = chosen_tile_shape(sides, [0] * outline.ndim, HALO_FACTOR * cost)
+        sides = chosen_tile_shape(sides, [0] * outline.ndim, affordable_pixels(HALO_FACTOR * cost))
     else:
         read = {name: np.asarray(loaded(own)) for name, own in arrays.items()}
         return Tiling(outline, read, planes + sides, at_once=None)

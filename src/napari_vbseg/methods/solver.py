@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backend import device_named
 from ..core.arrays import Floats, Shape, is_lazy, unwrapped
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
 from ..core.steps import Step, Work, as_substep
@@ -134,12 +135,18 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         results, calibration = yield from as_substep(self.steps(sample), " on a sample")
         return tuple(own.without_state() for own in results), calibration
 
+    @property
+    def affordable_pixels(self) -> float:
+        """How many fit in the memory of both the host and the device."""
+        device = device_named(self.options.device)
+        return affordable_pixels(self.bytes_per_pixel, device.free_bytes())
+
     def is_whole(self, data: Data) -> bool:
         """Whether an image is best solved in one piece."""
         pixels = len(data.images) * math.prod(data.shape)
         if pixels > MAX_WHOLE_PIXELS and (self.has_labels or is_lazy(data.images[0])):
             return False
-        return pixels <= WHOLE_OVER_TILE * affordable_pixels(self.bytes_per_pixel)
+        return pixels <= WHOLE_OVER_TILE * self.affordable_pixels
 
     def layout(
         self, shape: Shape, channels: int = 1, calibration: OwnCalibration | None = None

@@ -1,9 +1,9 @@
 """Each solver's options, which are the only home of its defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ..core.validation import (
     MAX_ITERATIONS,
@@ -158,3 +158,8 @@ class PoissonOptions:
 
 
 Options = SegmentOptions | DeconvolveOptions | PoissonOptions
+
+
+def without_device(options: Options) -> dict[str, Any]:
+    """What is stored of some options. The device belongs to the machine that they are run on."""
+    return {name: value for name, value in asdict(options).items() if name != "device"}

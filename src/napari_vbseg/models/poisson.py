@@ -24,7 +24,7 @@ class Counts:
     """Flattened counts, with 0 where they are not ``seen``, on a (Z, Y, X) grid.
 
     ``gain_uncertainty`` is the relative error of the gain that they were counted with. If they
-    are a tile, ``whole_mean`` is the mean of its image.
+    are a tile, ``whole_mean`` is the mean of its image. Patches are denoised on the named device.
     """
 
     values: Floats
@@ -33,6 +33,7 @@ class Counts:
     coupling: Floats
     gain_uncertainty: float = 0.0
     whole_mean: float | None = None
+    device_name: str = "cpu"
 
     @cached_property
     def axes(self) -> list[int]:

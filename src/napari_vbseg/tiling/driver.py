@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..core.validation import InputError, check_memory, without_spare_axes
 from ..files.lazy import sliceable
 from ..files.picture import Picture, as_voxel
 from ..methods.solver import Data, Layout, Results, Solver
+from ..models.options import without_device
 from ..operators.grid import grid_shape
 from .executor import computed, piece, workers
 from .grid import Tile, checked_tile_shape, chosen_tile_shape, cores
@@ -63,16 +64,19 @@ class TiledRun:
         )
         self.channels = len(data.images)
         self.cost = self.channels * solver.bytes_per_pixel
+        self.affordable = solver.affordable_pixels / self.channels
         self.by_plane = data.by_plane or any(np.ndim(own.psf) == 2 for own in data.channels)
         self.bytes = solver.result_bytes(self.shape, self.channels)
         is_large = self.channels * math.prod(self.shape) > MAX_WHOLE_PIXELS
         fits = self.bytes <= RESULTS_OVER_TILE * affordable_pixels(1)
         self.on_disk = destination.always or (is_large and is_lazy(data.images[0])) or not fits
         self.pixels = math.prod(self._tile_shape([0] * len(self.shape)))
-        self.at_once = workers(affordable_pixels(self.cost) / self.pixels)
+        self.at_once = workers(self.affordable / self.pixels)
 
     def _tile_shape(self, halo: Sequence[int]) -> Shape:
-        return self.asked_shape or chosen_tile_shape(self.shape, halo, self.cost, self.channels)
+        return self.asked_shape or chosen_tile_shape(
+            self.shape, halo, self.affordable, self.channels
+        )
 
     def _forecast(self) -> str:
         memory = self.cost * self.pixels * self.at_once + (0 if self.on_disk else self.bytes)
@@ -84,7 +88,7 @@ class TiledRun:
         if not self.on_disk:
             return MemoryStore(layout, tile_shape)
         setups = [vars(own.setup) | {"psf": np.asarray(own.setup.psf).tolist()} for own in samples]
-        options = type(self.solver.options).__name__, asdict(self.solver.options)
+        options = type(self.solver.options).__name__, without_device(self.solver.options)
         signature = digest(checksum, self.shape, options, setups, self.asked_shape)
         axes, voxel = "ZYX"[-len(self.shape) :], as_voxel(samples[0].setup.spacing)
         to = self.destination

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Region, Shape
-from ..core.memory import affordable_pixels
 from ..core.validation import InputError, check_whole
 
 # The most pixels in a tile with its overlap. Larger ones are no faster, and with a limit that any
@@ -74,11 +73,10 @@ def checked_tile_shape(tile_shape: Any, shape: Shape) -> Shape:
 
 
 def chosen_tile_shape(
-    shape: Shape, halo: Sequence[int], bytes_per_pixel: float, channels: int = 1
+    shape: Shape, halo: Sequence[int], affordable: float, channels: int = 1
 ) -> Shape:
-    """Even tiles that fit in memory, cut where that adds the least overlap."""
+    """Even tiles of at most the ``affordable`` pixels, cut where that adds the least overlap."""
     sizes, halos, counts = np.array(shape), np.array(halo), np.ones(len(shape), int)
-    affordable = affordable_pixels(bytes_per_pixel)
     while True:
         sides = -(-sizes // counts)
         pixels = np.prod(np.minimum(sides + np.minimum(counts - 1, 2) * halos, sizes), dtype=float)

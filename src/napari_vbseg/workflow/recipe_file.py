@@ -4,7 +4,7 @@ import base64
 import json
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import asdict, fields
+from dataclasses import fields
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ..core.validation import InputError, check_choice, check_whole
 from ..measure.inspection.limits import Limits, RegionLimits
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from ..models.options import without_device
 from .counting import ObjectOptions
 from .inspecting import InspectionOptions
 from .recipe import Recipe
@@ -43,7 +44,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
-    body |= {"options": asdict(recipe.options), "channels": channels}
+    body |= {"options": without_device(recipe.options), "channels": channels}
     return json.loads(json.dumps(head | body | used, default=not_default))
 
 

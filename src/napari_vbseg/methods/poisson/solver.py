@@ -74,6 +74,7 @@ class _Run:
             observation.coupling,
             camera.uncertainty,
             mean,
+            options.device,
         )
         observation = replace(observation, observed=seen)
         return cls(observation, noise, counts, deficit, options, inputs.setup)

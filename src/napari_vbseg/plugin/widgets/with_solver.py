@@ -21,6 +21,7 @@ from ...workflow.recipe import Recipe
 from ...workflow.recipe_file import load_recipe, save_recipe
 from ...workflow.series import Series, recipe_of
 from ..controls.fields import (
+    Choice,
     LayerChoice,
     NumberEdit,
     ask_file,
@@ -62,6 +63,8 @@ class SolverWidget(LayerWidget):
         self.by_plane = tick("Planes are separate images", "Run a stack plane by plane.")
         tooltip = "The tile size in pixels, as y x or z y x. Large images are always tiled."
         self.tile_shape = NumberEdit("Tiles", tooltip, blank="as needed")
+        tooltip = "Where the work is done. The GPU has been tested only in a simulator."
+        self.device = Choice("Run on", tooltip, [("CPU", "auto"), ("NVIDIA GPU", "cuda")])
         tooltip = "Where to store results too large for memory. The default is your cache folder."
         self.folder = LineEdit(label="Folder", tooltip=tooltip)
         self.folder.native.setPlaceholderText("cache")
@@ -130,6 +133,7 @@ class SolverWidget(LayerWidget):
                 self.by_plane,
                 self.tile_shape,
                 self.folder,
+                self.device,
             ]
         )
         self._recipes = column([row(self.load_button, self.save_button), self.keep_learnt])
@@ -164,7 +168,10 @@ class SolverWidget(LayerWidget):
             else None
         )
         recipe = self.calibrated_recipe(
-            picture, self.chosen_options(), by_plane=by_plane, tile_shape=sides
+            picture,
+            replace(self.chosen_options(), device=self.device.value),
+            by_plane=by_plane,
+            tile_shape=sides,
         )
         held = self.loaded.channels if self.loaded and self.hold_learnt.value else [Channel()]
         return self.completed(
