@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
+from ..backend import CPU, Device
 from ..core.arrays import Floats, Integers
 from ..core.validation import InputError
 from ..models.problem import Problem
@@ -36,8 +37,8 @@ class JointStart(Start):
 
     weights: Floats = field(kw_only=True)
 
-    def shares(self, pixels: Integers | slice) -> Floats:
-        return self.weights[:, pixels]
+    def shares(self, pixels: Integers | slice, device: Device = CPU) -> Floats:
+        return device.put(self.weights)[:, pixels]
 
 
 class _Palette:

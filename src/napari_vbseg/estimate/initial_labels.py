@@ -144,20 +144,17 @@ class Start:
     tightness: float = 0.0
     gap: float | None = None
 
-    def _shares(self, values: Floats, device: Device = CPU) -> Floats:
-        """(K, N): share each value between the levels that enclose it."""
+    def shares(self, pixels: Integers | slice, device: Device = CPU) -> Floats:
+        """(K, N): share each of some flat indices between the levels that enclose its value."""
+        values = device.put(self.image).ravel()[pixels]
         levels, ranks = np.sort(self.levels), np.argsort(np.argsort(self.levels)).astype(np.float32)
         position = np.zeros_like(values, np.float32)
         for low, high in pairwise(levels.tolist()):
             position += np.clip((values - low) / max(high - low, 1e-20), 0, 1)
         return np.maximum(1 - np.abs(position - device.put(ranks[:, None])), 0)
 
-    def shares(self, pixels: Integers) -> Floats:
-        """Those of some flat indices."""
-        return self._shares(self.image.ravel()[pixels])
-
     def logits(self, device: Device = CPU) -> Floats:
-        share = np.maximum(self._shares(device.put(self.image).ravel(), device), MIN_PROBABILITY)
+        share = np.maximum(self.shares(slice(None), device), MIN_PROBABILITY)
         share /= share.max(axis=0)
         return np.log(share, out=share).reshape(-1, *self.image.shape)
 
