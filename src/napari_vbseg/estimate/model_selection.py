@@ -15,6 +15,7 @@ from ..models.observation import Observation
 from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
+from ..operators.separable import separable_if_near
 from .candidates import CandidateFit, CandidateFitter
 from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
 from .first_psf import first_psf
@@ -215,7 +216,7 @@ def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions
             found = yield from _fitted_again(crops, optics, found, options)
         optics = _credible_optics(found.trial)
     if optics:
-        return replace(found, psf=compact(optics.psf))
+        return replace(found, psf=compact(separable_if_near(optics.psf)))
     sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
     core, skirt = (ParametricPsf.gaussian(first.support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
     mild = compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)

@@ -27,10 +27,13 @@ class PsfScorer:
         # Shot noise in bright parts would otherwise pass for sharp detail.
         brightness = gaussian(crops.values, 2 * crops.coupling)
         curve = fit_curve(detail_squares(crops.values), brightness, crops.noisy)
-        self._precision = None if curve is None else curve.precision(brightness)
+        precision = None if curve is None else curve.precision(brightness)
+        self._unblurred = Problem(
+            crops, Convolution(self.grid, np.ones((1, 1, 1))), precision=precision
+        )
 
     def problem(self, psf: Floats) -> Problem:
-        return Problem(self.crops, Convolution(self.grid, psf), precision=self._precision)
+        return self._unblurred.with_psf(psf)
 
     def restored(self, psf: Floats, prior: ImagePrior, iterations: int) -> Restoration:
         state = Restoration(self.problem(psf), prior)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft, ndimage
 from scipy.optimize import minimize, minimize_scalar, nnls
 
+from ..backend import mapped
 from ..core.arrays import Floats, Shape
 from ..models.observation import Observation
 from ..models.parametric_psf import DEPTH, HEIGHT, SHEAR, WIDTH, ParametricPsf
@@ -112,7 +113,7 @@ class PowerSpectrum:
             found = minimize_scalar(cost, bounds=bounds, options={"xatol": 0.01})
             return -found.fun, shape(found.x)[None]
 
-        best, psf = max(sized(disc_psf), sized(box_psf), key=lambda fit: fit[0])
+        best, psf = max(mapped(sized, (disc_psf, box_psf)), key=lambda fit: fit[0])
         soft = (ParametricPsf.gaussian(self.support, np.full(3, s)).psf for s in SOFT_SCAN)
         lead = best - max(self._fit(rival, objects)[0] for rival in soft)
         return (psf, lead) if lead > CLEAR_ZEROS else None

@@ -47,9 +47,9 @@ class Problem:
 
     def with_psf(self, psf: Floats) -> "Problem":
         problem = replace(self, instrument=Convolution(self.grid, psf))
-        # What was cached of the data and their noise still holds.
+        # What follows from the data and their noise alone still holds.
         kept = "whitening", "data", "weight", "count", "log_jacobian", "model_error_misfit"
-        vars(problem).update({name: own for name, own in vars(self).items() if name in kept})
+        vars(problem).update({name: getattr(self, name) for name in kept})
         return problem
 
     def under(self, noise: NoiseModel, image: Floats) -> "Problem":

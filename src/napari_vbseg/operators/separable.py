@@ -10,19 +10,33 @@ from ..core.arrays import Floats
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
 MAX_TAPS = 160
+# About the relative error of a PSF that is estimated from a good image.
+NEARLY = 0.05
 ZERO, LEAST = np.float32(0), np.finfo(np.float32).min
 
 Taps = tuple[Floats, Floats, Floats]
+
+
+def _marginals(psf: Floats) -> tuple[list[Floats], Floats]:
+    """A (Z, Y, X) PSF's profile along each axis, and their product."""
+    profiles = [psf.sum(axis=tuple({0, 1, 2} - {axis})) / psf.sum() for axis in range(3)]
+    profiles[2] = profiles[2] * psf.sum()
+    return profiles, reduce(np.multiply.outer, profiles)
 
 
 def profiles_of(psf: Floats) -> list[Floats] | None:
     """The factors of an odd-sized (Z, Y, X) PSF, if it is their product and small enough."""
     if sum(psf.shape) > MAX_TAPS / 2 or psf.sum() <= 0:
         return None
-    profiles = [psf.sum(axis=tuple({0, 1, 2} - {axis})) / psf.sum() for axis in range(3)]
-    profiles[2] = profiles[2] * psf.sum()
-    is_product = np.abs(reduce(np.multiply.outer, profiles) - psf).max() <= 1e-6 * psf.max()
-    return profiles if is_product else None
+    profiles, product = _marginals(psf)
+    return profiles if np.abs(product - psf).max() <= 1e-6 * psf.max() else None
+
+
+def separable_if_near(estimate: Floats) -> Floats:
+    """An estimated PSF, as a product of profiles if that differs by less than its own error."""
+    _, product = _marginals(estimate)
+    is_near = np.linalg.norm(product - estimate) <= NEARLY * np.linalg.norm(estimate)
+    return product if is_near else estimate
 
 
 @bare_kernel
