@@ -13,6 +13,7 @@ from skimage.filters import threshold_otsu
 
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import median_sd, sample
+from ..operators.distances import distance_to
 from ..operators.pyramid import smoothed
 from ..operators.smoothing import gaussian
 from ..operators.stencil import ball_volume, face_links
@@ -54,9 +55,9 @@ DETAIL_SDS, DETAIL_SHARE = 5.0, 0.25
 def _radius(inside: Booleans, coupling: Floats) -> float:
     """The greatest depth of the piece that a typical pixel lies in."""
     spacing = 1 / np.maximum(coupling, 1 / max(inside.shape))
-    depth = ndimage.distance_transform_edt(inside, spacing)[inside]
+    depth = distance_to(~inside, spacing)[inside]
     pieces = ndimage.label(inside, face_links(coupling))[0][inside] - 1
-    radii = np.zeros(pieces.max() + 1)
+    radii = np.zeros(pieces.max() + 1, depth.dtype)
     np.maximum.at(radii, pieces, depth)
     return float(np.median(sample(radii[pieces])))
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import sample
 from ..models.observation import Observation
+from ..operators.distances import distance_to
 from ..operators.smoothing import gaussian
 from ..operators.stencil import face_links
 
@@ -30,7 +31,7 @@ def _thin_pieces(bright: Booleans, coupling: Floats) -> tuple[Booleans, float]:
     lengths = np.linalg.norm(np.reshape(boxes, (count, 3)) * steps, axis=1)
     if not np.any(lengths > ELONGATION) or bright.all():
         return np.zeros_like(bright), 0.0
-    depth = ndimage.distance_transform_edt(bright, steps)
+    depth = distance_to(~bright, steps)
     depths = np.bincount(pieces[bright], depth[bright])[1:] / np.bincount(pieces[bright])[1:]
     thin = np.append(False, lengths > ELONGATION * np.maximum(depths - 0.5, 1))[pieces]
     return thin, float(depth[thin].mean()) if thin.any() else 0.0

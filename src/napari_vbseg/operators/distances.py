@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backend import kernel
+from ..backend import kernel, launch
 from ..core.arrays import Booleans, Floats
 
 # A squared distance that stands for infinity, which compiled arithmetic may not hold.
@@ -10,7 +10,7 @@ _FAR = 1e30
 
 
 @kernel
-def _lower_envelopes(lines: Floats, values: Floats, step: float) -> None:
+def _lower_envelopes(first: int, last: int, lines: Floats, values: Floats, step: float) -> None:
     """Felzenszwalb and Huttenlocher's pass, in place along the middle axis.
 
     Any ``values`` are carried along from the nearest voxel.
@@ -18,37 +18,39 @@ def _lower_envelopes(lines: Floats, values: Floats, step: float) -> None:
     length = lines.shape[1]
     apex, height, start = np.empty(length), np.empty(length), np.empty(length)
     carried = np.empty(length)
-    for i in range(lines.shape[0]):
-        for j in range(lines.shape[2]):
-            count = 0
-            for k in range(length):
-                if lines[i, k, j] > _FAR / 2:
-                    continue
-                x, crossing = k * step, -_FAR
-                own = lines[i, k, j] + x * x
-                while count:
-                    crossing = (own - height[count - 1]) / (2 * (x - apex[count - 1]))
-                    if crossing > start[count - 1]:
-                        break
-                    count -= 1
-                apex[count], height[count], start[count] = x, own, crossing
-                if values.size:
-                    carried[count] = values[i, k, j]
-                count += 1
-            lowest = 0
-            for k in range(length if count else 0):
-                x = k * step
-                while lowest + 1 < count and start[lowest + 1] < x:
-                    lowest += 1
-                lines[i, k, j] = height[lowest] + x * (x - 2 * apex[lowest])
-                if values.size:
-                    values[i, k, j] = carried[lowest]
+    for line in range(first, last):
+        i, j = divmod(line, lines.shape[2])
+        count = 0
+        for k in range(length):
+            if lines[i, k, j] > _FAR / 2:
+                continue
+            x, crossing = k * step, -_FAR
+            own = lines[i, k, j] + x * x
+            while count:
+                crossing = (own - height[count - 1]) / (2 * (x - apex[count - 1]))
+                if crossing > start[count - 1]:
+                    break
+                count -= 1
+            apex[count], height[count], start[count] = x, own, crossing
+            if values.size:
+                carried[count] = values[i, k, j]
+            count += 1
+        lowest = 0
+        for k in range(length if count else 0):
+            x = k * step
+            while lowest + 1 < count and start[lowest + 1] < x:
+                lowest += 1
+            lines[i, k, j] = height[lowest] + x * (x - 2 * apex[lowest])
+            if values.size:
+                values[i, k, j] = carried[lowest]
 
 
 def _spread(squares: Floats, values: Floats, spacing: Floats) -> None:
     for axis, step in enumerate(spacing):
         lines = squares.reshape(int(np.prod(squares.shape[:axis])), squares.shape[axis], -1)
-        _lower_envelopes(lines, values.reshape(*lines.shape[:2], -1), float(step))
+        work = len(lines) * lines.shape[2], lines.shape[1]
+        if work[1] > 1:
+            launch(_lower_envelopes, work, lines, values.reshape(*lines.shape[:2], -1), float(step))
 
 
 def in_finest(lengths: Floats, spacing: Floats) -> Floats:
