@@ -16,6 +16,7 @@ from .api import (
     segment,
     segment_channels,
     segment_steps,
+    unmix,
 )
 from .core.steps import Step, StopReason
 from .core.validation import InputError
@@ -43,6 +44,8 @@ from .methods.poisson.result import PoissonDenoising
 from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
+from .methods.unmixing.result import Unmixing
+from .models.options import UnmixOptions
 from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
@@ -87,6 +90,8 @@ __all__ = [
     "StopReason",
     "Surface",
     "Thickness",
+    "UnmixOptions",
+    "Unmixing",
     "Verdict",
     "box_psf",
     "contour_paths",
@@ -123,5 +128,6 @@ __all__ = [
     "segment_channels",
     "segment_steps",
     "surface",
+    "unmix",
     "write_picture",
 ]

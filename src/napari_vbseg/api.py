@@ -1,5 +1,6 @@
-"""The four solvers as one call each, on an image of any size, and as generators of steps."""
+"""The solvers as one call each, on an image of any size, and as generators of steps."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -14,6 +15,7 @@ from .core.steps import Step, finish
 from .core.validation import InputError, check_image_shape, split_channels
 from .estimate.known_classes import Levels
 from .files.lazy import sliceable
+from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
@@ -22,6 +24,8 @@ from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
+from .methods.unmixing.result import Unmixing
+from .methods.unmixing.solver import MAX_BANDS
 from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
@@ -35,6 +39,7 @@ from .models.options import (
     Preset,
     SegmentationMethod,
     SegmentOptions,
+    UnmixOptions,
 )
 from .operators.psf import Widths
 from .tiling.driver import TiledRun
@@ -381,6 +386,64 @@ def denoise_poisson(
     options = PoissonOptions(gain, offset, read_noise, prior, integration)
     data = Data([image], [Channel()], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
+
+
+def unmix(
+    image: ArrayLike,
+    spectra: ArrayLike | PathLike | None = None,
+    *,
+    n_sources: int | None = UnmixOptions.n_sources,
+    channel_axis: int = 0,
+    names: Sequence[str] = UnmixOptions.names,
+    offset: float | Sequence[float] | None = UnmixOptions.offset,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+    max_iterations: int = UnmixOptions.max_iterations,
+    tolerance: float = UnmixOptions.tolerance,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+) -> Unmixing:
+    """Separate dyes or materials that show in each other's channels.
+
+    Parameters
+    ----------
+    image
+        2-D or 3-D, with a further axis of channels.
+    spectra
+        (sources, channels), or the path of a CSV file: how much of each source each channel
+        shows. None finds them, which needs some places where each source is nearly alone.
+    n_sources
+        How many spectra to find. None chooses it.
+    channel_axis
+        The axis of the channels. Every other argument is without it.
+    names
+        A name for each source. A file's names are used by default.
+    offset
+        The value with no light, for all channels or for each. None estimates it.
+    max_iterations, tolerance
+        Stop when an iteration changes each source by less than ``tolerance`` of its deviation.
+    spacing, mask, by_plane, tile_shape, store
+        As for `segment`.
+
+    Returns
+    -------
+    Unmixing
+        Its ``image`` and ``variance`` are (sources, ...), whatever the ``channel_axis``.
+
+    References
+    ----------
+    Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
+    en imagerie".
+    """
+    images = split_channels(sliceable(image), channel_axis, MAX_BANDS)
+    given: Any = spectra
+    if isinstance(spectra, str | os.PathLike):
+        given, found = read_spectra(spectra, len(images))
+        names = names or found
+    options = UnmixOptions(given, n_sources, names, offset, max_iterations, tolerance)
+    data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
+    return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
 
 
 def _steps(

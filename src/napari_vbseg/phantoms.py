@@ -4,6 +4,7 @@ Label maps here count from 1, as a segmentation's do.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -229,3 +230,63 @@ def with_spots(
             scipy.stats.norm.pdf(x, centre, sigma) for x, centre, sigma in axes
         )
     return rates, positions, fluxes
+
+
+def emission_spectra(peaks: Sequence[float], channels: int, width: float = 0.1) -> Floats:
+    """Dyes with a tail towards the red, whose ``peaks`` lie from 0 to 1. Each sums to 1."""
+    beyond = (np.linspace(0, 1, channels) - np.array(peaks)[:, None]) / width
+    spectra = np.exp(-beyond - np.exp(-beyond))
+    return spectra / spectra.sum(axis=1, keepdims=True)
+
+
+def stained_cells(shape: Shape = (192, 192), seed: int = 0) -> Floats:
+    """Nuclei, filaments and vesicles, each with a brightness of up to about 1."""
+    rng = np.random.default_rng(seed)
+    bodies, threads, grain = (smooth_noise(shape, size, rng) for size in (11, 3.5, 1.5))
+    nuclei = (bodies > 1.1) * (0.7 + 0.1 * grain)
+    filaments = (bodies > -0.5) * (0.1 + np.exp(-((threads / 0.25) ** 2))) * (1 - 0.7 * (nuclei > 0))
+    points = (rng.random(shape) < 0.006) * (abs(bodies - 0.2) < 0.9)
+    vesicles = ndimage.gaussian_filter(points * rng.uniform(0.5, 1, shape), 1.2)
+    sources = ndimage.gaussian_filter([nuclei, filaments, vesicles], (0, *[0.8] * len(shape)))
+    return np.array([own / (own.max() or 1) for own in sources])
+
+
+def dye_scene(
+    shape: Shape = (192, 192), photons: float = 40, channels: int = 8, seed: int = 0
+) -> tuple[Integers, Floats, Floats]:
+    """The photon counts of three dyes that bleed into each other, their amounts and spectra."""
+    sources = photons * stained_cells(shape, seed)
+    spectra = emission_spectra((0.2, 0.4, 0.6), channels, 0.13)
+    counts = np.random.default_rng(seed).poisson(np.tensordot(spectra.T, sources, 1))
+    return counts.astype(np.uint16), sources, spectra
+
+
+def landscape(
+    side: int = 100, channels: int = 50, variation: float = 0.05, seed: int = 0
+) -> tuple[Floats, Floats, Floats]:
+    """Trees, dark water, soil and a thin road from the air; their shares and spectra.
+
+    The light varies from pixel to pixel, and so does each spectrum, by about ``variation``.
+    """
+    rng, shape = np.random.default_rng(seed), (side, side)
+    microns = (0.4, 0.55, 0.68, 0.76, 1.1, 1.45, 1.65, 2.0, 2.2, 2.45)
+    percent = [
+        (1, 6, 3, 40, 48, 12, 23, 6, 10, 4),
+        (4, 12, 8, 3, 2, 1.8, 1.8, 1.5, 1.5, 1),
+        (2, 10, 15, 26, 44, 38, 50, 33, 35, 22),
+        (14, 29, 32, 34, 39, 40, 45, 40, 41, 31),
+    ]
+    spectra = np.array([np.interp(np.linspace(0.4, 2.45, channels), microns, x) for x in percent])
+    wet, wooded, route = (smooth_noise(shape, size, rng) for size in (12, 4, 16))
+    water = ndimage.gaussian_filter((wet > np.quantile(wet, 0.7)) * 1.0, 1)
+    distance = ndimage.distance_transform_edt(abs(route - np.median(route)) > 0.03)
+    road = np.clip(1.3 - 0.5 * distance, 0, 1) * (1 - water)
+    trees = np.clip(0.55 + 0.4 * wooded + 0.15 * smooth_noise(shape, 0.7, rng), 0, 1)
+    rest = 1 - water - road
+    shares = np.array([rest * trees, water, rest * (1 - trees), road])
+    image = np.zeros((channels, *shape))
+    for share, spectrum, more in zip(shares, spectra, (1, 2.5, 1, 0.6), strict=True):
+        drift = smooth_noise((2 * channels, *shape), (channels / 8, 2, 2), rng)[:channels]
+        image += share * spectrum[:, None, None] * np.exp(more * variation * drift)
+    image *= np.exp(0.2 * (1 - 0.7 * water) * smooth_noise(shape, 0.8, rng))
+    return image + rng.normal(0, 0.3, image.shape), shares, spectra

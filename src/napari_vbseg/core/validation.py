@@ -19,6 +19,8 @@ LARGEST_VALUE = 1e18
 MAX_ITERATIONS = 100_000
 # Each channel takes as long as a grey image, and a longer axis is more likely a mistake.
 MAX_CHANNELS = 64
+# Noise takes a measured spectrum below 0 by no more than this share of its peak.
+DEEPEST_DIP = 0.1
 # Bright parts that are strewn evenly over a field have a deviation of 0.29 of its width. A PSF's
 # are taken for a specimen's from half of that, and from this many pixels, which no camera shake
 # or double image reaches.
@@ -69,16 +71,16 @@ def check_image_shape(shape: Shape) -> None:
         )
 
 
-def split_channels(image: Any, axis: int) -> list[Any]:
+def split_channels(image: Any, axis: int, most: int = MAX_CHANNELS) -> list[Any]:
     """A view of each channel. Those of a lazy image are lazy."""
     shape = tuple(image.shape)
     if len(shape) not in (3, 4):
         raise InputError(f"An image with channels has 3 or 4 axes, but its shape is {shape}.")
     check_whole("channel_axis", axis, -len(shape), len(shape) - 1)
-    if not 0 < shape[axis] <= MAX_CHANNELS:
+    if not 0 < shape[axis] <= most:
         raise InputError(
-            f"Axis {axis} of shape {shape} has {shape[axis]} channels, and 1 to {MAX_CHANNELS} "
-            "can be segmented together. Check channel_axis."
+            f"Axis {axis} of shape {shape} has {shape[axis]} channels, and 1 to {most} "
+            "can be used together. Check channel_axis."
         )
     return [image[(slice(None),) * (axis % len(shape)) + (own,)] for own in range(shape[axis])]
 
@@ -180,6 +182,23 @@ def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> F
             "image of one point: use Make PSF, or psf_from_beads for an image of beads."
         )
     return as_volume(values)
+
+
+def checked_spectra(spectra: Any) -> Floats:
+    """A float64 (sources, channels) copy. A measured spectrum may dip a little below 0."""
+    try:
+        values = np.atleast_2d(_real_array(spectra, "spectra")).astype(float)
+    except ValueError:
+        raise InputError("The spectra must be rows of numbers, all of one length.") from None
+    if values.ndim != 2 or values.size == 0:
+        raise InputError(f"The spectra must be (sources, channels), not of shape {values.shape}.")
+    if not np.isfinite(values).all():
+        raise InputError("The spectra hold NaN or infinite values.")
+    for number, own in enumerate(values, start=1):
+        if own.max() <= max(-own.min() / DEEPEST_DIP, 0):
+            fault = "has negative values" if own.any() else "is all zero"
+            raise InputError(f"Spectrum {number} {fault}. A source can only add to a channel.")
+    return values
 
 
 def unbox_scalars(options: Any) -> None:

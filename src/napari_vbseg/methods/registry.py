@@ -12,12 +12,14 @@ from .segmentation.channels import ColourSegmentation
 from .segmentation.result import Segmentation
 from .segmentation.solver import SegmentationSolver
 from .solver import Solver
+from .unmixing.result import Unmixing
+from .unmixing.solver import UnmixingSolver
 
 SOLVERS: dict[str, type[Solver[Any, Any]]] = {
-    own.name: own for own in (SegmentationSolver, DeconvolutionSolver, MyopicSolver, PoissonSolver)
+    own.name: own for own in (SegmentationSolver, DeconvolutionSolver, MyopicSolver, PoissonSolver, UnmixingSolver)
 }
 # What they return. A saved result names its type, so these names must stay.
-RESULT_TYPES = (Segmentation, ColourSegmentation, Deconvolution, PoissonDenoising)
+RESULT_TYPES = (Segmentation, ColourSegmentation, Deconvolution, PoissonDenoising, Unmixing)
 
 
 def solver_for(options: Options) -> Solver[Any, Any]:

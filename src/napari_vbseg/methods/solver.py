@@ -100,6 +100,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         The images that show a result: always, and on request.
     has_labels
         Whether it gives classes. It then takes scribbles, and channels that share their labels.
+    mixes_channels
+        Whether all channels have one result, whose images have a first axis of sources.
     links_frames
         Whether it may take the frames of a time series as the planes of one volume.
     """
@@ -110,6 +112,7 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
     outputs: ClassVar[tuple[str, ...]]
     extras: ClassVar[tuple[str, ...]]
     has_labels: ClassVar[bool] = False
+    mixes_channels: ClassVar[bool] = False
     links_frames: ClassVar[bool] = False
 
     options: OwnOptions

@@ -52,3 +52,7 @@ SPOTS = ImagePrior(
 )
 # And for an image of smooth slopes, which second differences alone leave free.
 SLOPES = replace(PRIORS["edges"], first=0, pace=0.7, is_smooth=True)
+# A source in unmixing may hold edges, threads and spots at once, and is 0 in much of the image.
+SOURCES = ImagePrior(
+    first=1, second=2, exponent=0.15, variance_weight=0.65, prior_factor=2.2, peaks=1
+)

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal, get_args
 
+import numpy as np
+
 from ..core.validation import (
     MAX_ITERATIONS,
     InputError,
     check_choice,
     check_number,
     check_whole,
+    checked_spectra,
     unbox_scalars,
 )
 
@@ -20,6 +23,8 @@ SegmentationMethod = Literal["vb", "gibbs"]
 
 # More materials than this cannot be told apart by one grey value.
 MAX_CLASSES = 16
+# Time and memory grow with the square of the number of sources.
+MAX_SOURCES = 16
 # Reruns and tiles stop at this many times the tolerance. Going on takes four to six times as long,
 # and changes a rerun's errors by a tenth at most, either way, and a tile's by under 1%.
 LOOSE_TOLERANCE = 100.0
@@ -147,4 +152,41 @@ class PoissonOptions:
             check_number("The read noise", self.read_noise)
 
 
-Options = SegmentOptions | DeconvolveOptions | PoissonOptions
+@dataclass(frozen=True)
+class UnmixOptions:
+    """See `unmix` for the meaning of each."""
+
+    spectra: Sequence[Sequence[float]] | None = None
+    n_sources: int | None = None
+    names: Sequence[str] = ()
+    offset: float | Sequence[float] | None = None
+    max_iterations: int = 60
+    tolerance: float = 4e-3
+
+    def __post_init__(self) -> None:
+        unbox_scalars(self)
+        count = self.n_sources
+        if count is not None:
+            check_whole("n_sources", count, 1, MAX_SOURCES)
+        if self.spectra is not None:
+            spectra = checked_spectra(self.spectra)
+            if count not in (None, len(spectra)):
+                raise InputError(f"n_sources is {count}, but there are {len(spectra)} spectra.")
+            object.__setattr__(self, "spectra", tuple(map(tuple, spectra.tolist())))
+            count = len(spectra)
+        if not _is_list(self.names) or not all(isinstance(name, str) for name in self.names):
+            raise InputError(f"names must be a list with a text for each source: not {self.names}.")
+        if self.names and not len(set(self.names)) == len(self.names) == count:
+            raise InputError("Give a different name for each of the spectra, or of n_sources.")
+        object.__setattr__(self, "names", tuple(self.names))
+        if self.offset is not None:
+            offsets = np.array(self.offset, object).ravel().tolist()
+            for own in offsets:
+                check_number("The offset", own, signed=True)
+            offset = float(offsets[0]) if len(offsets) == 1 else tuple(map(float, offsets))
+            object.__setattr__(self, "offset", offset)
+        check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
+        check_number("tolerance", self.tolerance)
+
+
+Options = SegmentOptions | DeconvolveOptions | PoissonOptions | UnmixOptions

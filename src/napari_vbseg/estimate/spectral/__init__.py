@@ -1,0 +1,1 @@
+"""The rules that choose a model for unmixing: noise, offsets and spectra."""

@@ -1,0 +1,127 @@
+"""Which values of an image's channels to trust, and how far."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from ...core.arrays import Floats
+from ...core.statistics import finest_detail, sample
+from ...models.bands import BandNoise, Bands
+from ...models.noise import NoiseCurve
+from ...models.observation import NOISE_FLOOR, Observation
+from ...models.options import PoissonOptions
+from ..blend import DIMMEST
+from ..camera import COUNT_RATIO, calibrate
+
+# A spike below this many deviations of its channel's noise is photons after all.
+SPIKE_SDS = 8.0
+# Before the sources are known, the noise follows the brightness within this many pixels.
+PILOT_SIGMA = 1.5
+# With so many pixels for each channel, their correlations can be read.
+PIXELS_PER_CHANNEL = 10
+
+
+def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = None) -> Bands:
+    """A channel is None if none of it was observed. With the ``noise``, spikes are looked at again.
+
+    Seen alone, a channel may take a dye's absence for padding and a small spot for a hot pixel.
+    The other channels tell them apart.
+    """
+    like = next(own for own in channels if own)
+    values = np.zeros((len(channels), like.values.size), np.float32)
+    source, (observed, spikes, empty) = values.copy(), np.zeros((3, *values.shape), bool)
+    for c, own in enumerate(channels):
+        if own:
+            values[c], source[c] = own.values.ravel() * own.scale + own.offset, own.source.ravel()
+            observed[c], blank = own.observed.ravel(), own.blank.ravel()
+            spikes[c] = own.inside.ravel() & np.isfinite(source[c]) & ~blank & ~observed[c]
+            empty[c] = blank & (source[c] <= values[c].min())
+    real = spikes & (spikes.sum(axis=0) > 1)
+    if noise is not None:
+        height = np.where(spikes, source - values, 0)
+        real |= spikes & (height**2 * noise.precision(values + height / 9) < SPIKE_SDS**2)
+    padding = empty[[own is not None for own in channels]].all(axis=0)
+    observed |= real | (empty & ~padding)
+    seen, padding = (own.reshape(like.inside.shape) for own in (observed.any(axis=0), padding))
+    like = replace(like, observed=seen, noisy=seen, inside=like.inside & ~padding)
+    return Bands(np.where(observed, source, values), observed, like)
+
+
+def smoothed(bands: Bands, rows: Floats, sigma: float = PILOT_SIGMA) -> Floats:
+    sigmas = (0, *sigma * bands.like.coupling)
+    return ndimage.gaussian_filter(rows.reshape(-1, *bands.shape), sigmas).reshape(rows.shape)
+
+
+def _unshared(bands: Bands, noise: BandNoise) -> Floats:
+    """The share of each channel's supposed noise that the other channels do not predict.
+
+    One channel cannot tell fine texture from noise. But texture is in all of them.
+    """
+    whole = bands.observed.all(axis=0).reshape(bands.shape)
+    usable = sample(np.flatnonzero(np.isfinite(finest_detail(np.where(whole, 0, np.nan)))))
+    if len(usable) < PIXELS_PER_CHANNEL * len(bands.values):
+        return np.ones(len(bands.values))
+    detail = np.array([finest_detail(x.reshape(bands.shape)).ravel()[usable] for x in bands.values])
+    margins = np.subtract(bands.shape, finest_detail(whole * 1.0).shape) // 2
+    inner = tuple(slice(m, n - m) for m, n in zip(margins, bands.shape, strict=True))
+    pixels = np.arange(whole.size).reshape(bands.shape)[inner].ravel()[usable]
+    variance = 1 / noise.precision(smoothed(bands, bands.values)[:, pixels]).astype(float)
+    # A weight that differed among a pixel's channels would change what they have in common.
+    typical = variance.mean(axis=1, keepdims=True)
+    local = (variance / typical).mean(axis=0)
+    detail = detail / np.sqrt(typical * local)
+    covariance = detail @ detail.T / len(usable) + 1e-9 * np.eye(len(detail))
+    expected = (variance / (typical * local)).mean(axis=1)
+    return np.minimum(1 / (np.linalg.inv(covariance).diagonal() * expected), 1)
+
+
+def _floored(camera: NoiseCurve, mean: float, share: float, least: float) -> NoiseCurve:
+    """A ``share`` of a camera's variance, which no longer falls to 0 where there is no light."""
+    gain = share * camera.gain
+    darkest = max(DIMMEST * gain * (mean - camera.zero), least)
+    return NoiseCurve(np.array([camera.zero + darkest / gain]), np.array([darkest]), gain)
+
+
+def _camera(channel: Observation) -> NoiseCurve:
+    # With some read noise given, no channel is taken for counts on its own evidence.
+    curve = calibrate(channel, PoissonOptions(read_noise=1.0)).curve
+    assert curve is not None
+    return curve
+
+
+def band_noise(channels: Sequence[Observation]) -> BandNoise:
+    """Each channel's camera, from the channel itself and from what it shares with the others."""
+    bands, cameras = bands_of(channels), [_camera(own) for own in channels]
+    means, varied = bands.values.mean(axis=1, dtype=float), bands.varied
+    is_whole = bool(np.all(bands.values[bands.observed] % 1 == 0))
+    least = max((NOISE_FLOOR * float(np.ptp(bands.values, axis=1).max())) ** 2, is_whole / 12)
+    least = least or (NOISE_FLOOR * (np.abs(means).max() or 1)) ** 2
+
+    def noise(shares: Floats) -> BandNoise:
+        return BandNoise([_floored(*own, least) for own in zip(cameras, means, shares, strict=True)])
+
+    found = noise(_unshared(bands, noise(np.ones(len(channels)))))
+    if not varied.any():
+        return found
+    if is_whole and bands.values.min() >= 0 and _are_counts(bands, found):
+        counter = NoiseCurve.of_camera(1.0, 0.0, 0.0)
+        return BandNoise([_floored(counter, own, 1.0, DIMMEST**2) for own in means], True)
+    # A constant channel is more likely dead than exact.
+    usual = NoiseCurve(np.zeros(1), np.median(1 / found.precision(means)[varied], keepdims=True))
+    return BandNoise([own if v else usual for own, v in zip(found.curves, varied, strict=True)])
+
+
+def _are_counts(bands: Bands, noise: BandNoise) -> bool:
+    """Whether the variance of most channels is their mean, in dim and in bright parts alike."""
+    local = smoothed(bands, bands.values)[:, sample(np.flatnonzero(bands.like.observed))]
+    gains, zeros = np.transpose([(own.gain, own.zero) for own in noise.curves])[..., None]
+    floors = np.array([own.variances for own in noise.curves])
+    variance, mean = gains * (local - zeros) + floors, local.mean(axis=1, keepdims=True)
+    for part in (local <= mean, local > mean):
+        # A variance below that of rounding cannot be measured.
+        ratios = np.sum((variance + 0.25) * part, 1) / (np.sum((local + 0.25) * part, 1) + 1e-9)
+        if not COUNT_RATIO[0] < np.median(ratios[bands.varied]) < COUNT_RATIO[1]:
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Unmixing: the sources that several channels show together."""
