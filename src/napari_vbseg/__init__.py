@@ -45,8 +45,13 @@ from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.unmixing.result import Unmixing
-from .models.options import UnmixOptions
-from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
+from .models.options import (
+    DeconvolveOptions,
+    MyopicOptions,
+    PoissonOptions,
+    SegmentOptions,
+    UnmixOptions,
+)
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
 from .workflow.counting import ObjectOptions

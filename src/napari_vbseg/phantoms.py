@@ -244,7 +244,9 @@ def stained_cells(shape: Shape = (192, 192), seed: int = 0) -> Floats:
     rng = np.random.default_rng(seed)
     bodies, threads, grain = (smooth_noise(shape, size, rng) for size in (11, 3.5, 1.5))
     nuclei = (bodies > 1.1) * (0.7 + 0.1 * grain)
-    filaments = (bodies > -0.5) * (0.1 + np.exp(-((threads / 0.25) ** 2))) * (1 - 0.7 * (nuclei > 0))
+    filaments = (
+        (bodies > -0.5) * (0.1 + np.exp(-((threads / 0.25) ** 2))) * (1 - 0.7 * (nuclei > 0))
+    )
     points = (rng.random(shape) < 0.006) * (abs(bodies - 0.2) < 0.9)
     vesicles = ndimage.gaussian_filter(points * rng.uniform(0.5, 1, shape), 1.2)
     sources = ndimage.gaussian_filter([nuclei, filaments, vesicles], (0, *[0.8] * len(shape)))

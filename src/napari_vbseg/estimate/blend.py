@@ -24,16 +24,19 @@ SHARE_RANGE = (-0.25, 1.25)
 DIMMEST = 0.05
 
 
-def thinned(counts: Counts) -> Counts:
-    """The `KEPT` share of the counts, with noise that is uncorrelated with that of the rest."""
+def kept_photons(values: Floats) -> Floats:
+    """The `KEPT` share of some counts, with noise that is uncorrelated with that of the rest."""
     # A fixed seed: the same image gives the same result.
-    rng, values = np.random.default_rng(1), counts.values
+    rng = np.random.default_rng(1)
     # A camera's counts are not whole, so each pixel's photons are given one size that adds up.
     photons = np.maximum(np.round(values), 1)
     size = values / photons
     chance = rng.binomial(photons.astype(np.int64), KEPT) - KEPT * photons
-    kept = np.maximum(KEPT * values + np.sqrt(size) * chance, 0)
-    return replace(counts, values=kept, whole_mean=KEPT * counts.mean)
+    return np.maximum(KEPT * values + np.sqrt(size) * chance, 0)
+
+
+def thinned(counts: Counts) -> Counts:
+    return replace(counts, values=kept_photons(counts.values), whole_mean=KEPT * counts.mean)
 
 
 def risk(counts: Counts, rate: Floats, part: Counts, of_part: Floats) -> float:

@@ -50,7 +50,9 @@ def _cells(text: str) -> Cells:
     lines = [line.lstrip("#") for line in lines if not line.startswith("sep=")]
     mark = next((own for own in "\t;," if lines and own in lines[-1]), " ")
     lines = [line.strip() for line in lines] if mark == " " else lines
-    rows = [[x.strip() for x in row] for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)]
+    rows = [
+        [x.strip() for x in row] for row in csv.reader(lines, delimiter=mark, skipinitialspace=True)
+    ]
     is_data = [any(_number(x) is not None for x in row[1:] or row) for row in rows]
     if not any(is_data):
         raise InputError("It holds no numbers.")
@@ -94,7 +96,11 @@ def _by_columns(rows: Cells) -> tuple[Floats, tuple[str, ...], bool] | None:
     if any(None in own for own in values):
         return None
     names = tuple(own[0].removeprefix("'") for own in columns) if has_names else ()
-    return np.array(values, float), names if len(set(names) - {""}) == len(names) else (), is_labelled
+    return (
+        np.array(values, float),
+        names if len(set(names) - {""}) == len(names) else (),
+        is_labelled,
+    )
 
 
 def read_spectra(path: PathLike, channels: int) -> tuple[Floats, tuple[str, ...]]:

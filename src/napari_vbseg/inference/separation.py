@@ -72,7 +72,9 @@ class Separation:
         self.units, self.mixing = units, Mixing(mix.spectra * units[:, None], bands.shape)
         self._weigh(brightness)
         # The start keeps the noise of what the data tell well, and smooths the rest.
-        pilot = combined(np.linalg.pinv(self.mixing.spectra.T, 1e-3), brightness - mix.offsets[:, None])
+        pilot = combined(
+            np.linalg.pinv(self.mixing.spectra.T, 1e-3), brightness - mix.offsets[:, None]
+        )
         firmness = self._blocks.diagonal().T / 10 + RIDGE
         start = times(inverses(self._blocks, firmness), self._evidence + firmness * pilot)
         self.sources = []
@@ -141,7 +143,9 @@ class Separation:
         shares = np.broadcast_to(self._grid.spectral_shares, power.shape).ravel()
         levels = np.log(np.maximum(power, power[power > 0].min(initial=1) / 4)).ravel()
         edges = np.linspace(levels.min(), levels.max(), FREQUENCY_BANDS + 1)
-        weights, sums = (np.histogram(levels, edges, weights=w)[0] for w in (shares, shares * levels))
+        weights, sums = (
+            np.histogram(levels, edges, weights=w)[0] for w in (shares, shares * levels)
+        )
         ridge, priors = RIDGE * (self._blocks.diagonal().T + 1e-3), self._prior_weights()
         total = np.zeros_like(self._blocks)
         for weight, own in zip(weights[weights > 0], sums[weights > 0], strict=True):

@@ -16,7 +16,14 @@ from .unmixing.result import Unmixing
 from .unmixing.solver import UnmixingSolver
 
 SOLVERS: dict[str, type[Solver[Any, Any]]] = {
-    own.name: own for own in (SegmentationSolver, DeconvolutionSolver, MyopicSolver, PoissonSolver, UnmixingSolver)
+    own.name: own
+    for own in (
+        SegmentationSolver,
+        DeconvolutionSolver,
+        MyopicSolver,
+        PoissonSolver,
+        UnmixingSolver,
+    )
 }
 # What they return. A saved result names its type, so these names must stay.
 RESULT_TYPES = (Segmentation, ColourSegmentation, Deconvolution, PoissonDenoising, Unmixing)

@@ -38,6 +38,12 @@ class BandNoise:
     curves: Sequence[NoiseCurve]
     are_counts: bool = False
 
+    @property
+    def cameras(self) -> Floats:
+        """Columns of the gains, and of the values at which the variances would be 0."""
+        lines = [(own.gain, own.zero - own.variances[0] / own.gain) for own in self.curves]
+        return np.transpose(lines)[..., None]
+
     def precision(self, brightness: Floats) -> Floats:
         """For a ``brightness`` whose first axis is the channels."""
         return np.array([own.precision(x) for own, x in zip(self.curves, brightness, strict=True)])

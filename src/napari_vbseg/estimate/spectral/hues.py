@@ -9,6 +9,7 @@ from scipy.cluster.vq import kmeans2, vq
 from ...core.arrays import Floats
 from ...core.validation import InputError
 from ...models.bands import BandNoise, Bands
+from ..blend import KEPT, kept_photons
 from .noise import smoothed
 from .offsets import from_neighbours
 
@@ -16,9 +17,6 @@ from .offsets import from_neighbours
 GROUPS, MEMBERS = 120, 20
 # They are found among this many pixels, along this many principal components.
 VOTERS, COMPONENTS = 12_000, 10
-# Pixels that are chosen for their noise would have too pure a mean. So they are chosen with this
-# much more noise, and averaged with the opposite, which makes the two independent.
-EXTRA_NOISE = 0.6
 # A pixel's hue counts by half where its brightness is this many deviations of the noise.
 DIM_SDS = 6.0
 # The channels are weighted as if none were known better than this share of the mean brightness.
@@ -65,12 +63,16 @@ def hues_of(bands: Bands, noise: BandNoise, offsets: Floats) -> Hues:
     level = np.average(light, weights=light) / len(values)
     units = np.sqrt(typical + (MODEL_ERROR * level) ** 2).astype(np.float32)[:, None]
     values, variance, typical = values / units, variance / units**2, typical / units[:, 0] ** 2
-    extra = np.sqrt(variance) * rng.standard_normal(values.shape, np.float32)
+    # Pixels that are chosen for their noise would have too pure a mean. So most of their photons
+    # choose their group, and the others are averaged.
+    gains, zeros = noise.cameras
+    photons = np.maximum((bands.values - zeros) / gains, 0)
+    chance = (gains * (kept_photons(photons) - KEPT * photons)).astype(np.float32) / units
 
     local = (local[:, whole] - offsets[:, None]) / units
     axes = np.linalg.eigh(local @ local.T)[1][:, ::-1][:, :COMPONENTS].T
-    sds = np.sqrt((1 + EXTRA_NOISE**2) * axes**2 @ typical)[:, None]
-    guide, left = _guide(bands, (axes / sds).astype(np.float32) @ (values + EXTRA_NOISE * extra))
+    sds = np.sqrt(axes**2 @ typical / KEPT)[:, None]
+    guide, left = _guide(bands, (axes / sds).astype(np.float32) @ (values + chance / KEPT))
     guide, left = (guide[:, whole] * sds).T, (left * sds**2)[:, 0]
     # Components that hold only noise would use up the groups.
     guide *= np.sqrt(np.maximum(1 - left / np.average(guide**2, axis=0, weights=light), 0.01))
@@ -78,8 +80,8 @@ def hues_of(bands: Bands, noise: BandNoise, offsets: Floats) -> Hues:
     features = guide / length[:, None]
 
     # Half the voters are chosen by their light, so that a rare dye on a dark field has some.
-    chance = (light / light.sum() + 1 / len(light)) / 2
-    voters = features[rng.choice(len(light), VOTERS, p=chance)]
+    shares = (light / light.sum() + 1 / len(light)) / 2
+    voters = features[rng.choice(len(light), VOTERS, p=shares)]
     count = min(GROUPS, len(np.unique(voters, axis=0)), max(len(light) // MEMBERS, len(values)))
     with warnings.catch_warnings(action="ignore"):  # of empty groups
         centres = kmeans2(voters, voters[_spread(voters, count, rng)], minit="matrix")[0]
@@ -88,8 +90,8 @@ def hues_of(bands: Bands, noise: BandNoise, offsets: Floats) -> Hues:
     def means(rows: Floats) -> Floats:
         return np.transpose([np.bincount(labels, own[whole]) / sizes for own in rows])
 
-    variances = means(variance) * (1 + EXTRA_NOISE**-2) / sizes[:, None]
-    return Hues(means(values - extra / EXTRA_NOISE), variances, sizes, units[:, 0].astype(float))
+    variances = means(variance) / (1 - KEPT) / sizes[:, None]
+    return Hues(means(values - chance / (1 - KEPT)), variances, sizes, units[:, 0].astype(float))
 
 
 def _spread(points: Floats, count: int, rng: np.random.Generator) -> list[int]:

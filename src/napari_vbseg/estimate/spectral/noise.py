@@ -13,10 +13,12 @@ from ...models.noise import NoiseCurve
 from ...models.observation import NOISE_FLOOR, Observation
 from ...models.options import PoissonOptions
 from ..blend import DIMMEST
-from ..camera import COUNT_RATIO, calibrate
+from ..camera import COUNT_RATIO, MAX_COUNTS, calibrate
 
 # A spike below this many deviations of its channel's noise is photons after all.
 SPIKE_SDS = 8.0
+# A value this many photons below none was not measured.
+NO_LIGHT = 3.0
 # Before the sources are known, the noise follows the brightness within this many pixels.
 PILOT_SIGMA = 1.5
 # With so many pixels for each channel, their correlations can be read.
@@ -39,10 +41,14 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
             spikes[c] = own.inside.ravel() & np.isfinite(source[c]) & ~blank & ~observed[c]
             empty[c] = blank & (source[c] <= values[c].min())
     real = spikes & (spikes.sum(axis=0) > 1)
+    padding = empty[[own is not None for own in channels]].all(axis=0)
     if noise is not None:
+        # No light at all is no padding: that lies below the camera's range.
+        padding &= np.all(
+            ~empty | (source < noise.cameras[1] - NO_LIGHT * noise.cameras[0]), axis=0
+        )
         height = np.where(spikes, source - values, 0)
         real |= spikes & (height**2 * noise.precision(values + height / 9) < SPIKE_SDS**2)
-    padding = empty[[own is not None for own in channels]].all(axis=0)
     observed |= real | (empty & ~padding)
     seen, padding = (own.reshape(like.inside.shape) for own in (observed.any(axis=0), padding))
     like = replace(like, observed=seen, noisy=seen, inside=like.inside & ~padding)
@@ -67,13 +73,14 @@ def _unshared(bands: Bands, noise: BandNoise) -> Floats:
     margins = np.subtract(bands.shape, finest_detail(whole * 1.0).shape) // 2
     inner = tuple(slice(m, n - m) for m, n in zip(margins, bands.shape, strict=True))
     pixels = np.arange(whole.size).reshape(bands.shape)[inner].ravel()[usable]
-    variance = 1 / noise.precision(smoothed(bands, bands.values)[:, pixels]).astype(float)
+    brightness, (gains, zeros) = smoothed(bands, bands.values)[:, pixels], noise.cameras
+    variance = 1 / noise.precision(brightness).astype(float)
     # A weight that differed among a pixel's channels would change what they have in common.
     typical = variance.mean(axis=1, keepdims=True)
     local = (variance / typical).mean(axis=0)
     detail = detail / np.sqrt(typical * local)
     covariance = detail @ detail.T / len(usable) + 1e-9 * np.eye(len(detail))
-    expected = (variance / (typical * local)).mean(axis=1)
+    expected = (np.maximum(gains * (brightness - zeros), 0) / (typical * local)).mean(axis=1) + 1e-9
     return np.minimum(1 / (np.linalg.inv(covariance).diagonal() * expected), 1)
 
 
@@ -100,7 +107,9 @@ def band_noise(channels: Sequence[Observation]) -> BandNoise:
     least = least or (NOISE_FLOOR * (np.abs(means).max() or 1)) ** 2
 
     def noise(shares: Floats) -> BandNoise:
-        return BandNoise([_floored(*own, least) for own in zip(cameras, means, shares, strict=True)])
+        return BandNoise(
+            [_floored(*own, least) for own in zip(cameras, means, shares, strict=True)]
+        )
 
     found = noise(_unshared(bands, noise(np.ones(len(channels)))))
     if not varied.any():
@@ -109,16 +118,18 @@ def band_noise(channels: Sequence[Observation]) -> BandNoise:
         counter = NoiseCurve.of_camera(1.0, 0.0, 0.0)
         return BandNoise([_floored(counter, own, 1.0, DIMMEST**2) for own in means], True)
     # A constant channel is more likely dead than exact.
-    usual = NoiseCurve(np.zeros(1), np.median(1 / found.precision(means)[varied], keepdims=True))
-    return BandNoise([own if v else usual for own, v in zip(found.curves, varied, strict=True)])
+    usual = np.median(1 / found.precision(means)[varied], keepdims=True)
+    curves = list(found.curves)
+    for c in np.flatnonzero(~varied):
+        curves[c] = NoiseCurve(means[c : c + 1], usual, float(np.sqrt(usual[0] / MAX_COUNTS)))
+    return BandNoise(curves)
 
 
 def _are_counts(bands: Bands, noise: BandNoise) -> bool:
     """Whether the variance of most channels is their mean, in dim and in bright parts alike."""
     local = smoothed(bands, bands.values)[:, sample(np.flatnonzero(bands.like.observed))]
-    gains, zeros = np.transpose([(own.gain, own.zero) for own in noise.curves])[..., None]
-    floors = np.array([own.variances for own in noise.curves])
-    variance, mean = gains * (local - zeros) + floors, local.mean(axis=1, keepdims=True)
+    gains, zeros = noise.cameras
+    variance, mean = gains * (local - zeros), local.mean(axis=1, keepdims=True)
     for part in (local <= mean, local > mean):
         # A variance below that of rounding cannot be measured.
         ratios = np.sum((variance + 0.25) * part, 1) / (np.sum((local + 0.25) * part, 1) + 1e-9)

@@ -14,6 +14,7 @@ DARKEST_SHARE = 0.02
 # Spectra are known to this share, and an error counts from this many deviations.
 SPECTRUM_ERROR, SIGNIFICANT_SDS = 0.03, 3.0
 # A background's dimmest channel has this share of its brightest, and an offset's this share.
+# A photon counter has no offset, so only even stray light is taken for its background.
 BROAD, FLAT = 0.2, 0.85
 # No part of a channel is darker than this share of its background, noise aside.
 UNDERCUT = 0.85
@@ -54,9 +55,9 @@ class Darkest:
         spectrum = values[:, chosen].mean(axis=1, dtype=float)
         lowest = np.quantile(around, DARKEST_SHARE, axis=1)
         is_least = np.all(lowest + SIGNIFICANT_SDS * np.sqrt(kept * variance) > UNDERCUT * spectrum)
-        live = spectrum[bands.varied]
+        live, evenness = spectrum[bands.varied], FLAT if noise.are_counts else BROAD
         is_background = live.size and (
-            live.max() < 0 or (is_least and live.min() > BROAD * live.max())
+            live.max() < 0 or (is_least and live.min() > evenness * live.max())
         )
         errors = np.sqrt(variance / chosen.sum())
         return cls(spectrum, errors, bool(is_background), noise.are_counts)

@@ -34,7 +34,7 @@ MIN_ITERATIONS = 12
 # A tile's edge disturbs the result over this many pixels.
 REACH = 16.0
 # With these factors in equation 26, the 95% intervals cover about that share of the tuning scenes.
-FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.0, 0.5
+FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.3, 0.2
 
 
 def _check(options: UnmixOptions, channels: int) -> None:
@@ -168,7 +168,9 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         self, calibration: UnmixingCalibration, inputs: Mapping[int, Inputs], scribbles: Any
     ) -> Results:
         mix, numbers = calibration.mix, range(len(calibration.readings))
-        bands = bands_of([inputs[c].observation if c in inputs else None for c in numbers], mix.noise)
+        bands = bands_of(
+            [inputs[c].observation if c in inputs else None for c in numbers], mix.noise
+        )
         held = calibration.units, calibration.roughness
         state = Separation(bands, mix, smoothed(bands, bands.values), *held)
         for iteration, scales in enumerate(calibration.course, start=1):
