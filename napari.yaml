@@ -17,6 +17,9 @@ contributions:
     - id: napari-vbseg.denoise
       title: Denoise (Poisson)
       python_name: napari_vbseg.plugin.widgets.denoise:DenoiseWidget
+    - id: napari-vbseg.unmix
+      title: Unmix
+      python_name: napari_vbseg.plugin.widgets.unmix:UnmixWidget
     - id: napari-vbseg.make_psf
       title: Make PSF
       python_name: napari_vbseg.plugin.widgets.psf:PsfWidget
@@ -44,6 +47,9 @@ contributions:
     - id: napari-vbseg.few_photons
       title: Few photons
       python_name: napari_vbseg.plugin.samples:few_photons
+    - id: napari-vbseg.three_dyes
+      title: Three dyes in eight channels
+      python_name: napari_vbseg.plugin.samples:three_dyes
     - id: napari-vbseg.box_blur
       title: Two classes under a box blur
       python_name: napari_vbseg.plugin.samples:box_blur
@@ -74,6 +80,8 @@ contributions:
       display_name: Deconvolve
     - command: napari-vbseg.denoise
       display_name: Denoise (Poisson)
+    - command: napari-vbseg.unmix
+      display_name: Unmix
     - command: napari-vbseg.make_psf
       display_name: Make PSF
     - command: napari-vbseg.measure
@@ -101,6 +109,7 @@ contributions:
     napari/layers/filter:
       - command: napari-vbseg.deconvolve
       - command: napari-vbseg.denoise
+      - command: napari-vbseg.unmix
     napari/layers/measure:
       - command: napari-vbseg.measure
     napari/layers/segment:
@@ -124,6 +133,9 @@ contributions:
     - key: few_photons
       command: napari-vbseg.few_photons
       display_name: Few photons (simulated counts)
+    - key: three_dyes
+      command: napari-vbseg.three_dyes
+      display_name: Three dyes in eight channels (simulated)
     - key: bright_and_dim
       command: napari-vbseg.bright_and_dim
       display_name: Bright and dim cells (simulated)

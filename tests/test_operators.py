@@ -26,6 +26,7 @@ from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution, Whitened, Whitening
 from napari_vbseg.operators.differences import Differences
 from napari_vbseg.operators.grid import Grid
+from napari_vbseg.operators.mixing import Mixing
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(2, 6), st.integers(2, 6))
 SUPPORTS = st.tuples(*[st.sampled_from([1, 3])] * 3)
@@ -83,6 +84,10 @@ def rays(shape, support=None):
     return Matrix(entries.reshape(-1, z.size), Grid(shape, shape), Grid(data, data))
 
 
+def mixing(shape, support):
+    return Mixing(np.random.default_rng(0).random((2, 1 + support[0])), shape)
+
+
 # A new operator is added here.
 OPERATORS = {
     "blur": blur,
@@ -90,6 +95,7 @@ OPERATORS = {
     "whitening": whitening,
     "whitened blur": lambda *sizes: Whitened(blur(*sizes).domain, blur(*sizes), whitening(*sizes)),
     "rays": rays,
+    "mixing": mixing,
 }
 
 

@@ -70,7 +70,7 @@ def test_every_module_is_in_a_layer():
 def test_tiles_and_recipes_know_no_particular_solver(layer):
     for path in (SOURCE / layer).glob("*.py"):
         for name in imports_of(path):
-            assert not {"segmentation", "deconvolution", "poisson"} & set(name), path
+            assert not {"segmentation", "deconvolution", "poisson", "unmixing"} & set(name), path
             assert not {"SegmentOptions", "DeconvolveOptions", "PoissonOptions"} & set(name), path
 
 

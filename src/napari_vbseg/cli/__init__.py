@@ -31,5 +31,12 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
 )
-for command in (solvers.segment, solvers.deconvolve, solvers.myopic, solvers.denoise, demo.demo):
+for command in (
+    solvers.segment,
+    solvers.deconvolve,
+    solvers.myopic,
+    solvers.denoise,
+    solvers.unmix,
+    demo.demo,
+):
     app.command(cls=_Command)(command)

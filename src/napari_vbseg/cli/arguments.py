@@ -20,7 +20,7 @@ from ..files.units import MICROMETRE, in_unit, length_unit
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
 from ..operators.psf import FWHM_PER_SIGMA, gaussian_psf
-from ..workflow.frames import psf_channels, settled, spatial_axes
+from ..workflow.frames import psf_channels, settled, spatial_axes, with_spectra
 from ..workflow.inputs import InputOptions
 from ..workflow.recipe import Recipe
 from ..workflow.recipe_file import load_recipe
@@ -167,6 +167,25 @@ class Blur:
                     psf_channels(file, picture.unit) if file else [Channel(np.ones((1,) * ndim))]
                 )
             return recipe.with_psfs(blurs) if blurs else recipe
+
+        return apply
+
+
+@dataclass(frozen=True)
+class Spectra:
+    spectra: Annotated[Path | None, option("A CSV file with each source's spectrum.")] = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.spectra] if self.spectra else []
+
+    def applier(self) -> Callable[[Recipe, Picture], Recipe]:
+        """What it returns puts the spectra into a picture's recipe."""
+        if self.spectra and not self.spectra.is_file():
+            raise InputError(f"There is no file {self.spectra}.")
+
+        def apply(recipe: Recipe, picture: Picture) -> Recipe:
+            return with_spectra(recipe, picture, self.spectra) if self.spectra else recipe
 
         return apply
 

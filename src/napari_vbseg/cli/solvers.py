@@ -1,4 +1,4 @@
-"""``vbseg segment``, ``deconvolve``, ``myopic`` and ``denoise``."""
+"""``vbseg segment``, ``deconvolve``, ``myopic``, ``denoise`` and ``unmix``."""
 
 import io
 import logging
@@ -25,7 +25,7 @@ from ..workflow.ledger import Row, write_pooled, write_summary
 from ..workflow.processes import spread_over_cores
 from ..workflow.recipe import Recipe
 from ..workflow.runner import FAILED, Batch
-from .arguments import Blur, Common, numbers, option, with_groups
+from .arguments import Blur, Common, Spectra, numbers, option, with_groups
 from .parts import Part
 
 MODEL, MEASURE = "The model", "Measurements"
@@ -94,7 +94,7 @@ def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
 def _run(
     common: Common,
     recipe: Recipe,
-    blur: Blur | None = None,
+    blur: Blur | Spectra | None = None,
     scribbles: Path | None = None,
     require_pass: bool = False,
     **requests: Any,
@@ -246,3 +246,17 @@ def denoise(
     options = {"gain": gain, "offset": offset, "read_noise": read_noise, "prior": prior}
     recipe = common.base_recipe("denoise", options)
     _run(common, recipe if across_time is None else replace(recipe, across_time=across_time))
+
+
+@with_groups
+def unmix(
+    common: Common,
+    spectra: Spectra,
+    sources: Annotated[int | None, option("How many spectra to find.", MODEL)] = None,
+    offset: Annotated[
+        str | None, option("The value with no light: one, or one for each channel.", MODEL)
+    ] = None,
+) -> None:
+    """Separate dyes or materials. Their spectra are found unless they are given."""
+    options = {"n_sources": sources, "offset": numbers(offset, "--offset") if offset else None}
+    _run(common, common.base_recipe("unmix", options), spectra)

@@ -13,10 +13,15 @@ from ..core.saving import PathLike
 from ..core.validation import InputError, checked_spectra
 
 # The heading of a column that only numbers the channels, and the name of a channel.
-AXIS = re.compile(r"(|x|#|nm|µm|λ.*|(wave|lambda|channel|band|slice|index|detector).*|ch)", re.I)
+AXIS = re.compile(
+    r"(|x|#|nm|µm|λ.*|(wave|lambda|channel|band|slice|index|detector).*|ch|(dye|name|source)s?)",
+    re.I,
+)
 CHANNEL = re.compile(r"(c|ch|channel|band|detector|pmt|hyd)?[\W_]*\d[\d\W]*(nm|µm)?", re.I)
 # With no heading, a rising column is taken for wavelengths if it lies in this range, in nm.
 WAVELENGTHS = (200, 3000)
+# Their steps differ by less than this share.
+EVEN = 0.2
 LARGEST_FILE = 10**7
 
 Cells = list[list[str]]
@@ -67,7 +72,7 @@ def _cells(text: str) -> Cells:
     return [list(row) for row in zip(*(own for own in columns if any(own)), strict=True)]
 
 
-def _is_axis(cells: Sequence[str]) -> bool:
+def _is_axis(cells: Sequence[str], beside: Sequence[str]) -> bool:
     """Whether a column, with its heading if it has one, names or numbers the channels."""
     heading = cells[0] if _number(cells[0]) is None else None
     body = cells[heading is not None :]
@@ -78,14 +83,17 @@ def _is_axis(cells: Sequence[str]) -> bool:
         return False
     if heading is not None:
         return bool(AXIS.fullmatch(heading))
-    is_count = len(values) > 2 and values[0] in (0, 1) and np.all(steps == 1)
-    return bool(is_count or WAVELENGTHS[0] < values[0] < values[-1] < WAVELENGTHS[1])
+    is_count = values[0] in (0, 1) and np.all(steps == 1)
+    # A dye's mean grey values may rise within that range too, but unevenly, and beside their like.
+    is_apart = np.ptp(steps) < EVEN * steps.min() or all((_number(x) or 0) <= 100 for x in beside)
+    is_light = is_apart and WAVELENGTHS[0] < values[0] < values[-1] < WAVELENGTHS[1]
+    return bool(len(values) > 2 and (is_count or is_light))
 
 
 def _by_columns(rows: Cells) -> tuple[Floats, tuple[str, ...], bool] | None:
     """A spectrum from each column, their names, and whether the channels were labelled."""
     columns, is_labelled = list(zip(*rows, strict=True)), False
-    while len(columns) > 1 and _is_axis(columns[0]):
+    while len(columns) > 1 and _is_axis(*columns[:2]):
         columns, is_labelled = columns[1:], True
     if len(columns) > 1 and all(_number(own) is None for own in columns[0]):
         columns = columns[1:]
@@ -96,6 +104,8 @@ def _by_columns(rows: Cells) -> tuple[Floats, tuple[str, ...], bool] | None:
     if any(None in own for own in values):
         return None
     names = tuple(own[0].removeprefix("'") for own in columns) if has_names else ()
+    if names == tuple(map(str, range(len(names)))):
+        names = ()
     return (
         np.array(values, float),
         names if len(set(names) - {""}) == len(names) else (),

@@ -1,7 +1,7 @@
 """Sources with known spectra: a restoration of each, held together by the data that they share.
 
 ADMM splits the data's term off, which links only the sources of one pixel. What is left is the
-denoising of each source, with the prior and the updates of deconvolution (equation 71).
+denoising of each source, with the prior and the updates of deconvolution (equation U2).
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,10 @@ from .restoration import Restoration
 TYPICAL_POWER = 1.0
 # This share of its diagonal keeps the data's term invertible if spectra are alike.
 RIDGE = 1e-6
+# The data hold a source with at least this share of the weight that it would have alone.
+LEAST_SHARE = 0.2
+# The start leaves out differences between spectra that are under this share of what they share.
+WEAKEST_DIRECTION = 0.03
 # The variance is summed over this many bands of frequencies.
 FREQUENCY_BANDS = 10
 # Steps of each restoration between two exchanges.
@@ -38,7 +42,7 @@ class _Source(Restoration):
 
 @dataclass(frozen=True)
 class Mix:
-    """g = spectraᵀ f + offsets + noise (equation 70)."""
+    """g = spectraᵀ f + offsets + noise (equation U1)."""
 
     spectra: Floats
     offsets: Floats
@@ -72,16 +76,17 @@ class Separation:
         self.units, self.mixing = units, Mixing(mix.spectra * units[:, None], bands.shape)
         self._weigh(brightness)
         # The start keeps the noise of what the data tell well, and smooths the rest.
-        pilot = combined(
-            np.linalg.pinv(self.mixing.spectra.T, 1e-3), brightness - mix.offsets[:, None]
-        )
+        unmixing = np.linalg.pinv(self.mixing.spectra.T, WEAKEST_DIRECTION)
+        pilot = np.maximum(combined(unmixing, brightness - mix.offsets[:, None]), 0)
         firmness = self._blocks.diagonal().T / 10 + RIDGE
         start = times(inverses(self._blocks, firmness), self._evidence + firmness * pilot)
         self.sources = []
         for k, own in enumerate(start.astype(np.float32)):
             like = replace(bands.like, values=own.reshape(bands.shape), noise_sd=1.0)
             problem = Problem.of(like, np.ones((1, 1, 1)))
-            self.sources.append(_Source(problem, SOURCES, "vb", 0.0, roughness and roughness[k]))
+            self.sources.append(
+                _Source(problem, SOURCES, "vb", 0.0, roughness[k] if roughness else None)
+            )
         self._grid = problem.grid
         self._pull = np.zeros_like(start)
         self._share()
@@ -107,7 +112,8 @@ class Separation:
         ridge = RIDGE * (self._blocks.diagonal().T + 1e-3)
         firmness = TYPICAL_POWER * self._prior_weights()
         left = 1 / inverses(self._blocks, firmness + ridge).diagonal().T - firmness
-        self._tie = np.maximum(left, ridge)
+        # With less, two like sources would each leave the data to the other.
+        self._tie = np.maximum(left, LEAST_SHARE * self._blocks.diagonal().T + ridge)
         self._joint = inverses(self._blocks, self._tie)
         for source, own in zip(self.sources, self._tie, strict=True):
             source.weight = source.coverage = self._grid.pad(own.reshape(self.bands.shape))
@@ -138,7 +144,7 @@ class Separation:
         return frozen
 
     def covariance(self) -> Floats:
-        """(sources, sources, pixels), if each pixel's surroundings were like it (equation 72)."""
+        """(sources, sources, pixels), if each pixel's surroundings were like it (equation U3)."""
         power = self.sources[0].solver.prior_power
         shares = np.broadcast_to(self._grid.spectral_shares, power.shape).ravel()
         levels = np.log(np.maximum(power, power[power > 0].min(initial=1) / 4)).ravel()

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ..methods.poisson.result import USUAL_LEVEL
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from ..workflow.frames import spectral_axes
 from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
 from .layers import LayerData
@@ -93,3 +94,13 @@ def denoise_layer(layer: Image, **options: Any) -> list[LayerData]:
     when true; ``level`` is the bounds' probability.
     """
     return _solved(layer, "denoise", None, options)
+
+
+def unmix_layer(layer: Image, spectra: ArrayLike | None = None, **options: Any) -> list[LayerData]:
+    """A layer for each source.
+
+    Takes the keywords of `napari_vbseg.unmix`, with ``axes`` in place of ``channel_axis``.
+    ``deviation`` adds a layer for each source when true.
+    """
+    axes = spectral_axes(picture_of(layer))
+    return _solved(layer, "unmix", None, {"spectra": spectra, "axes": axes} | options)

@@ -14,7 +14,7 @@ from ..core.arrays import is_lazy
 from ..files.picture import Picture
 from ..measure.contours import contour_paths
 from ..methods.segmentation.result import Segmentation
-from ..workflow.frames import frames_of
+from ..workflow.frames import frames_of, stacked
 from ..workflow.overlay import CLASS_COLOURS
 from ..workflow.recipe_file import recipe_to_json
 from ..workflow.series import Series, recipe_of
@@ -23,6 +23,7 @@ from .sources import Source
 
 DEVIATION, DOUBT = "standard deviation", "label doubt"
 CONTOUR_COLOUR = "#ffff00"
+SOURCE_COLOURS = ("#0096ff", "#00e000", "#ff30c0", "#ffb000", "#00e5e5", "#ff3030", "#c0c0c0")
 # Sure pixels are clear, so that the image shows through, and a slight doubt is already visible.
 DOUBT_STYLE: dict[str, Any] = {
     "colormap": Colormap([(1, 0, 1, 0), (1, 0, 1, 1)], name="doubt"),
@@ -45,6 +46,10 @@ def label_style(role: str, record: Mapping[str, Any]) -> dict[str, Any]:
         return {"colormap": label_colours([CONTOUR_COLOUR])}
     colours = label_colours(clear=record.get("background", ()))
     return {"opacity": 0.35, "colormap": colours, "blending": ON_TOP} if role == "labels" else {}
+
+
+def source_colour(number: int) -> str:
+    return SOURCE_COLOURS[number % len(SOURCE_COLOURS)]
 
 
 def label_uncertainty(result: Segmentation) -> Any:
@@ -106,7 +111,7 @@ class ResultLayers:
 
     def main(self) -> list[LayerData]:
         """The layers that are also shown while the solver runs."""
-        makers = {"labels": self._labels, "variance": self._variance}
+        makers = {"labels": self._labels, "variance": self._variance, "sources": self._sources}
         return [
             layer
             for role in self.series.recipe.method.outputs
@@ -115,6 +120,22 @@ class ResultLayers:
 
     def _variance(self) -> list[LayerData]:
         return self._image("variance", "variance", colormap="magma", visible=False)
+
+    def _each_source(self, role: str, read: Callable[[Any], Any]) -> list[LayerData]:
+        series, source, layers = self.series, self.source.without_channels(), []
+        first = series.references[0]
+        for k, name in enumerate(first.names):
+            arrays = {frame: read(own)[k] for frame, own in series.distinct.items()}
+            picture = stacked(arrays, series.picture, channels=False)
+            top = float(read(first.sample or first)[k].max()) or 1.0
+            style: dict[str, Any] = {"colormap": source_colour(k), "contrast_limits": (0, top)}
+            # The lowest hides what lies under it, which would wash out the colours.
+            style["blending"] = "additive" if k else "translucent_no_depth"
+            layers += source.outputs(f"{role} {name}", picture, "image", self._record, **style)
+        return layers
+
+    def _sources(self) -> list[LayerData]:
+        return self._each_source("unmixed", attrgetter("image"))
 
     def _labels(self) -> list[LayerData]:
         series = self.series
@@ -158,6 +179,8 @@ class ResultLayers:
         ]
 
     def _deviation(self, visible: bool = True) -> list[LayerData]:
+        if self.series.recipe.method.mixes_channels:
+            return self._each_source(DEVIATION, lambda own: np.sqrt(own.variance))
         return self._image(
             DEVIATION, lambda own: np.sqrt(own.variance), colormap="magma", visible=visible
         )

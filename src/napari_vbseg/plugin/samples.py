@@ -49,6 +49,11 @@ def few_photons() -> list[LayerData]:
     return [(phantoms.photon_scene()[0], {"name": "few photons"}, "image")]
 
 
+def three_dyes() -> list[LayerData]:
+    named = {"name": "three dyes", "axis_labels": ("c", "y", "x")}
+    return [(phantoms.dye_scene()[0], named, "image")]
+
+
 def bright_and_dim() -> list[LayerData]:
     geometry = {"scale": (0.5,) * 2, "units": (MICROMETRE,) * 2}
     return [(phantoms.unequal_bodies()[0], {"name": "cells", **geometry}, "image")]

@@ -8,7 +8,7 @@ from ..core.notes import FITTED, Note
 from ..core.validation import InputError, check_probability
 from ..methods.poisson.result import USUAL_LEVEL
 from ..tiling.stores import Destination
-from ..workflow.frames import Frame, frame_name
+from ..workflow.frames import Frame
 from ..workflow.recipe import Recipe
 from ..workflow.replay import is_revisable, recipe_steps
 from ..workflow.series import Series
@@ -32,7 +32,9 @@ def _describe(source: Source, series: Series) -> list[str]:
     sentences, has_labels = list[str](), series.recipe.method.has_labels
     for channel, time in sorted(series.reference.items())[:MAX_DESCRIBED]:
         frame = Frame(time, channel)
-        place = frame_name(series.picture, frame)
+        if frame not in series.distinct:
+            continue
+        place = series.place(frame)
         for own in _findings(source, series.frames[frame], has_labels):
             sentences.append(Note(getattr(own, "code", ""), f"At {place}: " * bool(place) + own))
     if not has_labels:

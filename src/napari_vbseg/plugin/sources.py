@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Layer
+from napari.utils.transforms import CompositeAffine
 from numpy.typing import ArrayLike
 
 from .. import __version__
@@ -102,6 +103,23 @@ class Source:
         return cls(
             name, picture, layer.ndim, geometry, colormap, contrast, Origin.of(layer), region
         )
+
+    def without_channels(self) -> "Source":
+        """For layers with no C axis, if that comes first. napari aligns the last axes."""
+        picture, geometry = self.picture, dict(self.geometry)
+        if not picture.axes.startswith("C"):
+            return self
+        turned = CompositeAffine(
+            *(geometry.pop(name) for name in ("scale", "translate")),
+            **{name: geometry.pop(name) for name in ("rotate", "shear")},
+        ).set_slice(range(1, self.ndim))
+        geometry = {name: geometry[name][1:] for name in ("units", "axis_labels")}
+        geometry |= {
+            name: getattr(turned, name) for name in ("scale", "translate", "rotate", "shear")
+        }
+        geometry["affine"] = self.geometry["affine"][1:, 1:]
+        picture = replace(picture, data=picture.data[0], axes=picture.axes[1:], channel_names=())
+        return replace(self, picture=picture, ndim=self.ndim - 1, geometry=geometry)
 
     def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""

@@ -128,8 +128,10 @@ class Findings:
         if picture.depth_assumed:
             common["voxel_z_assumed"] = True
         rows = []
-        for frame, result in sorted(self.series.frames.items()):
+        for frame, result in sorted(self.series.distinct.items()):
             row: Row = frame_columns(picture, None, frame) | common
+            if self.series.recipe.method.mixes_channels:
+                del row["channel"]
             row |= estimates_of(result, picture.depth_assumed)
             row |= zip((f"psf_fwhm_{axis}" for axis in axes), row.pop("psf_fwhm", ()), strict=False)
             classes = zip(row.pop("class_means", ()), row.pop("class_fractions", ()), strict=True)

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from ..core.arrays import is_dask, loaded
 from ..core.notes import Note
+from ..core.saving import PathLike
 from ..core.validation import InputError
 from ..files.lazy import as_dask, sliceable
 from ..files.picture import UNKNOWN, Picture, axes_agree
+from ..files.spectra import read_spectra
 from ..files.units import in_unit
 from ..methods.result import Channel
 from .recipe import Recipe
@@ -44,9 +46,22 @@ def assumed_axes(picture: Picture) -> str:
     return "".join(axes)
 
 
+def spectral_axes(picture: Picture) -> str:
+    """The axes for unmixing. A spectrum is often saved as a stack, so a lone further one is C."""
+    axes, shape = picture.axes, picture.data.shape
+    further = [a for a, role in enumerate(axes) if role not in "YX" and shape[a] > 1]
+    further = [a for a in further if axes[a] == UNKNOWN or len(further) == 1]
+    if picture.size("C") > 1 or len(further) != 1:
+        return axes
+    axes = axes.replace("C", UNKNOWN)
+    return axes[: further[0]] + "C" + axes[further[0] + 1 :]
+
+
 def _with_axes(picture: Picture, recipe: Recipe) -> Picture:
     axes = recipe.axes
     picture = replace(picture, data=sliceable(picture.data)).suited_to(axes)
+    if recipe.method.mixes_channels and not (recipe.override_axes and axes):
+        picture = picture.with_axes(spectral_axes(picture))
     if axes and (recipe.override_axes or axes_agree(picture.axes, axes)):
         if not axes_agree(picture.axes, axes):
             note = Note(
@@ -85,6 +100,13 @@ def settled(picture: Picture, recipe: Recipe) -> Picture:
         )
         picture = replace(picture, notes=(*picture.notes, note))
     return picture.with_spacing((z, y, x), recipe.unit)
+
+
+def with_spectra(recipe: Recipe, picture: Picture, path: PathLike) -> Recipe:
+    """A recipe that unmixes, with the spectra and the names in a file."""
+    spectra, names = read_spectra(path, settled(picture, recipe).size("C"))
+    given: dict[str, Any] = {"spectra": spectra, "names": names}
+    return replace(recipe, options=replace(recipe.options, **given))
 
 
 def spatial_axes(axes: str) -> str:
@@ -157,3 +179,11 @@ def stacked(arrays: Mapping[Frame, NDArray[Any]], like: Picture, channels: bool 
                 frame_view(data, axes, frame)[...] = array
     names = like.channel_names if channels else ()
     return replace(like, data=data, axes=axes, channel_names=names, rgb=False, notes=(), dropped=())
+
+
+def stacked_sources(arrays: Mapping[Frame, Any], like: Picture, names: tuple[str, ...]) -> Picture:
+    """Each time point's (sources, ...) array, put together with the sources along C."""
+    shape = [len(names) if role == "C" else like.size(role) for role in like.axes]
+    like = replace(like, data=np.broadcast_to(0, shape), channel_names=names, optics=None)
+    each = {Frame(t, k): own[k] for (t, _), own in arrays.items() for k in range(len(names))}
+    return stacked(each, like)

@@ -50,8 +50,19 @@ def _row(source: NDArray[Any], result: Any, has_labels: bool) -> NDArray[Any]:
     return np.hstack(panels)
 
 
+def _sources(series: Series) -> NDArray[Any]:
+    """Each source in grey, on its own scale."""
+    planes = [np.asarray(_middle_plane(own), float) for own in series.references[0].image]
+    tops = (np.quantile(own, CONTRAST_QUANTILES[1]) or own.max() or 1 for own in planes)
+    return gray2rgb(
+        255 * np.hstack([x / top for x, top in zip(planes, tops, strict=True)]).clip(0, 1)
+    )
+
+
 def overlay(series: Series) -> NDArray[np.uint8]:
     """The middle plane of the input, the restoration and any classes; one row for each channel."""
+    if series.recipe.method.mixes_channels:
+        return np.round(_sources(series)).astype(np.uint8)
     picture, rows = series.picture, list[NDArray[Any]]()
     for frame, result in sorted(series.frames.items()):
         if frame.time == series.reference[frame.channel] and len(rows) < MAX_ROWS:

@@ -7,10 +7,12 @@ from typing import Any
 
 import imageio.v3 as imageio
 import numpy as np
+import pandas as pd
 
 from ..core.records import not_default
 from ..core.saving import new_file
 from ..files.picture import Picture
+from ..measure.tables import write_csv
 from .counting import ObjectOptions, channel_number
 from .findings import Findings, Product, Requests, picture_product
 from .frames import Frame, frames_of
@@ -21,7 +23,7 @@ from .overlay import overlay
 from .part_products import part_products
 from .recipe import Recipe
 from .recipe_file import save_recipe
-from .series import recipe_of, shares_labels
+from .series import Series, recipe_of, shares_labels
 
 
 def _probabilities(channel: int, findings: Findings) -> Picture:
@@ -49,6 +51,14 @@ def _write_spots(findings: Findings, path: Path) -> None:
     joined_spots(findings.counted, findings.classes, findings.series).to_csv(path)
 
 
+def write_spectra(series: Series, path: Path, overwrite: bool = False) -> None:
+    """A column for each source, as `read_spectra` takes it."""
+    result = series.references[0]
+    table = pd.DataFrame(result.spectra.T, columns=result.names)
+    table.insert(0, "channel", table.index, allow_duplicates=True)
+    write_csv(table, path, overwrite)
+
+
 def _object_products(objects: ObjectOptions, ending: str) -> dict[str, Product]:
     # A folder's records hold a digest of these, in which the first four keys always stand.
     settings: dict[str, Any] = {"classes": None, "split": False, "min_size": None, "max_size": None}
@@ -73,12 +83,15 @@ def products_of(picture: Picture, recipe: Recipe, requests: Requests) -> dict[st
     for channel in (recipe.objects.channel, recipe.objects.spots) if recipe.objects else ():
         if channel is not None:
             channel_number(picture, channel)
+    main = "sources" if recipe.method.mixes_channels else "restored"
     products = {
-        f"restored{ending}": picture_product("restored", lambda own: own.series.stacked("image")),
+        f"{main}{ending}": picture_product(main, lambda own: own.series.stacked("image")),
         f"variance{ending}": picture_product(
             "variance", lambda own: own.series.stacked("variance")
         ),
     }
+    if recipe.method.mixes_channels:
+        products["spectra.csv"] = Product(lambda own, path: write_spectra(own.series, path))
     if recipe.estimates_psf:
         products[f"psf{ending}"] = picture_product("PSF", lambda own: own.series.psf())
     if recipe.method.has_labels:

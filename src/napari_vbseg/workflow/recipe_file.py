@@ -39,7 +39,8 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     newer = ("objects", "inspection", "across_time")
     used = {name: value for name in newer if (value := getattr(recipe, name))}
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
-    version = 3 if used else 2 if any(own and None in own for own in sizes) else 1
+    is_newest = used or recipe.method.mixes_channels
+    version = 3 if is_newest else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]

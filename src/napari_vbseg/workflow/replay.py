@@ -265,7 +265,8 @@ def recipe_steps(
     channels = range(picture.size("C"))
     if previous and is_revisable(previous, picture, recipe):
         replay.earlier = dict(previous.frames)
-    for group in [channels] if shares_labels(picture, recipe) else [[own] for own in channels]:
+    is_joint = shares_labels(picture, recipe) or recipe.method.mixes_channels
+    for group in [channels] if is_joint else [[own] for own in channels]:
         yield from replay.group_steps(group)
     yield Step("Done", 1.0, lambda: replay.series)
 

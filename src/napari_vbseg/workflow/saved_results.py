@@ -28,6 +28,8 @@ def _picture(result: Result | Series, field: str) -> Picture:
     if isinstance(result, Series):
         return result.stacked(field)
     data, axes = getattr(result, field), recipe_of(result).axes or ""
+    if recipe_of(result).method.mixes_channels:
+        axes = "C" + "ZYX"[1 - data.ndim :]
     axes = axes if data.ndim == len(axes) else axes.replace("C", "")
     return Picture(data, axes, as_voxel(result.setup.spacing))
 

@@ -12,7 +12,7 @@ from ..core.notes import Note
 from ..core.steps import StopReason
 from ..files.picture import Picture
 from ..methods.result import Result
-from .frames import Frame, frame_name, frames_of, stacked
+from .frames import Frame, frame_name, frames_of, stacked, stacked_sources
 from .recipe import Recipe, estimates_of, recipe_of_result
 
 # More sentences than this, from many frames, would bury the first ones.
@@ -46,6 +46,18 @@ class Series:
         return shares_labels(self.picture, self.recipe)
 
     @property
+    def distinct(self) -> dict[Frame, Any]:
+        """The `frames`, but only the first channel's if all channels have one result."""
+        is_one = self.recipe.method.mixes_channels
+        return {own: x for own, x in self.frames.items() if not (is_one and own.channel)}
+
+    def place(self, frame: Frame) -> str:
+        """Words for one of the `distinct` frames."""
+        if self.recipe.method.mixes_channels:
+            return f"time {frame.time}" * (self.picture.size("T") > 1)
+        return frame_name(self.picture, frame)
+
+    @property
     def unreached(self) -> int:
         """How many frames a stopped run did not get to."""
         return len(frames_of(self.picture)) - len(self.frames) - len(self.empty)
@@ -63,13 +75,13 @@ class Series:
     def notes(self) -> tuple[Note, ...]:
         """Each sentence once, with its frame unless all have it."""
         where: dict[Note, list[Frame]] = {}
-        for frame, result in sorted(self.frames.items()):
+        for frame, result in sorted(self.distinct.items()):
             for note in result.notes:
                 where.setdefault(note, []).append(frame)
         notes = []
         for note, (first, *others) in list(where.items())[:MAX_NOTES]:
-            place = frame_name(self.picture, first) + f" and {len(others)} more" * bool(others)
-            is_common = len(others) + 1 == len(self.frames)
+            place = self.place(first) + f" and {len(others)} more" * bool(others)
+            is_common = len(others) + 1 == len(self.distinct)
             notes.append(note if is_common else Note(note.code, f"At {place}: {note}"))
         lacking = self.unreached
         unfinished = [
@@ -92,11 +104,14 @@ class Series:
     def stacked(self, field: str | Callable[[Any], NDArray[Any]], shared: bool = False) -> Picture:
         """A field of every frame, such as "image", with the input's axes and voxel size.
 
-        Labels, contours and any ``shared`` field have no C axis if the channels share them.
+        Labels, contours and any ``shared`` field have no C axis if the channels share them. Sources
+        take the place of the channels that they were unmixed from.
         """
         shared = self.shares_labels and (shared or field in ("labels", "contours"))
         read = attrgetter(field) if isinstance(field, str) else field
-        arrays = {frame: read(result) for frame, result in self.frames.items()}
+        arrays = {frame: read(result) for frame, result in self.distinct.items()}
+        if self.recipe.method.mixes_channels:
+            return stacked_sources(arrays, self.picture, self.references[0].names)
         return stacked(arrays, self.picture, channels=not shared)
 
     @property
@@ -158,10 +173,10 @@ def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:
     if isinstance(result, Result) and result.channel_axis is not None:
         axes = list("ZYX"[1 - result.image.ndim :])
         axes.insert(result.channel_axis % result.image.ndim, "C")
-        each = [recipe_of_result(own, learnt) for own in result.channels]
+        each = [recipe_of_result(own, learnt) for own in result.channels or (result,)]
         channels, estimates = [own.channels[0] for own in each], [own.estimates[0] for own in each]
         recipe = replace(each[0], channels=channels, estimates=estimates)
-        return replace(recipe, axes="".join(axes), share_labels=True)
+        return replace(recipe, axes="".join(axes), share_labels=bool(result.channels) or None)
     if not isinstance(result, Series):
         return recipe_of_result(result, learnt)
     picture, references = result.picture, result.references

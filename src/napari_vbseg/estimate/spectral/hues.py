@@ -1,4 +1,4 @@
-"""An image reduced to a few mean spectra, each of pixels with a like hue, and nearly free of noise."""
+"""An image reduced to a few mean spectra, each of pixels with a like hue and with little noise."""
 
 import warnings
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
-from ...core.arrays import Floats
+from ...core.arrays import Floats, Integers
 from ...core.validation import InputError
 from ...models.bands import BandNoise, Bands
 from ..blend import KEPT, kept_photons
@@ -34,7 +34,7 @@ class Hues:
 
     means: Floats
     variances: Floats
-    sizes: Floats
+    sizes: Integers
     units: Floats
 
     @property
@@ -75,7 +75,8 @@ def hues_of(bands: Bands, noise: BandNoise, offsets: Floats) -> Hues:
     guide, left = _guide(bands, (axes / sds).astype(np.float32) @ (values + chance / KEPT))
     guide, left = (guide[:, whole] * sds).T, (left * sds**2)[:, 0]
     # Components that hold only noise would use up the groups.
-    guide *= np.sqrt(np.maximum(1 - left / np.average(guide**2, axis=0, weights=light), 0.01))
+    power = np.maximum(np.average(guide**2, axis=0, weights=light), left)
+    guide *= np.sqrt(np.maximum(1 - left / power, 0.01))
     length = np.hypot(np.linalg.norm(guide, axis=1), DIM_SDS * np.sqrt(left.mean()))
     features = guide / length[:, None]
 

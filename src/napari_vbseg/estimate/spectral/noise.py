@@ -16,11 +16,13 @@ from ..blend import DIMMEST
 from ..camera import COUNT_RATIO, MAX_COUNTS, calibrate
 
 # A spike below this many deviations of its channel's noise is photons after all.
-SPIKE_SDS = 8.0
+SPIKE_SDS = 10.0
 # A value this many photons below none was not measured.
 NO_LIGHT = 3.0
 # Before the sources are known, the noise follows the brightness within this many pixels.
 PILOT_SIGMA = 1.5
+# A channel with less than this share of the usual gain had too little light to show its own.
+UNSEEN_GAIN = 0.5
 # With so many pixels for each channel, their correlations can be read.
 PIXELS_PER_CHANNEL = 10
 
@@ -47,10 +49,11 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
         padding &= np.all(
             ~empty | (source < noise.cameras[1] - NO_LIGHT * noise.cameras[0]), axis=0
         )
-        height = np.where(spikes, source - values, 0)
-        real |= spikes & (height**2 * noise.precision(values + height / 9) < SPIKE_SDS**2)
+        whole = np.where(spikes, source, values)
+        around = smoothed(Bands(whole, observed, like), whole)
+        real |= spikes & ((whole - around) ** 2 * noise.precision(around) < SPIKE_SDS**2)
     observed |= real | (empty & ~padding)
-    seen, padding = (own.reshape(like.inside.shape) for own in (observed.any(axis=0), padding))
+    seen, padding = np.reshape([observed.any(axis=0), padding], (2, *like.inside.shape))
     like = replace(like, observed=seen, noisy=seen, inside=like.inside & ~padding)
     return Bands(np.where(observed, source, values), observed, like)
 
@@ -70,8 +73,7 @@ def _unshared(bands: Bands, noise: BandNoise) -> Floats:
     if len(usable) < PIXELS_PER_CHANNEL * len(bands.values):
         return np.ones(len(bands.values))
     detail = np.array([finest_detail(x.reshape(bands.shape)).ravel()[usable] for x in bands.values])
-    margins = np.subtract(bands.shape, finest_detail(whole * 1.0).shape) // 2
-    inner = tuple(slice(m, n - m) for m, n in zip(margins, bands.shape, strict=True))
+    inner = slice(None), *(slice(1, -1) if n > 2 else slice(None) for n in bands.shape[1:])
     pixels = np.arange(whole.size).reshape(bands.shape)[inner].ravel()[usable]
     brightness, (gains, zeros) = smoothed(bands, bands.values)[:, pixels], noise.cameras
     variance = 1 / noise.precision(brightness).astype(float)
@@ -91,9 +93,9 @@ def _floored(camera: NoiseCurve, mean: float, share: float, least: float) -> Noi
     return NoiseCurve(np.array([camera.zero + darkest / gain]), np.array([darkest]), gain)
 
 
-def _camera(channel: Observation) -> NoiseCurve:
+def _camera(channel: Observation, gain: float | None = None) -> NoiseCurve:
     # With some read noise given, no channel is taken for counts on its own evidence.
-    curve = calibrate(channel, PoissonOptions(read_noise=1.0)).curve
+    curve = calibrate(channel, PoissonOptions(gain, read_noise=1.0)).curve
     assert curve is not None
     return curve
 
@@ -101,6 +103,10 @@ def _camera(channel: Observation) -> NoiseCurve:
 def band_noise(channels: Sequence[Observation]) -> BandNoise:
     """Each channel's camera, from the channel itself and from what it shares with the others."""
     bands, cameras = bands_of(channels), [_camera(own) for own in channels]
+    gain = float(np.median([own.gain for own in cameras]))
+    for c, own in enumerate(channels):
+        if cameras[c].gain < UNSEEN_GAIN * gain:
+            cameras[c] = _camera(own, gain)
     means, varied = bands.values.mean(axis=1, dtype=float), bands.varied
     is_whole = bool(np.all(bands.values[bands.observed] % 1 == 0))
     least = max((NOISE_FLOOR * float(np.ptp(bands.values, axis=1).max())) ** 2, is_whole / 12)

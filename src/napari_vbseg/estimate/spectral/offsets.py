@@ -21,7 +21,7 @@ UNDERCUT = 0.85
 
 
 def from_neighbours(bands: Bands, rows: Floats, sigma: float) -> tuple[Floats, float]:
-    """A local mean that has none of a pixel's own noise, and the share of variance that it keeps."""
+    """A local mean without a pixel's own noise, and the share of variance that it keeps."""
     point = np.zeros(rows.shape[1], np.float32)
     point[np.ravel_multi_index(tuple(np.array(bands.shape) // 2), bands.shape)] = 1
     taps = smoothed(bands, point, sigma)

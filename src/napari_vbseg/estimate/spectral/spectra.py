@@ -1,4 +1,4 @@
-"""Spectra from the image alone: the corners of the cone that holds its hues (equation 73)."""
+"""Spectra from the image alone: the corners of the cone that holds its hues (equation U4)."""
 
 import numpy as np
 from scipy.optimize import nnls
@@ -25,7 +25,7 @@ ROUNDS = 6
 
 
 def _weights(hues: Hues) -> Floats:
-    """The factor on each group's error. One whose light is hardly above its noise has little say."""
+    """The factor on each group's error. One that is hardly above its noise has little say."""
     floor = UNKNOWN_SDS * np.sqrt(hues.variances.sum(axis=1))
     return np.sqrt(hues.sizes) / np.maximum(hues.brightness, floor) ** DARK_POWER
 

@@ -40,15 +40,16 @@ FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.3, 0.2
 def _check(options: UnmixOptions, channels: int) -> None:
     if channels < 2:
         raise InputError(
-            "Unmixing needs two channels or more, and the image has one. Check that the axis of "
-            "its channels is named C, or is the channel_axis."
+            "Unmixing needs two channels or more, and the image has one. Name the axis of its "
+            "channels C. In napari, join separate layers with Merge to Stack."
         )
     if options.spectra is not None:
         count, length = np.shape(options.spectra)
         if length != channels:
             advice = "Transpose them." if count == channels else "Check the axis of the channels."
             raise InputError(
-                f"Each spectrum has {length} values, but the image has {channels} channels. {advice}"
+                f"Each spectrum has {length} values, but the image has {channels} channels. "
+                + advice
             )
         if count > MAX_SOURCES:
             raise InputError(f"There are {count} spectra, and up to {MAX_SOURCES} can be unmixed.")
@@ -57,8 +58,8 @@ def _check(options: UnmixOptions, channels: int) -> None:
             f"{options.n_sources} sources cannot be told apart in {channels} channels. "
             "Ask for fewer."
         )
-    if np.size(options.offset) not in (1, channels):
-        raise InputError(f"There are {np.size(options.offset)} offsets for {channels} channels.")
+    if isinstance(options.offset, tuple) and len(options.offset) != channels:
+        raise InputError(f"There are {len(options.offset)} offsets for {channels} channels.")
 
 
 def _mix(bands: Bands, noise: BandNoise, options: UnmixOptions) -> tuple[Mix, int | None]:

@@ -81,6 +81,15 @@ class Plot:
             )
             self._others.append(filled)
 
+    def show_curves(self, curves: Floats, names: tuple[str, str], colours: Sequence[str]) -> None:
+        """A row of ``curves`` in each colour."""
+        x = np.arange(curves.shape[1])
+        self.show(x, curves[0], names, None)
+        self.curve.setData([], [])
+        for own, colour in zip(curves, colours, strict=True):
+            pen = pyqtgraph.mkPen(colour, width=2)
+            self._others.append(self.native.plot(x, own, pen=pen, antialias=True))
+
     def show_free_energy(self, values: ArrayLike, pixels: int) -> None:
         energy = np.asarray(values) / pixels
         if energy.size > 1:

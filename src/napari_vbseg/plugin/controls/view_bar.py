@@ -14,7 +14,7 @@ from ..outputs import OUTLINED, outline
 from ..result_layers import DEVIATION, DOUBT
 from .fields import button, column, row, tick
 
-RESTORED = ("restored", "deconvolved", "denoised")
+RESTORED = ("restored", "deconvolved", "denoised", "unmixed")
 KEPT_COLOUR = "#00e5ff"
 
 
