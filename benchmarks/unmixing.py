@@ -61,7 +61,7 @@ def micrographs():
 
 def known(options):
     seed = 1 if options.tuning else 7
-    cells, stack = (phantoms.stained_cells(own, seed) for own in ((192, 192), (24, 64, 64)))
+    cells, stack = (phantoms.stained_cells(own, seed) for own in ((192, 192), (32, 80, 80)))
     scenes = [
         ("Cells", cells, APART, 5),
         ("Cells", cells, APART, 20),

@@ -51,16 +51,25 @@ def _upper_half(order: Floats) -> Booleans:
     return order >= max(order.max() / 2, 1e-9)
 
 
-def _blocks(observation: Observation, noise: NoiseModel) -> tuple[Floats, Floats, Floats]:
-    """The mean, and the low and high frequencies' power, of each block that is all usable."""
+def ceiling(observation: Observation) -> float:
+    """The value at which an image was clipped; infinity if it was not."""
     source, usable = observation.source, observation.observed
     top = source[usable].max()
     below = source[usable].max(where=source[usable] < top, initial=-np.inf)
     # The top value of a dim count is common too, but rarer than the one below it.
     is_clipped = np.count_nonzero(source == top) > max(np.count_nonzero(source == below) / 2, 2)
-    if is_clipped and observation.noisy.any() and top > observation.offset:
-        # Clipping takes the noise off the brightest pixels.
-        usable = usable & (source < top)
+    return (
+        float(top)
+        if is_clipped and observation.noisy.any() and top > observation.offset
+        else np.inf
+    )
+
+
+def _blocks(observation: Observation, noise: NoiseModel) -> tuple[Floats, Floats, Floats]:
+    """The mean, and the low and high frequencies' power, of each block that is all usable."""
+    source, usable = observation.source, observation.observed
+    # Clipping takes the noise off the brightest pixels.
+    usable = usable & (source < ceiling(observation))
     source = whitened_source(observation, noise)
     depth, height, width = source.shape
     rows, columns = min(BLOCK, height), min(BLOCK, width)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..core.arrays import Floats
+from ..core.statistics import pixels_averaged
 from ..models.bands import BandNoise, Bands
 from ..models.gradient_prior import SOURCES
 from ..models.problem import Problem
@@ -26,6 +27,8 @@ RIDGE = 1e-6
 LEAST_SHARE = 0.2
 # The start leaves out differences between spectra that are under this share of what they share.
 WEAKEST_DIRECTION = 0.03
+# Flux is given back within this many pixels, by a gain that is 1 give or take this much.
+FLUX_SIGMA, GAIN_SD = 3.0, 0.3
 # The variance is summed over this many bands of frequencies.
 FREQUENCY_BANDS = 10
 # Steps of each restoration between two exchanges.
@@ -50,7 +53,7 @@ class Mix:
 
 
 class Separation:
-    """The running estimate, from a first ``brightness`` of each channel, which sets its noise.
+    """The running estimate. ``units`` and ``roughness`` may be those of a sample of the image.
 
     Attributes
     ----------
@@ -64,11 +67,11 @@ class Separation:
         self,
         bands: Bands,
         mix: Mix,
-        brightness: Floats,
         units: Floats | None = None,
         roughness: Sequence[float] | None = None,
     ) -> None:
         self.bands, self.mix, seen = bands, mix, bands.like.observed.ravel()
+        brightness = bands.local
         self._data = bands.values - mix.offsets[:, None].astype(np.float32)
         if units is None:
             weights = np.median(mix.noise.precision(brightness[:, seen]), axis=1)
@@ -142,6 +145,15 @@ class Separation:
         for own in frozen.sources:
             own.solver = copy(own.solver)
         return frozen
+
+    def with_local_flux(self) -> Floats:
+        """The `amounts`, each rescaled to the light round it, since a prior dims what is faint."""
+        amounts, coupling = self.amounts.astype(float), self.bands.like.coupling
+        normal = self.bands.smoothed(amounts[:, None] * self._blocks * amounts, FLUX_SIGMA)
+        missing = amounts * (self._evidence - times(self._blocks, amounts))
+        firmness = np.array(1 / (GAIN_SD**2 * pixels_averaged(FLUX_SIGMA * coupling)))
+        gains = times(inverses(normal, firmness), self.bands.smoothed(missing, FLUX_SIGMA))
+        return amounts * np.maximum(1 + gains, 0)
 
     def covariance(self) -> Floats:
         """(sources, sources, pixels), if each pixel's surroundings were like it (equation U3)."""

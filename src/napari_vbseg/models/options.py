@@ -171,7 +171,7 @@ class UnmixOptions:
     names: Sequence[str] = ()
     offset: float | Sequence[float] | None = None
     max_iterations: int = 60
-    tolerance: float = 4e-3
+    tolerance: float = 0.012
 
     def __post_init__(self) -> None:
         unbox_scalars(self)

@@ -10,7 +10,6 @@ from ...core.arrays import Floats, Integers
 from ...core.validation import InputError
 from ...models.bands import BandNoise, Bands
 from ..blend import KEPT, kept_photons
-from .noise import smoothed
 from .offsets import from_neighbours
 
 # There are at most so many groups, with so many pixels in each on average.
@@ -55,7 +54,7 @@ def hues_of(bands: Bands, noise: BandNoise, offsets: Floats) -> Hues:
     rng, whole = np.random.default_rng(0), bands.observed.all(axis=0)
     if not whole.any():
         raise InputError("No pixel was seen in every channel, so the spectra cannot be found.")
-    local = smoothed(bands, bands.values)
+    local = bands.local
     variance, values = 1 / noise.precision(local), bands.values - offsets[:, None].astype("f4")
     light = np.maximum(local.sum(axis=0) - offsets.sum(), 1e-12)[whole].astype(float)
     # A dark background says nothing of the spectra, so the noise is that where the light is.

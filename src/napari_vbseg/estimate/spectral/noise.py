@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from ...core.arrays import Floats
 from ...core.statistics import finest_detail, sample
@@ -13,16 +12,17 @@ from ...models.noise import NoiseCurve
 from ...models.observation import NOISE_FLOOR, Observation
 from ...models.options import PoissonOptions
 from ..blend import DIMMEST
-from ..camera import COUNT_RATIO, MAX_COUNTS, calibrate
+from ..camera import COUNT_RATIO, MAX_COUNTS, calibrate, ceiling
+from ..preprocessing import NOISELESS
 
 # A spike below this many deviations of its channel's noise is photons after all.
 SPIKE_SDS = 10.0
 # A value this many photons below none was not measured.
 NO_LIGHT = 3.0
-# Before the sources are known, the noise follows the brightness within this many pixels.
-PILOT_SIGMA = 1.5
 # A channel with less than this share of the usual gain had too little light to show its own.
 UNSEEN_GAIN = 0.5
+# Saturation takes more than this many photons, in more than this many pixels.
+LEAST_CLIPPED = 10
 # With so many pixels for each channel, their correlations can be read.
 PIXELS_PER_CHANNEL = 10
 
@@ -41,7 +41,7 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
             values[c], source[c] = own.values.ravel() * own.scale + own.offset, own.source.ravel()
             observed[c], blank = own.observed.ravel(), own.blank.ravel()
             spikes[c] = own.inside.ravel() & np.isfinite(source[c]) & ~blank & ~observed[c]
-            empty[c] = blank & (source[c] <= values[c].min())
+            empty[c] = blank & (source[c] < values[c].mean())
     real = spikes & (spikes.sum(axis=0) > 1)
     padding = empty[[own is not None for own in channels]].all(axis=0)
     if noise is not None:
@@ -50,17 +50,16 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
             ~empty | (source < noise.cameras[1] - NO_LIGHT * noise.cameras[0]), axis=0
         )
         whole = np.where(spikes, source, values)
-        around = smoothed(Bands(whole, observed, like), whole)
+        around = Bands(whole, observed, like).local
         real |= spikes & ((whole - around) ** 2 * noise.precision(around) < SPIKE_SDS**2)
     observed |= real | (empty & ~padding)
+    if noise is not None:
+        # The other channels tell what a saturated one would have shown, if enough are left.
+        clipped = source >= np.reshape(noise.ceilings, (-1, 1))
+        observed &= ~(clipped & (2 * clipped.sum(axis=0) <= len(clipped)))
     seen, padding = np.reshape([observed.any(axis=0), padding], (2, *like.inside.shape))
     like = replace(like, observed=seen, noisy=seen, inside=like.inside & ~padding)
     return Bands(np.where(observed, source, values), observed, like)
-
-
-def smoothed(bands: Bands, rows: Floats, sigma: float = PILOT_SIGMA) -> Floats:
-    sigmas = (0, *sigma * bands.like.coupling)
-    return ndimage.gaussian_filter(rows.reshape(-1, *bands.shape), sigmas).reshape(rows.shape)
 
 
 def _unshared(bands: Bands, noise: BandNoise) -> Floats:
@@ -75,7 +74,7 @@ def _unshared(bands: Bands, noise: BandNoise) -> Floats:
     detail = np.array([finest_detail(x.reshape(bands.shape)).ravel()[usable] for x in bands.values])
     inner = slice(None), *(slice(1, -1) if n > 2 else slice(None) for n in bands.shape[1:])
     pixels = np.arange(whole.size).reshape(bands.shape)[inner].ravel()[usable]
-    brightness, (gains, zeros) = smoothed(bands, bands.values)[:, pixels], noise.cameras
+    brightness, (gains, zeros) = bands.local[:, pixels], noise.cameras
     variance = 1 / noise.precision(brightness).astype(float)
     # A weight that differed among a pixel's channels would change what they have in common.
     typical = variance.mean(axis=1, keepdims=True)
@@ -101,6 +100,16 @@ def _camera(channel: Observation, gain: float | None = None) -> NoiseCurve:
 
 
 def band_noise(channels: Sequence[Observation]) -> BandNoise:
+    noise, ceilings = _cameras(channels), []
+    for own, (gain, zero) in zip(channels, noise.cameras[..., 0].T, strict=True):
+        top = ceiling(own)
+        # A few values may look clipped by chance, and those of a drawing are plateaus.
+        is_many = min(np.count_nonzero(own.source == top), (top - zero) / gain) > LEAST_CLIPPED
+        ceilings.append(top if is_many and own.noise_sd != NOISELESS else np.inf)
+    return replace(noise, ceilings=np.array(ceilings))
+
+
+def _cameras(channels: Sequence[Observation]) -> BandNoise:
     """Each channel's camera, from the channel itself and from what it shares with the others."""
     bands, cameras = bands_of(channels), [_camera(own) for own in channels]
     gain = float(np.median([own.gain for own in cameras]))
@@ -126,14 +135,14 @@ def band_noise(channels: Sequence[Observation]) -> BandNoise:
     # A constant channel is more likely dead than exact.
     usual = np.median(1 / found.precision(means)[varied], keepdims=True)
     curves = list(found.curves)
-    for c in np.flatnonzero(~varied):
+    for c in np.flatnonzero(~varied).tolist():
         curves[c] = NoiseCurve(means[c : c + 1], usual, float(np.sqrt(usual[0] / MAX_COUNTS)))
     return BandNoise(curves)
 
 
 def _are_counts(bands: Bands, noise: BandNoise) -> bool:
     """Whether the variance of most channels is their mean, in dim and in bright parts alike."""
-    local = smoothed(bands, bands.values)[:, sample(np.flatnonzero(bands.like.observed))]
+    local = bands.local[:, sample(np.flatnonzero(bands.like.observed))]
     gains, zeros = noise.cameras
     variance, mean = gains * (local - zeros), local.mean(axis=1, keepdims=True)
     for part in (local <= mean, local > mean):

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from ...core.arrays import Floats
-from ...models.bands import BandNoise, Bands
-from .noise import PILOT_SIGMA, smoothed
+from ...models.bands import PILOT_SIGMA, BandNoise, Bands
 
 # The darkest place is this share of the pixels, and those that only noise sets apart from them.
 DARKEST_SHARE = 0.02
@@ -24,10 +23,10 @@ def from_neighbours(bands: Bands, rows: Floats, sigma: float) -> tuple[Floats, f
     """A local mean without a pixel's own noise, and the share of variance that it keeps."""
     point = np.zeros(rows.shape[1], np.float32)
     point[np.ravel_multi_index(tuple(np.array(bands.shape) // 2), bands.shape)] = 1
-    taps = smoothed(bands, point, sigma)
+    taps = bands.smoothed(point, sigma)
     own = min(float(taps.max()), 0.99)
     kept = (float(taps @ taps) - own**2) / (1 - own) ** 2
-    return (smoothed(bands, rows, sigma) - own * rows) / (1 - own), kept
+    return (bands.smoothed(rows, sigma) - own * rows) / (1 - own), kept
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
 from ...core.statistics import pixels_averaged, sample
-from ...estimate.spectral.noise import PILOT_SIGMA, smoothed
 from ...inference.separation import Separation
+from ...models.bands import PILOT_SIGMA
 
 INSEPARABLE = "sources-inseparable"
 # No spectrum is known well enough to tell it from a mixture of the others within the first angle.
@@ -22,7 +22,7 @@ UNEXPLAINED = 0.1
 def _pixels(state: Separation) -> tuple[Floats, Floats, Floats]:
     """At some pixels: the sources' amounts, the local light, and the noise's precision."""
     bands, mix = state.bands, state.mix
-    chosen, local = sample(np.flatnonzero(bands.like.observed)), smoothed(bands, bands.values)
+    chosen, local = sample(np.flatnonzero(bands.like.observed)), bands.local
     amounts = (state.units[:, None] * state.amounts)[:, chosen]
     return amounts, local[:, chosen] - mix.offsets[:, None], mix.noise.precision(local[:, chosen])
 

@@ -8,31 +8,34 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import Floats, Shape
-from ...core.statistics import squared_slopes
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
 from ...estimate.spectral.hues import hues_of
-from ...estimate.spectral.noise import band_noise, bands_of, smoothed
+from ...estimate.spectral.noise import band_noise, bands_of
 from ...estimate.spectral.offsets import Darkest
 from ...estimate.spectral.spectra import purest_spectra, source_count
 from ...inference.separation import Mix, Separation
 from ...models.bands import BandNoise, Bands
 from ...models.options import MAX_SOURCES, UnmixOptions
+from ...operators.smoothing import squared_slopes
 from ..inputs import Inputs, Reading, ignored_pixels
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver
 from .doubts import doubts
 from .result import Unmixing
 
-# Peak memory for each channel, if there are as many sources.
-BYTES_PER_PIXEL = 300
+# Peak memory for each channel, for each source, and for each pair of sources.
+BYTES_PER_PIXEL, BYTES_PER_SOURCE, BYTES_PER_PAIR = 90, 150, 35
+# So many sources are allowed for until they are known.
+USUAL_SOURCES = 4
 # A longer axis is more likely a mistake.
 MAX_BANDS = 512
 # The noise follows the sources after every so many iterations.
 REWEIGH_EVERY = 2
-MIN_ITERATIONS = 12
+# The weights of the priors take this long to grow from their start.
+MIN_ITERATIONS = 25
 # A tile's edge disturbs the result over this many pixels.
-REACH = 16.0
+REACH = 20.0
 # With these factors in equation 26, the 95% intervals cover about that share of the tuning scenes.
 FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.3, 0.2
 
@@ -78,7 +81,7 @@ def _mix(bands: Bands, noise: BandNoise, options: UnmixOptions) -> tuple[Mix, in
 def _fields(state: Separation) -> dict[str, Floats]:
     """The image and variance. Weights that were fitted to edges leave out where those may lie."""
     like, units = state.bands.like, state.units[:, None, None, None]
-    image = state.amounts.reshape(-1, *state.bands.shape)
+    image = state.with_local_flux().reshape(-1, *state.bands.shape)
     variance = state.covariance().diagonal().T.reshape(image.shape)
     slopes = np.array([squared_slopes(own, like.coupling) for own in image])
     variance = FLAT_VARIANCE * variance + EDGE_UNCERTAINTY * np.sqrt(variance * slopes)
@@ -137,7 +140,11 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
 
     @property
     def bytes_per_pixel(self) -> float:
-        return BYTES_PER_PIXEL
+        """Unless the spectra say otherwise, there may be as few channels as sources."""
+        count, channels = np.shape(self.options.spectra or [[]])
+        count = count if channels else self.options.n_sources or USUAL_SOURCES
+        of_sources = count * (BYTES_PER_SOURCE + count * BYTES_PER_PAIR)
+        return BYTES_PER_PIXEL + of_sources / (channels or count)
 
     def steps(self, data: Data) -> Generator[Step[Results], None, UnmixingCalibration]:
         options = self.options
@@ -148,7 +155,7 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         bands = bands_of(channels, noise)
         yield Step("Reading the spectra", 0.0)
         mix, shown = _mix(bands, noise, options)
-        state, course = Separation(bands, mix, smoothed(bands, bands.values)), []
+        state, course = Separation(bands, mix), []
         for iteration in range(1, options.max_iterations + 1):
             before = state.amounts
             _advance(state, iteration)
@@ -173,7 +180,7 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
             [inputs[c].observation if c in inputs else None for c in numbers], mix.noise
         )
         held = calibration.units, calibration.roughness
-        state = Separation(bands, mix, smoothed(bands, bands.values), *held)
+        state = Separation(bands, mix, *held)
         for iteration, scales in enumerate(calibration.course, start=1):
             _advance(state, iteration, scales)
         first = next(iter(inputs.values()))
