@@ -41,11 +41,10 @@ def nmf(image, count):
 
 
 def matched(found, true):
-    """The angle in degrees from each true spectrum to its match, and the matches."""
+    """The angle in degrees from each true spectrum to its match."""
     found, true = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (found, true))
     degrees = np.degrees(np.arccos(np.clip(true @ found.T, -1, 1)))
-    rows, matches = linear_sum_assignment(degrees)
-    return degrees[rows, matches], matches
+    return degrees[linear_sum_assignment(degrees)]
 
 
 def micrographs():
@@ -98,7 +97,7 @@ def blind_row(name, scenes):
         count = len(spectra)
         right += len(vb.unmix(image, max_iterations=1).spectra) == count
         found = nmf(image, count), vb.unmix(image, n_sources=count, max_iterations=1).spectra
-        angles.append([matched(own, spectra)[0].mean() for own in found])
+        angles.append([matched(own, spectra).mean() for own in found])
     figures = (f"{own:.1f}°" for own in (*np.mean(angles, axis=0), np.max(angles, axis=0)[1]))
     return [name, *figures, f"{right} of {len(angles)}"]
 
@@ -132,14 +131,12 @@ def real(options):
     vb.unmix(image[:, :32, :32])
     start = time.process_time()
     result = vb.unmix(image)
-    middle = time.process_time()
-    peer = least_squares(image, nmf(image, 3))
-    seconds = middle - start, time.process_time() - middle
-    rows = []
-    for name, own, taken in zip(("VBSeg", "NMF"), (result.image, peer), seconds, strict=True):
-        likeness = np.corrcoef(own.reshape(len(own), -1))[np.triu_indices(len(own), 1)]
-        rows.append([name, len(own), f"{likeness.max():.2f}", f"{taken:.1f}"])
-    print_table(["Three dyes", "Sources", "Greatest correlation", "Seconds"], rows)
+    seconds = time.process_time() - start
+    halves = np.split(image, 2, axis=2)
+    ours = matched(*(vb.unmix(own, n_sources=3, max_iterations=1).spectra for own in halves))
+    theirs = matched(*(nmf(own, 3) for own in halves))
+    row = [len(result.names), f"{seconds:.1f}", f"{theirs.mean():.1f}°", f"{ours.mean():.1f}°"]
+    print_table(["Sources", "CPU seconds", "Left against right half: NMF", "VBSeg"], [row])
 
 
 if __name__ == "__main__":

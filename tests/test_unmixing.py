@@ -10,10 +10,13 @@ from scipy.optimize import linear_sum_assignment, nnls
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
+from napari_vbseg.core.steps import finish
 from napari_vbseg.estimate.preprocessing import observe
 from napari_vbseg.estimate.spectral.noise import bands_of
 from napari_vbseg.files.spectra import read_spectra
 from napari_vbseg.inference.separation import Mix, Separation
+from napari_vbseg.methods.registry import solver_for
+from napari_vbseg.methods.solver import Data
 from napari_vbseg.models.bands import BandNoise
 from napari_vbseg.models.noise import NoiseCurve
 from napari_vbseg.operators.mixing import inverses
@@ -171,10 +174,10 @@ def test_units_axes_and_order_do_not_matter(power, axis, order):
 
 @pytest.mark.parametrize("channels", [slice(None), slice(1, 6, 2)])
 @pytest.mark.parametrize("truth", [SOURCES, 60.0 * np.eye(3)[:, phantoms.mosaic((48, 48)) - 1]])
-def test_noiseless_data_are_unmixed_exactly(truth, channels):
+def test_noiseless_data_are_hardly_smoothed(truth, channels):
     spectra = SPECTRA[:, channels]
     result = vb.unmix(np.tensordot(spectra.T, truth, 1), spectra)
-    np.testing.assert_allclose(result.image, truth, atol=0.6)
+    assert np.sqrt(error(result.image, truth)) < 0.005 * truth.max()
 
 
 def test_gaps_hot_pixels_and_a_mask(known):
@@ -240,6 +243,16 @@ def test_a_dead_channel_does_not_spoil_the_spectra():
 def test_refusals_name_their_cause(arguments, cause):
     with pytest.raises(vb.InputError, match=cause):
         vb.unmix(**{"image": SMALL} | arguments)
+
+
+def test_an_estimate_on_the_way_stays_as_it_was():
+    solver = solver_for(vb.UnmixOptions(SPECTRA, max_iterations=4))
+    steps = solver.steps(Data(list(SMALL), [vb.Channel()] * 8))
+    early = next(step for step in steps if step.estimate).estimate
+    before = early()[0]
+    assert finish(steps)[0].stop_reason == "iteration limit"
+    assert before.stop_reason == "interrupted"
+    np.testing.assert_array_equal(early()[0].image, before.image)
 
 
 def test_tiles_agree_with_the_whole(known, tmp_path):

@@ -1,9 +1,9 @@
 """Each solver's options, which are the only home of its defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -172,9 +172,12 @@ class UnmixOptions:
     offset: float | Sequence[float] | None = None
     max_iterations: int = 60
     tolerance: float = 0.012
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        if self.device not in ("auto", "cpu"):
+            raise InputError('Unmixing runs only on the device "cpu".')
         count = self.n_sources
         if count is not None:
             check_whole("n_sources", count, 1, MAX_SOURCES)
@@ -200,3 +203,8 @@ class UnmixOptions:
 
 
 Options = SegmentOptions | DeconvolveOptions | PoissonOptions | UnmixOptions
+
+
+def without_device(options: Options) -> dict[str, Any]:
+    """What is stored of some options. The device belongs to the machine that they are run on."""
+    return {name: value for name, value in asdict(options).items() if name != "device"}

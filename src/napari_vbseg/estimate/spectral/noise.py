@@ -42,7 +42,7 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
             observed[c], blank = own.observed.ravel(), own.blank.ravel()
             spikes[c] = own.inside.ravel() & np.isfinite(source[c]) & ~blank & ~observed[c]
             empty[c] = blank & (source[c] < values[c].mean())
-    real = spikes & (spikes.sum(axis=0) > 1)
+    real = np.zeros_like(spikes)
     padding = empty[[own is not None for own in channels]].all(axis=0)
     if noise is not None:
         # No light at all is no padding: that lies below the camera's range.
@@ -51,7 +51,9 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
         )
         whole = np.where(spikes, source, values)
         around = Bands(whole, observed, like).local
-        real |= spikes & ((whole - around) ** 2 * noise.precision(around) < SPIKE_SDS**2)
+        surprise = np.abs(whole - around) * np.sqrt(noise.precision(around))
+        is_shared = np.sum(spikes | (surprise > SPIKE_SDS / 2), axis=0) > 1
+        real = spikes & (is_shared | (surprise < SPIKE_SDS))
     observed |= real | (empty & ~padding)
     if noise is not None:
         # The other channels tell what a saturated one would have shown, if enough are left.

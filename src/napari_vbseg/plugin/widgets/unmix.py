@@ -47,6 +47,7 @@ class UnmixWidget(SolverWidget):
             control.changed.connect(self.show_relevant)
         advanced: list[Widget] = [*self.extras.values(), self.offset]
         self.lay_out([self.spectra, self.n_sources], advanced, [self.plot, self.export_button])
+        self.device.visible = False
 
     @property
     def _file(self) -> Path | None:
