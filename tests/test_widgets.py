@@ -224,7 +224,7 @@ def test_denoise_gives_a_variance_layer_and_a_click_plots_the_posterior(viewer, 
 
 
 @pytest.mark.parametrize(
-    "sample", ["box_blur", "porous_ct", "cell", "few_photons", "stained_tissue"]
+    "sample", ["box_blur", "porous_ct", "cell", "few_photons", "stained_tissue", "three_dyes"]
 )
 def test_samples_open(viewer, sample):
     assert np.ptp(viewer.open_sample("napari-vbseg", sample)[0].data) > 0
