@@ -235,6 +235,7 @@ def test_a_dead_channel_does_not_spoil_the_spectra():
         ({"spectra": "absent.csv"}, "absent.csv could not be read"),
         ({"n_sources": 9}, "9 sources cannot be told apart in 8 channels"),
         ({"names": ["a", "a"], "n_sources": 2}, "different name"),
+        ({"device": "cuda"}, "only on the device"),
         ({"offset": [1, 2]}, "2 offsets for 8"),
         ({"image": SMALL[:1]}, "two channels"),
         ({"image": SMALL[0]}, "3 or 4 axes"),

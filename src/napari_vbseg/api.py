@@ -417,6 +417,7 @@ def unmix(
     tolerance: float = UnmixOptions.tolerance,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = UnmixOptions.device,
 ) -> Unmixing:
     """Separate dyes or materials that show in each other's channels.
 
@@ -437,8 +438,8 @@ def unmix(
         The value with no light, for all channels or for each. None estimates it.
     max_iterations, tolerance
         Stop when an iteration changes each source by less than ``tolerance`` of its deviation.
-    spacing, mask, by_plane, tile_shape, store
-        As for `segment`.
+    spacing, mask, by_plane, tile_shape, store, device
+        As for `segment`, but there is no GPU path.
 
     Returns
     -------
@@ -455,7 +456,7 @@ def unmix(
     if isinstance(spectra, str | os.PathLike):
         given, found = read_spectra(spectra, len(images))
         names = names or found
-    options = UnmixOptions(given, n_sources, names, offset, max_iterations, tolerance)
+    options = UnmixOptions(given, n_sources, names, offset, max_iterations, tolerance, device=device)
     data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
     return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
 

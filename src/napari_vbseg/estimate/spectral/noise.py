@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.arrays import Floats
+from ...core.arrays import Booleans, Floats
 from ...core.statistics import finest_detail, sample
 from ...models.bands import BandNoise, Bands
 from ...models.noise import NoiseCurve
@@ -27,6 +27,13 @@ LEAST_CLIPPED = 10
 PIXELS_PER_CHANNEL = 10
 
 
+def _real(bands: Bands, spikes: Booleans, noise: BandNoise) -> Booleans:
+    """Those of the ``spikes`` that are within the noise, or show in another channel too."""
+    surprise = np.abs(bands.values - bands.local) * np.sqrt(noise.precision(bands.local))
+    is_shared = np.sum(spikes | (surprise > SPIKE_SDS / 2), axis=0) > 1
+    return spikes & (is_shared | (surprise < SPIKE_SDS))
+
+
 def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = None) -> Bands:
     """A channel is None if none of it was observed. With the ``noise``, spikes are looked at again.
 
@@ -42,23 +49,16 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
             observed[c], blank = own.observed.ravel(), own.blank.ravel()
             spikes[c] = own.inside.ravel() & np.isfinite(source[c]) & ~blank & ~observed[c]
             empty[c] = blank & (source[c] < values[c].mean())
-    real = np.zeros_like(spikes)
     padding = empty[[own is not None for own in channels]].all(axis=0)
     if noise is not None:
         # No light at all is no padding: that lies below the camera's range.
-        padding &= np.all(
-            ~empty | (source < noise.cameras[1] - NO_LIGHT * noise.cameras[0]), axis=0
-        )
-        whole = np.where(spikes, source, values)
-        around = Bands(whole, observed, like).local
-        surprise = np.abs(whole - around) * np.sqrt(noise.precision(around))
-        is_shared = np.sum(spikes | (surprise > SPIKE_SDS / 2), axis=0) > 1
-        real = spikes & (is_shared | (surprise < SPIKE_SDS))
-    observed |= real | (empty & ~padding)
-    if noise is not None:
+        gains, zeros = noise.cameras
+        padding &= np.all(~empty | (source < zeros - NO_LIGHT * gains), axis=0)
+        observed |= _real(Bands(np.where(spikes, source, values), observed, like), spikes, noise)
         # The other channels tell what a saturated one would have shown, if enough are left.
         clipped = source >= np.reshape(noise.ceilings, (-1, 1))
         observed &= ~(clipped & (2 * clipped.sum(axis=0) <= len(clipped)))
+    observed |= empty & ~padding
     seen, padding = np.reshape([observed.any(axis=0), padding], (2, *like.inside.shape))
     like = replace(like, observed=seen, noisy=seen, inside=like.inside & ~padding)
     return Bands(np.where(observed, source, values), observed, like)
