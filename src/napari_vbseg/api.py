@@ -456,7 +456,9 @@ def unmix(
     if isinstance(spectra, str | os.PathLike):
         given, found = read_spectra(spectra, len(images))
         names = names or found
-    options = UnmixOptions(given, n_sources, names, offset, max_iterations, tolerance, device=device)
+    options = UnmixOptions(
+        given, n_sources, names, offset, max_iterations, tolerance, device=device
+    )
     data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
     return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
 
