@@ -1,5 +1,6 @@
-"""The four solvers as one call each, on an image of any size, and as generators of steps."""
+"""The solvers as one call each, on an image of any size, and as generators of steps."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -14,6 +15,7 @@ from .core.steps import Step, finish
 from .core.validation import InputError, check_image_shape, split_channels
 from .estimate.known_classes import Levels
 from .files.lazy import sliceable
+from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
@@ -22,10 +24,13 @@ from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
+from .methods.unmixing.result import Unmixing
+from .methods.unmixing.solver import MAX_BANDS
 from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
     DeconvolveOptions,
+    DeviceName,
     Integration,
     Model,
     MyopicOptions,
@@ -35,6 +40,7 @@ from .models.options import (
     Preset,
     SegmentationMethod,
     SegmentOptions,
+    UnmixOptions,
 )
 from .operators.psf import Widths
 from .tiling.driver import TiledRun
@@ -84,6 +90,7 @@ def segment(
     seed: int = SegmentOptions.seed,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = SegmentOptions.device,
 ) -> Segmentation:
     """Restore a blurred, noisy image and split it into materials, in one estimate.
 
@@ -133,6 +140,9 @@ def segment(
     store
         A folder for the tiles' results, as OME-Zarr. The result's arrays are then lazy, and a run
         that was stopped resumes. Results that cannot be held in memory go to the user's cache.
+    device
+        "cpu", or "cuda" for an NVIDIA GPU, which needs the ``cuda`` extra. "auto" is the CPU, as
+        the GPU's code has been tested only in a simulator.
 
     Returns
     -------
@@ -160,6 +170,7 @@ def segment(
         seed,
         names,
         merge,
+        device=device,
     )
     images = [image] if channel_axis is None else split_channels(sliceable(image), channel_axis)
     each: Any = [levels] * len(images) if channel_axis is None or levels is None else levels
@@ -202,6 +213,7 @@ def revise(
         options,
         names=options.names if names is None else names,
         merge=options.merge if merge is None else merge,
+        device=SegmentOptions.device,
     )
     if checkpoint is None:
         results = _refitted(segmentation, options, scribbles)
@@ -261,12 +273,13 @@ def deconvolve(
     tolerance: float = DeconvolveOptions.tolerance,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = DeconvolveOptions.device,
 ) -> Deconvolution:
     """Undo a known blur, with no weight or iteration count to choose.
 
     Parameters
     ----------
-    image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store
+    image, psf, spacing, mask, psf_spacing, by_plane, tile_shape, store, device
         As for `segment`.
     prior
         "edges", a generalised Gaussian that keeps edges and spots, followed by a mixture of the
@@ -291,7 +304,9 @@ def deconvolve(
     Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
     en imagerie", sections 3 and 4.
     """
-    options = DeconvolveOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance)
+    options = DeconvolveOptions(
+        prior, method, adaptive_noise, floor, max_iterations, tolerance, device=device
+    )
     data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
 
@@ -313,6 +328,7 @@ def deconvolve_myopic(
     tolerance: float = MyopicOptions.tolerance,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = MyopicOptions.device,
 ) -> Deconvolution:
     """Estimate the blur from the image, and undo it.
 
@@ -332,7 +348,9 @@ def deconvolve_myopic(
 
     Other arguments are those of `deconvolve`, and apply to the final restoration.
     """
-    options = MyopicOptions(prior, method, adaptive_noise, floor, max_iterations, tolerance, preset)
+    options = MyopicOptions(
+        prior, method, adaptive_noise, floor, max_iterations, tolerance, preset, device=device
+    )
     data = Data([image], [Channel(psf, psf_spacing)], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
 
@@ -350,12 +368,13 @@ def denoise_poisson(
     by_plane: bool = False,
     tile_shape: Sequence[int] | None = None,
     store: PathLike | None = None,
+    device: DeviceName = PoissonOptions.device,
 ) -> PoissonDenoising:
     """Denoise an image of few photons, and say how sure each pixel is.
 
     Parameters
     ----------
-    image, spacing, mask, by_plane, tile_shape, store
+    image, spacing, mask, by_plane, tile_shape, store, device
         As for `segment`. The image may hold counts or a camera's values.
     gain, offset
         The image's units for one photon, and for none. Each is estimated unless given.
@@ -378,9 +397,70 @@ def denoise_poisson(
     Kawashima and Shouno, "Fast Bayesian Restoration of Poisson Corrupted Images with INLA",
     arXiv:1904.01357.
     """
-    options = PoissonOptions(gain, offset, read_noise, prior, integration)
+    options = PoissonOptions(gain, offset, read_noise, prior, integration, device=device)
     data = Data([image], [Channel()], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
+
+
+def unmix(
+    image: ArrayLike,
+    spectra: ArrayLike | PathLike | None = None,
+    *,
+    n_sources: int | None = UnmixOptions.n_sources,
+    channel_axis: int = 0,
+    names: Sequence[str] = UnmixOptions.names,
+    offset: float | Sequence[float] | None = UnmixOptions.offset,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+    max_iterations: int = UnmixOptions.max_iterations,
+    tolerance: float = UnmixOptions.tolerance,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+    device: DeviceName = UnmixOptions.device,
+) -> Unmixing:
+    """Separate dyes or materials that show in each other's channels.
+
+    Parameters
+    ----------
+    image
+        2-D or 3-D, with a further axis of channels.
+    spectra
+        (sources, channels), or the path of a CSV file: how much of each source each channel
+        shows. None finds them, which needs some places where each source is nearly alone.
+    n_sources
+        How many spectra to find. None chooses it.
+    channel_axis
+        The axis of the channels. Every other argument is without it.
+    names
+        A name for each source. A file's names are used by default.
+    offset
+        The value with no light, for all channels or for each. None estimates it.
+    max_iterations, tolerance
+        Stop when an iteration changes each source by less than ``tolerance`` of its deviation.
+    spacing, mask, by_plane, tile_shape, store, device
+        As for `segment`, but there is no GPU path.
+
+    Returns
+    -------
+    Unmixing
+        Its ``image`` and ``variance`` are (sources, ...), whatever the ``channel_axis``.
+
+    References
+    ----------
+    Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
+    en imagerie".
+    """
+    images = split_channels(sliceable(image), channel_axis, MAX_BANDS)
+    given: Any = spectra
+    if isinstance(spectra, str | os.PathLike):
+        given, found = read_spectra(spectra, len(images))
+        names = names or found
+    options = UnmixOptions(
+        given, n_sources, names, offset, max_iterations, tolerance, device=device
+    )
+    data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
+    return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
 
 
 def _steps(

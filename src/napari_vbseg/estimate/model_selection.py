@@ -15,6 +15,7 @@ from ..models.observation import Observation
 from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
+from ..operators.separable import separable_if_near
 from .candidates import CandidateFit, CandidateFitter
 from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
 from .first_psf import first_psf
@@ -66,10 +67,12 @@ Search = Generator[Step[Any], None, ModelChoice]
 def _count_up(fitter: CandidateFitter) -> Search:
     """Add classes while the free energy gains."""
     peaks = fitter.starts.peaks
-    best = yield from fitter.trial(1)
+    counts = range(max(peaks - 1, 2), MAX_PEAKS + 1)
+    trials = yield from fitter.several_trials([1, *(n for n in counts if n <= peaks + 1)])
+    best = trials[1]
     scores, richest = {1: score(best.fit)}, None
-    for classes in range(max(peaks - 1, 2), MAX_PEAKS + 1):
-        trial = yield from fitter.trial(classes)
+    for classes in counts:
+        trial = trials.get(classes) or (yield from fitter.trial(classes))
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
             richest = trial
@@ -213,7 +216,7 @@ def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions
             found = yield from _fitted_again(crops, optics, found, options)
         optics = _credible_optics(found.trial)
     if optics:
-        return replace(found, psf=compact(optics.psf))
+        return replace(found, psf=compact(separable_if_near(optics.psf)))
     sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
     core, skirt = (ParametricPsf.gaussian(first.support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
     mild = compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)

@@ -13,7 +13,9 @@ from skimage.filters import threshold_otsu
 
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import median_sd, sample
+from ..operators.distances import distance_to
 from ..operators.pyramid import smoothed
+from ..operators.smoothing import gaussian
 from ..operators.stencil import ball_volume, face_links
 from .initial_labels import FLAT, flatness, without_background
 from .preprocessing import filled
@@ -53,9 +55,9 @@ DETAIL_SDS, DETAIL_SHARE = 5.0, 0.25
 def _radius(inside: Booleans, coupling: Floats) -> float:
     """The greatest depth of the piece that a typical pixel lies in."""
     spacing = 1 / np.maximum(coupling, 1 / max(inside.shape))
-    depth = ndimage.distance_transform_edt(inside, spacing)[inside]
+    depth = distance_to(~inside, spacing)[inside]
     pieces = ndimage.label(inside, face_links(coupling))[0][inside] - 1
-    radii = np.zeros(pieces.max() + 1)
+    radii = np.zeros(pieces.max() + 1, depth.dtype)
     np.maximum.at(radii, pieces, depth)
     return float(np.median(sample(radii[pieces])))
 
@@ -143,7 +145,7 @@ class ObjectLevels:
 
     @classmethod
     def _fitted(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
-        heights = ndimage.gaussian_filter(image, FIRST_SIGMA * coupling)
+        heights = gaussian(image, FIRST_SIGMA * coupling)
         flattened = without_background(heights, known, coupling)
         is_shaded = bool(separation(flattened[known]) > separation(heights[known]))
         heights = flattened if is_shaded else heights
@@ -186,7 +188,7 @@ class ObjectLevels:
 
     def heights(self, image: Floats, known: Booleans, coupling: Floats) -> Floats:
         """The image at the objects' scale, less its background."""
-        smooth = ndimage.gaussian_filter(image, self._sigma * coupling) - self.background
+        smooth = gaussian(image, self._sigma * coupling) - self.background
         heights = without_background(smooth, known, coupling) if self.is_shaded else smooth
         # A large dim object would pass for background, were only typical ones left out.
         for _ in range(3):
@@ -209,7 +211,7 @@ class ObjectLevels:
     def _detail(self, image: Floats, heights: Floats, known: Booleans, coupling: Floats) -> Floats:
         """What the smoothing took away, where it stands out from the texture and the noise."""
         sigmas = MIN_SIGMA, self._sigma
-        detail = np.subtract(*(ndimage.gaussian_filter(image, own * coupling) for own in sigmas))
+        detail = np.subtract(*(gaussian(image, own * coupling) for own in sigmas))
         inside = heights > self.threshold
         noise = median_sd(detail[known & ~inside])
         texture = median_sd(detail[known & inside] / heights[known & inside])

@@ -1,9 +1,11 @@
 """Each solver's options, which are the only home of its defaults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
+
+import numpy as np
 
 from ..core.validation import (
     MAX_ITERATIONS,
@@ -11,6 +13,7 @@ from ..core.validation import (
     check_choice,
     check_number,
     check_whole,
+    checked_spectra,
     unbox_scalars,
 )
 
@@ -20,6 +23,8 @@ SegmentationMethod = Literal["vb", "gibbs"]
 
 # More materials than this cannot be told apart by one grey value.
 MAX_CLASSES = 16
+# Time and memory grow with the square of the number of sources.
+MAX_SOURCES = 16
 # Reruns and tiles stop at this many times the tolerance. Going on takes four to six times as long,
 # and changes a rerun's errors by a tenth at most, either way, and a tile's by under 1%.
 LOOSE_TOLERANCE = 100.0
@@ -29,6 +34,8 @@ OTHER_NAMES = {"mig": "mgp", "mgm": "mgmp"}
 DeconvolutionPrior = Literal["edges", "first-differences", "second-differences"]
 DeconvolutionMethod = Literal["vb", "em", "jmap"]
 Preset = Literal["edges", "paper"]
+
+DeviceName = Literal["auto", "cpu", "cuda"]
 
 PoissonPrior = Literal["edges", "icar"]
 Integration = Literal["mode", "ccd", "grid"]
@@ -53,14 +60,18 @@ class SegmentOptions:
     seed: int = 0
     names: Sequence[str] = ()
     merge: Sequence[Sequence[int]] = ()
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
         if isinstance(self.model, str):
             name = self.model.lower()
             object.__setattr__(self, "model", OTHER_NAMES.get(name, name))
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("model", self.model, get_args(Model))
         check_choice("method", self.method, get_args(SegmentationMethod))
+        if (self.method, self.device) == ("gibbs", "cuda"):
+            raise InputError('The Gibbs sampler runs only on the device "cpu".')
         if self.n_classes is not None:
             check_whole("n_classes", self.n_classes, 1, MAX_CLASSES)
         check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
@@ -105,9 +116,11 @@ class DeconvolveOptions:
     floor: bool = True
     max_iterations: int = 100
     tolerance: float = 2e-3
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("prior", self.prior, get_args(DeconvolutionPrior))
         check_choice("method", self.method, get_args(DeconvolutionMethod))
         check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
@@ -134,9 +147,11 @@ class PoissonOptions:
     read_noise: float | None = None
     prior: PoissonPrior = "edges"
     integration: Integration = "mode"
+    device: DeviceName = field(default="auto", kw_only=True)
 
     def __post_init__(self) -> None:
         unbox_scalars(self)
+        check_choice("device", self.device, get_args(DeviceName))
         check_choice("prior", self.prior, get_args(PoissonPrior))
         check_choice("integration", self.integration, get_args(Integration))
         if self.gain is not None:
@@ -147,4 +162,49 @@ class PoissonOptions:
             check_number("The read noise", self.read_noise)
 
 
-Options = SegmentOptions | DeconvolveOptions | PoissonOptions
+@dataclass(frozen=True)
+class UnmixOptions:
+    """See `unmix` for the meaning of each."""
+
+    spectra: Sequence[Sequence[float]] | None = None
+    n_sources: int | None = None
+    names: Sequence[str] = ()
+    offset: float | Sequence[float] | None = None
+    max_iterations: int = 60
+    tolerance: float = 0.012
+    device: DeviceName = field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        unbox_scalars(self)
+        if self.device not in ("auto", "cpu"):
+            raise InputError('Unmixing runs only on the device "cpu".')
+        count = self.n_sources
+        if count is not None:
+            check_whole("n_sources", count, 1, MAX_SOURCES)
+        if self.spectra is not None:
+            spectra = checked_spectra(self.spectra)
+            if count not in (None, len(spectra)):
+                raise InputError(f"n_sources is {count}, but there are {len(spectra)} spectra.")
+            object.__setattr__(self, "spectra", tuple(map(tuple, spectra.tolist())))
+            count = len(spectra)
+        if not _is_list(self.names) or not all(isinstance(name, str) for name in self.names):
+            raise InputError(f"names must be a list with a text for each source: not {self.names}.")
+        if self.names and not len(set(self.names)) == len(self.names) == count:
+            raise InputError("Give a different name for each of the spectra, or of n_sources.")
+        object.__setattr__(self, "names", tuple(self.names))
+        if self.offset is not None:
+            offsets = np.array(self.offset, object).ravel().tolist()
+            for own in offsets:
+                check_number("The offset", own, signed=True)
+            offset = float(offsets[0]) if len(offsets) == 1 else tuple(map(float, offsets))
+            object.__setattr__(self, "offset", offset)
+        check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
+        check_number("tolerance", self.tolerance)
+
+
+Options = SegmentOptions | DeconvolveOptions | PoissonOptions | UnmixOptions
+
+
+def without_device(options: Options) -> dict[str, Any]:
+    """What is stored of some options. The device belongs to the machine that they are run on."""
+    return {name: value for name, value in asdict(options).items() if name != "device"}
