@@ -123,7 +123,7 @@ def fitted_walls(
     lift = prior + (seen - prior) * prior_variance / (prior_variance + error)
     # The blur follows the level that was taken, not the one that the pores alone would give.
     step += covariance @ follows / error * (lift - seen)
-    variance = 1 / (1 / prior_variance + 1 / error)
+    variance = 1 / (1 / prior_variance + 1 / error) + (last + rise - seen) ** 2
     variances = np.clip(now + step[[0, -1, -1]], now / BLUR_STEP, now * BLUR_STEP)
     sigmas = np.maximum(np.sqrt(variances), MIN_BLUR)
     return PoreWalls(float(lift), float(np.sqrt(variance)), sigmas)

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats, Integers
+from ...estimate.outlier_bodies import FRINGE as PHASE_FRINGE
+from ...estimate.outlier_bodies import WIDE
 from ...estimate.partial_volume.fit import PartialVolume
 from ...estimate.partial_volume.scan import Scan
 from ...estimate.partial_volume.shares import softened
@@ -88,6 +90,13 @@ def _sheets(scan: Scan, ridges: Booleans, soft: Floats) -> Booleans:
     is_long = extents_of(regions).max(axis=1, initial=0) >= SHEET_WIDTHS * scan.widths.max()
     sheets = np.append(False, is_long)[regions]
     return ndimage.binary_dilation(sheets, scan.links, FRINGE + 1, mask=ridges)
+
+
+def specks_of(fit: PartialVolume) -> Booleans:
+    """The dense specks, but for the bright fringe with which phase contrast lines a wide pore."""
+    scan = fit.scan
+    wide = ~scan.grown(~scan.pores, WIDE // 2)
+    return _holding(scan, fit.dense, ~scan.grown(wide, WIDE // 2 + PHASE_FRINGE))
 
 
 def voids_of(fit: PartialVolume, part: Booleans) -> Voids:

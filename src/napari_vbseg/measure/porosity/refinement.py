@@ -18,7 +18,7 @@ from ..label_volume import LabelVolume
 from ..packed import Mosaic, Packed
 from ..passes import Patch, Tiling
 from .materials import Materials
-from .outlines import SHARE_STEPS, Voids, voids_of
+from .outlines import SHARE_STEPS, Voids, specks_of, voids_of
 from .planting import detection_limit, least_found
 from .result import Part
 from .uncertainty import RANDOM_OVER_TILES, Errors, Refined, summed_errors, volume_errors
@@ -118,7 +118,7 @@ def _refine_tile(patch: Patch, shape: tuple[int, ...], dents: float | None) -> R
         fit = PartialVolume(with_outer_blur(_scan(patch, materials, shape, dents is None)))
         voids = voids_of(fit, part).with_edits(fit.scan, void & part, edited)
         classes = _redrawn(classes, volume, voids, part)
-        specks = fit.dense & (fit.scan.labels >= materials.matrix) & ~edited & ~voids.outlines
+        specks = specks_of(fit) & (fit.scan.labels >= materials.matrix) & ~edited & ~voids.outlines
         planted = least_found(fit, part & core & ~fit.scan.grown(voids.outlines))
         errors = volume_errors(fit, voids, part, core, (dents or 0) * size, planted)
     steps = patch.core(np.round(SHARE_STEPS * voids.shares).astype(np.uint8))
