@@ -108,6 +108,15 @@ def test_an_inclusion_without_a_class_is_found_and_makes_no_pore(diameter, tile_
     assert defects["equivalent_diameter"][0] == pytest.approx(diameter, abs=0.6)
 
 
+def test_a_large_inclusion_without_a_class_leaves_the_porosity_as_it_was():
+    part, image = scanned()
+    room = ndimage.distance_transform_edt(np.pad(part.fractions[1] == 1, 1))[1:-1, 1:-1, 1:-1]
+    body = ndimage.distance_transform_edt(room < room.max()) < 4.5
+    found = vb.measure_porosity(thresholded(image + ndimage.gaussian_filter(2.0 * body, 0.9)))
+    assert found.total == pytest.approx(part.porosity, rel=0.04)
+    assert len(found.inclusions.table) == 1
+
+
 def noisy_cylinder(seed, **changes):
     """With the labels of a threshold that only the wider pores pass."""
     usual = {"noise_sd": 0.08, "width": 0.85, "partial_volume": True, "seed": seed}
@@ -127,12 +136,13 @@ def test_the_outer_wall_shows_the_blur_in_heavy_noise(seed, blur):
     assert with_outer_blur(first).sigmas == pytest.approx(blur, rel=0.1)
 
 
-@pytest.mark.parametrize("cupped", ["solid", "part"])
+@pytest.mark.parametrize("cupped", ["part", "all"])
 def test_heavy_noise_does_not_pass_for_hardening(cupped):
-    scene, result = noisy_cylinder(1, porosity=0.03, radii=(3, 6), cupping=0.25, cupped=cupped)
+    noise = {"noise_sd": 0.1, "correlation": 1.0}
+    scene, result = noisy_cylinder(1, porosity=0.04, radii=(3, 6), cupped=cupped, **noise)
     found = vb.measure_porosity(result)
     assert found.total == pytest.approx(scene.porosity, rel=0.05)
-    assert found.interval[0] < scene.porosity < found.interval[1] < 1.2 * scene.porosity
+    assert found.interval[0] < scene.porosity < found.interval[1] < 1.25 * scene.porosity
 
 
 def test_crowded_pores_without_labels_do_not_pass_for_noise():

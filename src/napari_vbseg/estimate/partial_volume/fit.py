@@ -61,6 +61,7 @@ class PartialVolume:
         self._near_air = scan.grown(self._air, 2) & ~scan.pores
         self._depth = depths(scan, self._air)
         self._darker, self._brighter, self.dense = np.zeros((3, *drawn.shape[1:]), bool)
+        self._modelled = scan.known
         self._axis: Axis | None = None
         self._rings: Rings | None = None
         for round_ in range(ROUNDS):
@@ -92,7 +93,7 @@ class PartialVolume:
         ]
         present = np.array([scan.grown(own) for own in bodies])
         borders = present.sum(axis=0) > 1
-        self.plain = scan.known & ~borders & ~scan.grown(thin) & ~scan.grown(self.dense, 2)
+        self.plain = self._modelled & ~borders & ~scan.grown(thin)
         self.plain &= scan.blurred(1 - self.shares.max(axis=0)) < PLAIN
         self.plain &= ~suspects(scan, self.residual(), self.plain & (top > 0))
         self._fit_levels(top)
@@ -106,8 +107,7 @@ class PartialVolume:
 
     def _fit_levels(self, top: Integers) -> None:
         scan, values = self.scan, pick(self.levels, top) + self.residual()
-        usable = scan.known & ~scan.grown(self.dense, 2)
-        weights = np.where(self.plain, np.float32(1), np.float32(BORDER_WEIGHT) * usable)
+        weights = np.where(self.plain, np.float32(1), np.float32(BORDER_WEIGHT) * self._modelled)
         for k in range(len(self.levels)):
             own = weights * (top == k) * (self._near_air | (k > 0))
             if own.any():
@@ -138,7 +138,7 @@ class PartialVolume:
         lift_pores()
         deficit = -self.residual(mixed(shares, self.levels)) / self.contrast
         void = shares[0] * ~self._near_air
-        usable = scan.known & ~scan.grown(self._near_air)
+        usable = self._modelled & ~scan.grown(self._near_air)
         known_air = float(cupping) if lining.any() else None
         noise = self.power / step**2
         self.walls = fitted_walls(
@@ -175,6 +175,8 @@ class PartialVolume:
         self.dense = specks(
             scan, self.detector, responses, self.contrast, self.searched & (own > 0)
         )
+        # No class explains their light, so it must move neither a level nor a wall.
+        self._modelled = scan.known & ~scan.grown(self.dense, 2 * scan.widths)
 
     def _fit_shares(self, allowed: Booleans) -> None:
         scan = self.scan
@@ -182,8 +184,8 @@ class PartialVolume:
         mixing.deconvolve(self._grey, self.power**0.5)
         residual = self.residual(mixing.image)
         # What the whole surface has left is the brightest edge of the rim, and no pore's.
-        quiet = scan.known & ~self._air & ~scan.grown(scan.pores | self._darker, 2)
+        quiet = self._modelled & ~self._air & ~scan.grown(scan.pores | self._darker, 2)
         if self._depth is not None and quiet.any():
             residual -= scan.known * rim_profile(residual, quiet, self._depth, 0)
-        self.window = scan.known * mixing.absorb(residual)
+        self.window = scan.known * mixing.absorb(self._modelled * residual)
         self.shares = mixing.shares()
