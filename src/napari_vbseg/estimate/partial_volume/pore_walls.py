@@ -103,11 +103,8 @@ def fitted_walls(
         return PoreWalls(prior, float(np.sqrt(prior_variance)), scan.sigmas)
     (design, target), now = columns, scan.sigmas**2
     axes, noise = [0, 2] if len(design) == 3 else [2], max(noise, 1e-6)
-    first, normal, pull = (
-        first_sigmas[axes] ** 2,
-        design @ design.T / noise,
-        design @ target / noise,
-    )
+    first = first_sigmas[axes] ** 2
+    normal, pull = design @ design.T / noise, design @ target / noise
     # At any one blur, the level has a best value. With that taken, what is left shows the blur.
     follows = -normal[0, 1:] / normal[0, 0]
     shown, force = normal[1:, 1:] + np.outer(follows, normal[0, 1:]), pull[1:] + follows * pull[0]
