@@ -65,6 +65,9 @@ contributions:
     - id: napari-vbseg.cylinder
       title: Porous cylinder in air
       python_name: napari_vbseg.plugin.samples:cylinder
+    - id: napari-vbseg.deep_stack
+      title: Deep confocal stack
+      python_name: napari_vbseg.plugin.samples:deep_stack
   widgets:
     - command: napari-vbseg.guide
       display_name: Start here
@@ -130,3 +133,6 @@ contributions:
     - key: cylinder
       command: napari-vbseg.cylinder
       display_name: Porous cylinder in air (simulated CT, 3-D)
+    - key: deep_stack
+      command: napari-vbseg.deep_stack
+      display_name: Deep confocal stack (simulated, 3-D)

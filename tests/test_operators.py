@@ -26,6 +26,7 @@ from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution, Whitened, Whitening
 from napari_vbseg.operators.differences import Differences
 from napari_vbseg.operators.grid import Grid
+from napari_vbseg.operators.varying_blur import blur_of
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(2, 6), st.integers(2, 6))
 SUPPORTS = st.tuples(*[st.sampled_from([1, 3])] * 3)
@@ -72,6 +73,12 @@ def whitening(shape, support):
     return Whitening(grid, CORRELATED.whitening(grid.shape))
 
 
+def varying_blur(shape, support):
+    psfs = np.random.default_rng(0).random((3, *support))
+    psf = vb.VaryingPsf([own / own.sum() for own in psfs], [(0, 0, 0), (2, 1, 4), (0, 5, 2)])
+    return blur_of(psf, shape, None)
+
+
 def rays(shape, support=None):
     """Sums along the rows, the columns and the two diagonals of each plane: four views."""
     z, y, x = np.indices(shape).reshape(3, -1)
@@ -89,6 +96,7 @@ OPERATORS = {
     "separable blur": lambda *sizes: blur(*sizes, separable=True),
     "whitening": whitening,
     "whitened blur": lambda *sizes: Whitened(blur(*sizes).domain, blur(*sizes), whitening(*sizes)),
+    "varying blur": varying_blur,
     "rays": rays,
 }
 

@@ -19,7 +19,7 @@ from .api import (
 )
 from .core.steps import Step, StopReason
 from .core.validation import InputError
-from .estimate.beads import psf_from_beads
+from .estimate.beads import psf_from_beads, varying_psf_from_beads
 from .estimate.measured_psf import prepare_psf
 from .files.picture import Picture
 from .files.raw import RawLayout
@@ -44,8 +44,10 @@ from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .models.options import DeconvolveOptions, MyopicOptions, PoissonOptions, SegmentOptions
+from .operators.depth_optics import depth_varying_psf
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
+from .operators.varying_psf import VaryingPsf
 from .workflow.counting import ObjectOptions
 from .workflow.inspecting import InspectionOptions
 from .workflow.inspection import Inspection, inspect_series
@@ -87,6 +89,7 @@ __all__ = [
     "StopReason",
     "Surface",
     "Thickness",
+    "VaryingPsf",
     "Verdict",
     "box_psf",
     "contour_paths",
@@ -94,6 +97,7 @@ __all__ = [
     "deconvolve_myopic",
     "deconvolve_steps",
     "denoise_poisson",
+    "depth_varying_psf",
     "disc_psf",
     "find_spots",
     "gaussian_psf",
@@ -123,5 +127,6 @@ __all__ = [
     "segment_channels",
     "segment_steps",
     "surface",
+    "varying_psf_from_beads",
     "write_picture",
 ]

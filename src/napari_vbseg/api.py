@@ -37,6 +37,7 @@ from .models.options import (
     SegmentOptions,
 )
 from .operators.psf import Widths
+from .operators.varying_psf import VaryingPsf
 from .tiling.driver import TiledRun
 from .tiling.stores import Destination
 
@@ -62,7 +63,7 @@ def _solved(options: Options, data: Data, tile_shape: Any, store: PathLike | Non
 
 def segment(
     image: ArrayLike,
-    psf: ArrayLike | None = None,
+    psf: ArrayLike | VaryingPsf | None = None,
     *,
     n_classes: int | None = SegmentOptions.n_classes,
     model: Model = SegmentOptions.model,
@@ -92,7 +93,7 @@ def segment(
     image
         2-D or 3-D, of any real type, in any units. NaN pixels are filled in.
     psf
-        The blur, with its centre at ``shape // 2``. None estimates it.
+        The blur, with its centre at ``shape // 2``, or a `VaryingPsf`. None estimates it.
     n_classes
         The number of materials, background included. None chooses it. Materials that the
         image does not have are left empty.
@@ -214,7 +215,7 @@ def revise(
 
 def segment_channels(
     images: Sequence[ArrayLike],
-    psfs: Sequence[ArrayLike | None] | None = None,
+    psfs: Sequence[ArrayLike | VaryingPsf | None] | None = None,
     *,
     spacing: Widths | None = None,
     mask: ArrayLike | None = None,
@@ -247,7 +248,7 @@ def segment_channels(
 
 def deconvolve(
     image: ArrayLike,
-    psf: ArrayLike,
+    psf: ArrayLike | VaryingPsf,
     *,
     prior: DeconvolutionPrior = DeconvolveOptions.prior,
     method: DeconvolutionMethod = DeconvolveOptions.method,

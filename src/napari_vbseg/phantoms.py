@@ -4,14 +4,16 @@ Label maps here count from 1, as a segmentation's do.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import scipy  # its slow submodules load on first use
 from scipy import ndimage
 
 from .core.arrays import Booleans, Floats, Integers, Shape
+from .operators.optics import OIL_INDEX, Optics, optical_psf
 from .operators.psf import Widths, box_psf, gaussian_psf
 
 
@@ -112,6 +114,47 @@ def simulate(
 def box_blur_scene(side: int = 256, seed: int = 0) -> Scene:
     """Two classes under a 7 x 7 box blur and white noise, as in the English paper's experiment."""
     return simulate(blobs((side + 6,) * 2, size=5, seed=seed), box_psf(7), 0.1, seed=seed)
+
+
+# An oil objective over living cells, with lengths in micrometres.
+OIL_ON_CELLS: dict[str, Any] = {
+    "na": 1.4,
+    "wavelength": 0.52,
+    "spacing": (0.25, 0.1, 0.1),
+    "sample_index": 1.35,
+    "microscope": "confocal",
+}
+# The sample goes on for this many voxels beside and beyond such a stack.
+DEEP_MARGIN = 8
+
+
+def deep_photograph(truth: Floats, optics: Mapping[str, Any] = OIL_ON_CELLS) -> Floats:
+    """Blur each plane by the `optical_psf` of its own depth. The first lies on the cover glass."""
+    index, step = optics.get("refractive_index", OIL_INDEX), optics["spacing"][0]
+    lens = optics["na"], optics["wavelength"], index, optics["sample_index"]
+    tried = np.linspace(0, 1.5 * step * len(truth), 30)
+    depths = np.interp(
+        step * np.arange(len(truth)), [Optics(*lens, d).focus[0] for d in tried], tried
+    )
+    reach, blurred = len(truth) - 1, np.zeros(truth.shape)
+    length, *sides = optical_psf(**optics, depth=depths[-1]).shape
+    half = min(length // 2, reach)
+    for z, depth in enumerate(depths):
+        psf = optical_psf(**optics, depth=depth, shape=(2 * half + 1, *sides))
+        psf = psf[max(half - z, 0) : half + len(truth) - z]
+        plane = np.broadcast_to(truth[z], (len(psf), *truth.shape[1:]))
+        lit = slice(max(z - half, 0), z + half + 1)
+        blurred[lit] += scipy.signal.fftconvolve(plane, psf, "same", axes=(1, 2))
+    return blurred
+
+
+def deep_scene(shape: Shape = (64, 64, 64), seed: int = 0) -> tuple[Floats, Floats]:
+    """Photon counts from bright balls in a stack through `OIL_ON_CELLS`, and their true rates."""
+    larger = np.add(shape, (DEEP_MARGIN, 2 * DEEP_MARGIN, 2 * DEEP_MARGIN))
+    balls = 300.0 * (pores(tuple(larger), 0.1, radii=(2, 5), seed=seed) == 1)
+    seen = slice(-DEEP_MARGIN), *[slice(DEEP_MARGIN, -DEEP_MARGIN)] * 2
+    image = np.random.default_rng(seed).poisson(10 + deep_photograph(balls)[seen])
+    return image.astype(np.uint16), 10 + balls[seen]
 
 
 def porous_scene(side: int = 64, seed: int = 0) -> Scene:

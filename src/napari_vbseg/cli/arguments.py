@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass, replace
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +16,12 @@ import typer
 from ..core.validation import InputError, checked_spacing
 from ..files.picture import Picture, Voxel, as_voxel
 from ..files.raw import RAW_TYPES, RawLayout
-from ..files.reading import read_psf
+from ..files.reading import read_metadata, read_psf
 from ..files.units import MICROMETRE, in_unit, length_unit
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
 from ..operators.psf import FWHM_PER_SIGMA, gaussian_psf
+from ..operators.varying_psf import VaryingPsf
 from ..workflow.frames import psf_channels, settled, spatial_axes
 from ..workflow.inputs import InputOptions
 from ..workflow.recipe import Recipe
@@ -132,6 +134,22 @@ class Common:
         return recipe.corrected(picture, self.axes, (depth, *voxel[1:]), unit)
 
 
+def _psf_file(path: str) -> Callable[[str | None], list[Channel]]:
+    """Read the file. What it returns gives its PSFs for an image with a unit."""
+    picture, positions = read_psf(path), (read_metadata(path) or {}).get("positions")
+    return functools.partial(psf_channels, picture, positions=positions)
+
+
+def _varying(given: list[list[Channel]], positions: list[list[float]]) -> list[Channel]:
+    """A PSF for each channel, from those that are ``given`` at each position."""
+    if len({tuple(channel.psf_spacing for channel in own) for own in given}) > 1:
+        raise InputError("With --psf-at, the PSFs must have the same channels and voxel size.")
+    return [
+        replace(own[0], psf=VaryingPsf([channel.psf for channel in own], positions))
+        for own in zip(*given, strict=True)
+    ]
+
+
 @dataclass(frozen=True)
 class Blur:
     psf: Annotated[
@@ -144,6 +162,10 @@ class Blur:
             "A Gaussian blur's FWHM in pixels: one number or z,y,x. Repeat it by channel.", BLUR
         ),
     ] = None
+    psf_at: Annotated[
+        list[str] | None,
+        option("Where each --psf or --fwhm holds, in pixels: z, or y,x, or z,y,x.", BLUR),
+    ] = None
 
     @property
     def files(self) -> list[Path]:
@@ -154,18 +176,21 @@ class Blur:
         if self.psf and self.fwhm:
             raise InputError("Give --psf or --fwhm, not both.")
         widths = [np.array(numbers(own, "--fwhm")) for own in self.fwhm or ()]
-        files = [None if own.lower() == "none" else read_psf(own) for own in self.psf or ()]
+        files = [None if own.lower() == "none" else _psf_file(own) for own in self.psf or ()]
+        positions = [numbers(own, "--psf-at") for own in self.psf_at or ()]
+        if positions and not 2 <= len(positions) == len(widths) + len(files):
+            raise InputError("Give two or more of --psf or --fwhm, and one --psf-at for each.")
 
         def apply(recipe: Recipe, picture: Picture) -> Recipe:
             picture = settled(picture, recipe)
             recipe = recipe.for_voxel(picture.stated_spacing, picture.unit)
             ndim = 2 if recipe.by_plane else len(spatial_axes(picture.axes))
             sigmas = (own[-ndim:].squeeze() / FWHM_PER_SIGMA for own in widths)
-            blurs = [Channel(gaussian_psf(own, ndim=ndim)) for own in sigmas]
-            for file in files:
-                blurs += (
-                    psf_channels(file, picture.unit) if file else [Channel(np.ones((1,) * ndim))]
-                )
+            given = [[Channel(gaussian_psf(own, ndim=ndim))] for own in sigmas]
+            given += [
+                file(picture.unit) if file else [Channel(np.ones((1,) * ndim))] for file in files
+            ]
+            blurs = _varying(given, positions) if positions else [*chain(*given)]
             return recipe.with_psfs(blurs) if blurs else recipe
 
         return apply

@@ -83,7 +83,7 @@ def split_channels(image: Any, axis: int) -> list[Any]:
     return [image[(slice(None),) * (axis % len(shape)) + (own,)] for own in range(shape[axis])]
 
 
-def _real_array(values: ArrayLike, name: str) -> NDArray[Any]:
+def real_array(values: ArrayLike, name: str) -> NDArray[Any]:
     array = np.asarray(loaded(values))
     if array.dtype.kind not in "buif":
         raise InputError(f"The {name} must hold real numbers, not {array.dtype.name} values.")
@@ -93,7 +93,7 @@ def _real_array(values: ArrayLike, name: str) -> NDArray[Any]:
 def checked_image(image: ArrayLike) -> Floats:
     """A float64 (Z, Y, X) copy of the image. The hidden values of a masked array become NaN."""
     check_image_shape(np.shape(image))
-    values = _real_array(image, "image").astype(np.float64, order="C")
+    values = real_array(image, "image").astype(np.float64, order="C")
     values[np.ma.getmask(image)] = np.nan
     if np.max(np.abs(values), where=np.isfinite(values), initial=0) > LARGEST_VALUE:
         raise InputError(
@@ -120,7 +120,7 @@ def without_spare_axes(array: Any, shape: Shape) -> Any:
 def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
     if mask is None:
         return as_volume(np.ones(shape, bool))
-    inside = without_spare_axes(_real_array(mask, "mask"), shape)
+    inside = without_spare_axes(real_array(mask, "mask"), shape)
     if inside.shape != shape:
         raise InputError(f"The mask has shape {inside.shape}, but the image has shape {shape}.")
     inside = selected(inside)
@@ -131,7 +131,7 @@ def checked_mask(mask: ArrayLike | None, shape: Shape) -> Booleans:
 
 def checked_labels(labels: ArrayLike, shape: Shape, name: str) -> Integers:
     """Whole numbers from 0, one for each pixel of an image of this ``shape``."""
-    values = without_spare_axes(_real_array(labels, name), shape)
+    values = without_spare_axes(real_array(labels, name), shape)
     if values.shape != shape:
         raise InputError(f"The {name} have shape {values.shape}, but the image has shape {shape}.")
     is_whole = values.dtype.kind != "f" or np.all(np.isfinite(values) & (values == values.round()))
@@ -142,7 +142,7 @@ def checked_labels(labels: ArrayLike, shape: Shape, name: str) -> Integers:
 
 def checked_spacing(spacing: ArrayLike | None, ndim: int) -> Floats:
     """The voxel size along each of ``ndim`` axes."""
-    sizes = _real_array(1.0 if spacing is None else spacing, "spacing").astype(float)
+    sizes = real_array(1.0 if spacing is None else spacing, "spacing").astype(float)
     if sizes.shape not in ((), (ndim,)):
         raise InputError(f"The spacing needs one value for each of {ndim} axes, not {sizes}.")
     if not np.all(np.isfinite(sizes) & (sizes > 0)):
@@ -162,7 +162,7 @@ def _is_specimen(psf: Floats, image_shape: Shape) -> bool:
 
 def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> Floats:
     """A float64 (Z, Y, X) copy of a PSF that suits the image."""
-    values = _real_array(psf, "PSF").astype(np.float64)
+    values = real_array(psf, "PSF").astype(np.float64)
     if values.ndim not in (2, 3) or values.size == 0:
         raise InputError(f"The PSF must be a 2-D or 3-D array, but its shape is {values.shape}.")
     if values.ndim == 3 and len(values) > 1 and (by_plane or len(image_shape) == 2):

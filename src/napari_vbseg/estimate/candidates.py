@@ -17,6 +17,7 @@ from ..models.observation import Observation
 from ..models.options import SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..models.problem import Problem
+from ..operators.varying_psf import Psf
 from .empirical_bayes import (
     FULL_SCHEDULE,
     WARM_SCHEDULE,
@@ -144,7 +145,7 @@ class CandidateFitter:
     def __init__(
         self,
         observation: Observation,
-        psf: Floats | ParametricPsf,
+        psf: Psf | ParametricPsf,
         options: SegmentOptions,
         schedule: Schedule = FULL_SCHEDULE,
     ) -> None:

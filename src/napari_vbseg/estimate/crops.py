@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from ..core.arrays import Booleans, Floats, Region, Shape
+from ..core.arrays import Booleans, Floats, Integers, Region, Shape
 from ..models.observation import Observation
 from .preprocessing import filled
 
@@ -127,6 +127,17 @@ def side_by_side(crops: Iterable[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate(spaced, axis=-1)[..., :-GAP]
 
 
+def places_of(regions: Iterable[Region], places: Integers | None = None) -> Integers:
+    """The `Observation.places` of regions that lie `side_by_side`, cut from an image with these."""
+    parts = []
+    for z, y, x in regions:
+        columns = np.arange(x.start, x.stop)
+        own = np.outer([0, 0, 1], columns) if places is None else places[:, columns]
+        own += np.array([[z.start], [y.start], [0]])
+        parts.append(np.pad(own, [(0, 0), (GAP // 2,) * 2], "edge"))
+    return np.concatenate(parts, axis=1)[:, GAP // 2 : -GAP // 2]
+
+
 def informative_crops(
     observation: Observation, plan: tuple[int, Shape] | None = None
 ) -> Observation:
@@ -154,4 +165,5 @@ def informative_crops(
         observed=observed,
         noisy=joined(observation.noisy),
         shape=observed.shape,
+        places=places_of(regions, observation.places),
     )

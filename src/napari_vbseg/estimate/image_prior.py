@@ -12,6 +12,7 @@ from ..inference.restoration import Restoration
 from ..models.gradient_prior import PRIORS, SLOPES, SPOTS, ImagePrior
 from ..models.observation import Observation
 from ..models.problem import Problem
+from ..operators.varying_psf import Psf
 
 # Enough iterations to sharpen the rims of small cells, which then no longer look like spots.
 PILOT_ITERATIONS = 12
@@ -41,7 +42,7 @@ def _pilot(problem: Problem, prior: ImagePrior) -> Restoration:
     return state
 
 
-def suited_prior(crops: Observation, psf: Floats) -> ImagePrior:
+def suited_prior(crops: Observation, psf: Psf) -> ImagePrior:
     """That for spots, for slopes or for edges, by short restorations of some crops."""
     problem = Problem.of(crops, psf)
     edges = _pilot(problem, PRIORS["edges"])

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from ..core.arrays import Floats
 from ..core.notes import Note
 from ..core.steps import Step
 from ..inference.evidence import score
@@ -15,6 +14,7 @@ from ..models.observation import Observation
 from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
+from ..operators.varying_psf import Psf, mapped
 from .candidates import CandidateFit, CandidateFitter
 from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
 from .first_psf import first_psf
@@ -56,7 +56,7 @@ class ModelChoice:
 
     trial: CandidateFit
     scores: dict[int, float]
-    psf: Floats
+    psf: Psf
     notes: tuple[Note, ...] = ()
 
 
@@ -166,7 +166,7 @@ def _count_down(fitter: CandidateFitter, classes: int, may_add: bool = True) -> 
 
 
 def _search(
-    crops: Observation, psf: Floats | ParametricPsf, options: SegmentOptions, schedule: Schedule
+    crops: Observation, psf: Psf | ParametricPsf, options: SegmentOptions, schedule: Schedule
 ) -> Search:
     fitter = CandidateFitter(crops, psf, options, schedule)
     yield from fitter.prepare("Sharpening a sample")
@@ -181,10 +181,12 @@ def _credible_optics(trial: CandidateFit, slack: float = 1) -> ParametricPsf | N
     return trial.optics if trial.misfit <= slack * UNEVEN * trial.contrast else None
 
 
-def _with_psf(
-    crops: Observation, psf: Floats, options: SegmentOptions, schedule: Schedule
-) -> Search:
-    found = yield from _search(crops, compact(psf, crops.values.shape), options, schedule)
+def _within(crops: Observation, psf: Psf) -> Psf:
+    return mapped(lambda own: compact(own, crops.values.shape), psf)
+
+
+def _with_psf(crops: Observation, psf: Psf, options: SegmentOptions, schedule: Schedule) -> Search:
+    found = yield from _search(crops, _within(crops, psf), options, schedule)
     return replace(found, psf=psf)
 
 
@@ -198,7 +200,7 @@ def _fitted_again(
     return replace(again, scores=found.scores)
 
 
-def select_model(crops: Observation, psf: Floats | None, options: SegmentOptions) -> Search:
+def select_model(crops: Observation, psf: Psf | None, options: SegmentOptions) -> Search:
     """Choose what ``psf`` and ``options`` leave open."""
     if psf is not None:
         return (yield from _with_psf(crops, psf, options, FULL_SCHEDULE))
@@ -225,7 +227,7 @@ def compare_models(
     crops: Observation, found: ModelChoice, options: SegmentOptions
 ) -> Generator[Step[Any], None, dict[Model, float]]:
     """The score of each of the four models, with the classes and the PSF that were ``found``."""
-    fitter = CandidateFitter(crops, compact(found.psf, crops.values.shape), options)
+    fitter = CandidateFitter(crops, _within(crops, found.psf), options)
     yield from fitter.prepare(
         "Comparing the models", found.trial.fit.mixture.problem.noise.grain > 0
     )

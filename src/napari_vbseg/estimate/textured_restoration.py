@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import Floats, Shape, Spectrum
+from ..core.arrays import Floats, Shape
 from ..inference.restoration import Restoration
 from .texture_prior import TexturePrior, where_it_fits
 
@@ -31,10 +31,14 @@ def _patches(state: Restoration) -> tuple[Shape, int]:
     return tuple(map(min, size, state.problem.grid.shape)), period
 
 
-def _inverse(state: Restoration, sd: float) -> Spectrum:
-    """The filter that turns a residual into a correction, for an image with errors of ``sd``."""
-    blur, colour = state.problem.whitened_blur, (state.solver.prior_power + LEAST_POWER) ** COLOUR
-    return blur.conjugate / (blur.power + np.float32(TRUST * state.noise_variance / sd**2) * colour)
+def _correction(state: Restoration, residual: Floats, sd: float) -> Floats:
+    """What a ``residual`` asks of an image with errors of ``sd``."""
+    grid, colour = state.problem.grid, (state.solver.prior_power + LEAST_POWER) ** COLOUR
+    spectrum = grid.to_spectrum(residual)
+    trust = np.float32(TRUST * state.noise_variance / sd**2) * colour
+    return state.problem.locally(
+        lambda blur: grid.to_field(spectrum * (blur.conjugate / (blur.power + trust)))
+    )
 
 
 def _residual(state: Restoration, image: Floats) -> Floats:
@@ -63,9 +67,9 @@ class TextureStage:
     def __call__(self, state: Restoration) -> Floats:
         """The image on the grid of a finished first stage."""
         pilot, floor, sd = state.solver.feasible, state.solver.floor, self.sd
-        image, start, inverse = pilot, pilot, _inverse(state, sd)
+        image = start = pilot
         for phase in range(ROUNDS):
-            noisy = (image + state.problem.grid.filtered(_residual(state, start), inverse)) / sd
+            noisy = (image + _correction(state, _residual(state, start), sd)) / sd
             mean = self.prior.posterior(noisy, (_patches(state)[1], phase))[0]
             image = sd * where_it_fits(mean, noisy, pilot / sd)
             start = 2 * image - sd * noisy

@@ -18,6 +18,7 @@ from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.linear import LinearOperator
 from ..operators.stencil import add_filtered_row
+from ..operators.varying_blur import VaryingBlur
 
 # Over-relaxation; 1.5 to 1.8 is the usual range, and it saves about a third of the steps.
 RELAXATION = np.float32(1.6)
@@ -188,6 +189,8 @@ class ADMM:
         launch(_advance_data, data.shape, self.predicted, data, weight, *splits, from_data)
         if isinstance(self.operator, Circulant):
             self._solve_by_fft(self.operator, system, from_prior, from_data)
+        elif isinstance(self.operator, VaryingBlur):
+            self._descend(self.operator, system, from_prior, from_data)
         else:
             self._solve_iteratively(system, from_prior + self.operator.adjoint(from_data))
 
@@ -202,6 +205,22 @@ class ADMM:
         spectrum *= np.reciprocal(system, out=system)
         self.predicted = grid.to_field(np.multiply(spectrum, blur.transfer, out=part))
         self.image = grid.to_field(spectrum)
+
+    def _descend(
+        self, blur: VaryingBlur, system: Floats, from_prior: Floats, from_data: Floats
+    ) -> None:
+        """One step, preconditioned by a blur that is the same everywhere (equation 62)."""
+        grid = blur.domain
+        from_prior += blur.adjoint(from_data - DATA_PENALTY * self.predicted)
+        gradient = grid.to_spectrum(from_prior) - system * grid.to_spectrum(self.image)
+        even = system + DATA_PENALTY * blur.power
+        spectrum = gradient * np.reciprocal(even)
+        power = np.abs(spectrum) ** 2
+        change = grid.to_field(spectrum)
+        seen = blur.forward(change)
+        curvature = grid.spectral_mean(system * power) + DATA_PENALTY * float(np.vdot(seen, seen))
+        length = np.float32(grid.spectral_mean(even * power) / (curvature + 1e-30))
+        self.image, self.predicted = self.image + length * change, self.predicted + length * seen
 
     def _solve_iteratively(self, system: Floats, side: Floats) -> None:
         operator = self.operator

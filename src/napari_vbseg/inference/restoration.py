@@ -13,6 +13,7 @@ from ..core.statistics import sample
 from ..models.gradient_prior import ImagePrior
 from ..models.options import DeconvolutionMethod, DeconvolveOptions
 from ..models.problem import Problem
+from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.psf import gaussian_psf
 from ..operators.separable import correlated
@@ -195,8 +196,10 @@ class Restoration:
     def variance(self) -> Floats:
         """The posterior variance of each pixel."""
         coverage = np.maximum(self.coverage, np.float32(1e-3))
-        return (
-            self.noise_variance
-            / coverage
-            * self.traces.at(self.traces.variance, self.smoothing, coverage)
-        )
+
+        def under(blur: Circulant) -> Floats:
+            is_usual = blur is self.problem.whitened_blur
+            own = self.traces if is_usual else Traces.of(blur, self.solver.prior_power)
+            return own.at(own.variance, self.smoothing, coverage)
+
+        return self.noise_variance / coverage * self.problem.locally(under)

@@ -1,6 +1,6 @@
 """The arguments that every solver takes, checked and prepared in one place."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Floats, Region
+from ..core.arrays import Floats, Integers, Region, Shape
 from ..core.notes import Note
-from ..core.validation import check_image_shape, check_memory, checked_psf, checked_spacing
+from ..core.validation import (
+    InputError,
+    as_volume,
+    check_image_shape,
+    check_memory,
+    checked_psf,
+    checked_spacing,
+)
 from ..estimate.measured_psf import prepared, zoom_between
 from ..estimate.preprocessing import observe
 from ..models.observation import Normalization, Observation
 from ..operators.grid import grid_shape
 from ..operators.psf import Widths, compact
+from ..operators.varying_psf import Psf, VaryingPsf, mapped, mean_psf, psfs_of, sharpest_psf
 
 NO_BLUR: Floats = np.ones((1, 1, 1))
 IGNORED = "ignored-pixels"
@@ -35,7 +43,7 @@ def versions() -> dict[str, str]:
 class Setup:
     """What a run was given besides its image, mask and options; None for what it was not."""
 
-    psf: Floats | None
+    psf: Psf | None
     psf_spacing: tuple[float, ...] | None
     spacing: tuple[float, ...] | None
     by_plane: bool
@@ -49,14 +57,15 @@ class Inputs:
     """An image, its compact (Z, Y, X) PSF, and sentences on what was done to them."""
 
     observation: Observation
-    psf: Floats
+    psf: Psf
     notes: tuple[Note, ...]
     setup: Setup
 
     @property
     def shaped_psf(self) -> Floats:
-        """The PSF with as many axes as the user's image."""
-        return self.psf.reshape(self.psf.shape[-len(self.observation.shape) :]).astype(np.float32)
+        """The PSF with as many axes as the user's image. Of a varying one, the mean."""
+        psf = mean_psf(self.psf)
+        return psf.reshape(psf.shape[-len(self.observation.shape) :]).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class Reading:
     """How a sample was read, by which every tile of its image is read too."""
 
     normalization: Normalization
-    psf: Floats
+    psf: Psf
     setup: Setup
     by_plane: bool
 
@@ -73,41 +82,61 @@ class Reading:
         observation = inputs.observation
         return cls(observation.normalization, inputs.psf, inputs.setup, not observation.coupling[0])
 
-    def read(self, image: ArrayLike, mask: ArrayLike | None) -> Inputs:
-        known = None if self.setup.psf is None else self.psf
+    def read(self, image: ArrayLike, mask: ArrayLike | None, places: Integers | None) -> Inputs:
+        known = None if self.setup.psf is None else sharpest_psf(self.psf)
         geometry: dict[str, Any] = {"spacing": self.setup.spacing, "by_plane": self.by_plane}
         observation = observe(image, known, mask=mask, normalization=self.normalization, **geometry)
-        return Inputs(observation, self.psf, (), self.setup)
+        return Inputs(replace(observation, places=places), self.psf, (), self.setup)
+
+
+def _checked(psf: Any, shape: Shape, by_plane: bool) -> Psf:
+    """A float64 copy of a PSF that suits an image of this ``shape``."""
+    if isinstance(psf, VaryingPsf) and psf.spans[0] and len(shape) == 2:
+        raise InputError("The PSF changes along z, but the image is 2-D. Give positions as (y, x).")
+    return mapped(lambda own: checked_psf(own, shape, by_plane).reshape(np.shape(own)), psf)
+
+
+def _prepared(given: Psf, zoom: Floats, shape: Shape) -> tuple[Psf, list[Note]]:
+    """Ready for an image of this (Z, Y, X) ``shape``, with one sentence for each kind of change."""
+    ready, notes = zip(*(prepared(as_volume(own), zoom) for own in psfs_of(given)), strict=True)
+    kernels = [compact(own, shape) for own in ready]
+    said = list({note.code: note for own in notes for note in own}.values())
+    if isinstance(given, VaryingPsf):
+        return VaryingPsf(kernels, given.positions * zoom), said
+    return kernels[0], said
 
 
 def read_inputs(
     image: ArrayLike,
-    psf: ArrayLike | None,
+    psf: ArrayLike | VaryingPsf | None,
     bytes_per_pixel: float,
     *,
     spacing: Widths | None = None,
     mask: ArrayLike | None = None,
     psf_spacing: Widths | None = None,
     by_plane: bool = False,
+    places: Integers | None = None,
 ) -> Inputs:
     """Refuse what cannot be processed, before the image is loaded; then prepare the rest."""
     shape = np.shape(image)
     check_image_shape(shape)
     volume = (1, *shape)[-3:]
-    kernel, notes = NO_BLUR, list[Note]()
+    kernel: Psf = NO_BLUR
+    notes = list[Note]()
     voxel = None if spacing is None else tuple(checked_spacing(spacing, len(shape)).tolist())
     setup = Setup(None, None, voxel, bool(by_plane))
     if psf is not None:
-        kernel, ndim = checked_psf(psf, shape, by_plane), np.ndim(psf)
+        given = _checked(psf, shape, by_plane)
+        ndim = given.ndim
         own = None if psf_spacing is None else tuple(checked_spacing(psf_spacing, ndim).tolist())
         by_plane = by_plane or ndim < len(shape)
-        setup = Setup(kernel.reshape(np.shape(psf)).copy(), own, voxel, bool(by_plane))
-        kernel, notes = prepared(kernel, zoom_between(own, voxel, ndim))
-        kernel = compact(kernel, volume)
+        setup = Setup(given, own, voxel, bool(by_plane))
+        kernel, notes = _prepared(given, zoom_between(own, voxel, ndim), volume)
     check_memory(grid_shape(volume, kernel.shape), bytes_per_pixel)
 
-    known = None if psf is None else kernel
+    known = None if psf is None else sharpest_psf(kernel)
     observation = observe(image, known, spacing=spacing, mask=mask, by_plane=by_plane)
+    observation = replace(observation, places=places)
     return Inputs(observation, kernel, (*notes, *ignored_pixels(ignored_count(observation))), setup)
 
 

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Floats, Shape, is_lazy, unwrapped
+from ..core.arrays import Floats, Integers, Shape, is_lazy, unwrapped
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
 from ..core.steps import Step, Work, as_substep
 from ..core.validation import InputError
 from ..models.options import Options
 from ..operators.psf import Widths
+from ..operators.varying_blur import extra_bytes
 from .inputs import Inputs, Reading, read_inputs
 from .result import Channel, Result
 
@@ -33,7 +34,10 @@ WHOLE_OVER_TILE = 1.5
 
 @dataclass(frozen=True)
 class Data:
-    """What a solver is given: an image for each channel, and the arguments of `segment`."""
+    """What a solver is given: an image for each channel, and the arguments of `segment`.
+
+    A part of a larger image has the ``places`` of `Observation`.
+    """
 
     images: Sequence[Any]
     channels: Sequence[Channel]
@@ -41,6 +45,7 @@ class Data:
     mask: Any = None
     scribbles: Any = None
     by_plane: bool = False
+    places: Integers | None = None
 
     def __post_init__(self) -> None:
         first = self.images[0]
@@ -55,10 +60,15 @@ class Data:
     def shape(self) -> Shape:
         return np.shape(self.images[0])
 
+    def memory(self, bytes_per_pixel: float) -> float:
+        """That of all channels for a pixel, if one with an even blur takes ``bytes_per_pixel``."""
+        return sum(bytes_per_pixel + extra_bytes(own.psf) for own in self.channels)
+
     def inputs(self, bytes_per_pixel: float) -> list[Inputs]:
         """Each channel, checked and prepared."""
         geometry: dict[str, Any] = {"spacing": self.spacing, "by_plane": self.by_plane}
-        memory = len(self.images) * bytes_per_pixel
+        geometry["places"] = self.places
+        memory = self.memory(bytes_per_pixel)
         return [
             read_inputs(
                 image, own.psf, memory, mask=self.mask, psf_spacing=own.psf_spacing, **geometry
@@ -139,7 +149,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         pixels = len(data.images) * math.prod(data.shape)
         if pixels > MAX_WHOLE_PIXELS and (self.has_labels or is_lazy(data.images[0])):
             return False
-        return pixels <= WHOLE_OVER_TILE * affordable_pixels(self.bytes_per_pixel)
+        cost = data.memory(self.bytes_per_pixel) / len(data.images)
+        return pixels <= WHOLE_OVER_TILE * affordable_pixels(cost)
 
     def layout(
         self, shape: Shape, channels: int = 1, calibration: OwnCalibration | None = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.arrays import Booleans, Floats, Shape
+from ..core.arrays import Booleans, Floats, Integers, Shape
 
 # No image is trusted to better than this share of its range.
 NOISE_FLOOR = 1e-4
@@ -50,6 +50,9 @@ class Observation:
         voxels are longer, and 0 where the planes are to be treated one by one.
     shape
         The shape that the user gave.
+    places
+        Of a tile, or of crops side by side: the z, y and x that the first pixel of each column has
+        in the whole image, as (3, X). A PSF that varies depends on them.
     """
 
     values: Floats
@@ -64,6 +67,7 @@ class Observation:
     grey_step: float
     coupling: Floats
     shape: Shape
+    places: Integers | None = None
 
     @property
     def normalization(self) -> Normalization:

@@ -4,6 +4,7 @@ Correlated noise is whitened here, by filtering both the data and the operator, 
 sees independent noise.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from ..core.arrays import Booleans, Floats
 from ..operators.convolution import Circulant, Convolution, Whitened, Whitening
 from ..operators.grid import Grid
 from ..operators.linear import Gram, LinearOperator
+from ..operators.varying_blur import VaryingBlur, blur_of
+from ..operators.varying_psf import Psf
 from .noise import NoiseModel
 from .observation import Observation
 
@@ -30,8 +33,8 @@ class Problem:
     precision: Floats | None = None
 
     @classmethod
-    def of(cls, observation: Observation, psf: Floats, grain: float = 0.0) -> "Problem":
-        blur = Convolution.of(psf, observation.values.shape)
+    def of(cls, observation: Observation, psf: Psf, grain: float = 0.0) -> "Problem":
+        blur = blur_of(psf, observation.values.shape, observation.places)
         return cls(observation, blur, NoiseModel(grain=grain))
 
     def with_psf(self, psf: Floats) -> "Problem":
@@ -57,7 +60,9 @@ class Problem:
 
     @property
     def blur(self) -> Convolution:
-        """The instrument, for the rules that hold only for a blur."""
+        """The instrument, for the rules that hold only for a blur. Of a varying one, its mean."""
+        if isinstance(self.instrument, VaryingBlur):
+            return self.instrument.mean
         assert isinstance(self.instrument, Convolution)
         return self.instrument
 
@@ -71,6 +76,8 @@ class Problem:
     @cached_property
     def operator(self) -> LinearOperator:
         """H, whitened."""
+        if self.whitening is not None and isinstance(self.instrument, VaryingBlur):
+            return replace(self.instrument, whitening=self.whitening)
         return self.instrument if self.whitening is None else self.whitened_blur
 
     @cached_property
@@ -78,6 +85,12 @@ class Problem:
         """The same, for the solvers that work with its spectrum."""
         whitening = self.whitening
         return self.blur if whitening is None else Whitened(self.grid, self.blur, whitening)
+
+    def locally(self, field_under: Callable[[Circulant], Floats]) -> Floats:
+        """A field that a rule for one whitened blur gives, with the blur that each pixel has."""
+        if isinstance(self.operator, VaryingBlur):
+            return self.operator.blended(field_under)
+        return field_under(self.whitened_blur)
 
     def whitened(self, values: Floats) -> Floats:
         """Values with the observation's shape, whitened and on the data's grid."""

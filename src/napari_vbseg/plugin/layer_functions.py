@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ..methods.poisson.result import USUAL_LEVEL
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from ..operators.varying_psf import VaryingPsf
 from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
 from .layers import LayerData
@@ -55,14 +56,14 @@ def _solved(layer: Image, solver: str, psf: Any, keywords: dict[str, Any]) -> li
     if isinstance(psf, Image):
         blurs = layer_psfs(psf, layer, recipe.unit)
     else:
-        blurs = [Channel(None if psf is None else np.asarray(psf))]
+        blurs = [Channel(psf if isinstance(psf, VaryingPsf | None) else np.asarray(psf))]
     if psf_spacing is not None:
         blurs = [replace(blur, psf_spacing=psf_spacing) for blur in blurs]
     return recipe_layer(layer, replace(recipe, channels=[known]).with_psfs(blurs), **shown)
 
 
 def segment_layer(
-    layer: Image, psf: Image | ArrayLike | None = None, **options: Any
+    layer: Image, psf: Image | ArrayLike | VaryingPsf | None = None, **options: Any
 ) -> list[LayerData]:
     """The restored image, the labels and the contours.
 
@@ -75,7 +76,7 @@ def segment_layer(
 
 
 def deconvolve_layer(
-    layer: Image, psf: Image | ArrayLike | None = None, **options: Any
+    layer: Image, psf: Image | ArrayLike | VaryingPsf | None = None, **options: Any
 ) -> list[LayerData]:
     """The restored image and, with no ``psf`` or with ``myopic=True``, the estimated PSF.
 

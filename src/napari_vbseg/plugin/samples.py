@@ -54,6 +54,12 @@ def bright_and_dim() -> list[LayerData]:
     return [(phantoms.unequal_bodies()[0], {"name": "cells", **geometry}, "image")]
 
 
+def deep_stack() -> list[LayerData]:
+    geometry = {"scale": phantoms.OIL_ON_CELLS["spacing"], "units": (MICROMETRE,) * 3}
+    named = {"name": "deep stack", "axis_labels": ("z", "y", "x")}
+    return [(phantoms.deep_scene()[0], named | geometry, "image")]
+
+
 def cylinder() -> list[LayerData]:
     geometry = {"scale": (10,) * 3, "units": (MICROMETRE,) * 3, "axis_labels": ("z", "y", "x")}
     scene = phantoms.cylinder_scene((48, 80, 80), skin=-2)

@@ -7,6 +7,7 @@ from typing import Any
 from ..core.notes import FITTED, Note
 from ..core.validation import InputError, check_probability
 from ..methods.poisson.result import USUAL_LEVEL
+from ..operators.varying_psf import VaryingPsf
 from ..tiling.stores import Destination
 from ..workflow.frames import Frame, frame_name
 from ..workflow.recipe import Recipe
@@ -25,6 +26,8 @@ UNSURE_BLUR = ("psf-unidentified", "psf-uncertain")
 def _findings(source: Source, result: Any, has_labels: bool) -> list[str]:
     """The blur is what a deconvolution finds, but only a means to a segmentation."""
     blur = [source.describe_psf(result.psf)] if "psf_fwhm" in result.estimates() else []
+    if isinstance(result.setup.psf, VaryingPsf):
+        blur = [f"The blur varies, and is known at {len(result.setup.psf.psfs)} positions."]
     return [*result.findings(), *(Note(FITTED, own) if has_labels else own for own in blur)]
 
 
@@ -63,8 +66,9 @@ def solver_task(
         return ResultLayers(source, series, level).main()
 
     is_brief = previous is not None and is_revisable(previous, source.picture, recipe)
+    destination = Destination(within=folder)
     return Task(
-        recipe_steps(source.picture, recipe, mask, scribbles, previous, Destination(within=folder)),
+        recipe_steps(source.picture, recipe, mask, scribbles, previous, destination, source.region),
         None if is_brief else preview,
         lambda series: ResultLayers(source, series, level).all(extras),
         lambda series: _describe(source, series),

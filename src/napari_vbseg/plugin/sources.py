@@ -16,6 +16,7 @@ from ..files.units import unit_symbol
 from ..methods.result import Channel
 from ..models.options import Options
 from ..operators.psf import psf_fwhm
+from ..operators.varying_psf import Psf, mean_psf, psfs_of
 from ..workflow.frames import assumed_axes, psf_channels, psf_frames, settled
 from ..workflow.recipe import Recipe
 from .layer_pictures import picture_of
@@ -62,7 +63,7 @@ def layer_psfs(psf: Layer, image: Layer, unit: str | None) -> list[Channel]:
             f"'{psf.name}' is {kind}, not a PSF. Choose the image of one point, such as Make PSF "
             "gives."
         )
-    return psf_channels(picture_of(psf), unit)
+    return psf_channels(picture_of(psf), unit, own_record(psf).get("positions"))
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class Source:
 
     def psf_output(self, psf: Picture, record: Mapping[str, Any], **style: Any) -> LayerData:
         """PSFs, at the voxel size that the run used, for other widgets to read."""
-        first = psf_frames(psf)[0]
+        first = mean_psf(psf_frames(psf, record.get("positions"))[0])
         record = {"output": "PSF", "version": __version__, "fwhm": self.fwhm(first), **record}
         geometry = geometry_for(psf, len(psf.axes))
         metadata = metadata_for(psf, geometry, record)
@@ -172,8 +173,14 @@ class Source:
             a: width for a, width in found.items() if a != "z" or not self.picture.depth_assumed
         }
 
-    def describe_psf(self, psf: Floats) -> str:
-        widths = ", ".join(f"{axis} {width:.3g}" for axis, width in self.fwhm(psf).items())
+    def describe_psf(self, psf: Psf) -> str:
+        each = [self.fwhm(own) for own in psfs_of(psf)]
+
+        def span(axis: str) -> str:
+            ends = (f"{end(own[axis] for own in each):.3g}" for end in (min, max))
+            return " to ".join(dict.fromkeys(ends))
+
+        widths = ", ".join(f"{axis} {span(axis)}" for axis in each[0])
         is_deep = self.picture.depth_assumed and psf.ndim == 3
-        depth = f", and {psf_fwhm(psf)[0]:.3g} planes" if is_deep else ""
+        depth = f", and {psf_fwhm(mean_psf(psf))[0]:.3g} planes" if is_deep else ""
         return f"Blur (FWHM): {widths} {unit_symbol(self.picture)}{depth}."

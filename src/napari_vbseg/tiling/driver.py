@@ -14,10 +14,12 @@ from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
 from ..core.records import digest
 from ..core.steps import Step
 from ..core.validation import InputError, check_memory, without_spare_axes
+from ..estimate.crops import places_of
 from ..files.lazy import sliceable
 from ..files.picture import Picture, as_voxel
 from ..methods.solver import Data, Layout, Results, Solver
 from ..operators.grid import grid_shape
+from ..operators.varying_psf import VaryingPsf
 from .executor import computed, piece, workers
 from .grid import Tile, checked_tile_shape, chosen_tile_shape, cores
 from .sampling import sample_of
@@ -34,6 +36,11 @@ def _duration(seconds: float) -> str:
     if seconds < 90:
         return f"{math.ceil(seconds)} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _listed(psf: Any) -> Any:
+    is_varying = isinstance(psf, VaryingPsf)
+    return [psf.psfs.tolist(), psf.positions.tolist()] if is_varying else np.asarray(psf).tolist()
 
 
 def _checked_annotation(given: Any, shape: Shape, name: str) -> Any:
@@ -62,7 +69,7 @@ class TiledRun:
             scribbles=_checked_annotation(data.scribbles, self.shape, "layer of scribbles"),
         )
         self.channels = len(data.images)
-        self.cost = self.channels * solver.bytes_per_pixel
+        self.cost = data.memory(solver.bytes_per_pixel)
         self.by_plane = data.by_plane or any(np.ndim(own.psf) == 2 for own in data.channels)
         self.bytes = solver.result_bytes(self.shape, self.channels)
         is_large = self.channels * math.prod(self.shape) > MAX_WHOLE_PIXELS
@@ -83,7 +90,7 @@ class TiledRun:
     def _store(self, samples: Results, checksum: int, layout: Layout, tile_shape: Shape) -> Store:
         if not self.on_disk:
             return MemoryStore(layout, tile_shape)
-        setups = [vars(own.setup) | {"psf": np.asarray(own.setup.psf).tolist()} for own in samples]
+        setups = [vars(own.setup) | {"psf": _listed(own.setup.psf)} for own in samples]
         options = type(self.solver.options).__name__, asdict(self.solver.options)
         signature = digest(checksum, self.shape, options, setups, self.asked_shape)
         axes, voxel = "ZYX"[-len(self.shape) :], as_voxel(samples[0].setup.spacing)
@@ -98,6 +105,7 @@ class TiledRun:
         yield Step("Starting", 0.0, notice=self._forecast())
         crops = yield from sample_of(data.images, data.mask, data.scribbles, self.by_plane)
         sample = replace(data, images=crops.images, mask=crops.mask, scribbles=crops.strokes)
+        sample = replace(sample, places=places_of(crops.regions, data.places))
         samples, calibration = yield from solver.calibrate(sample)
         reach = calibration.halo * [not self.by_plane, 1, 1]
         halo = [math.ceil(own) for own in reach[-len(self.shape) :]]
@@ -122,7 +130,9 @@ class TiledRun:
     ) -> Iterator[Step[Any]]:
         def arguments(number: int) -> list[Any]:
             arrays = self.data.mask, self.data.scribbles, *self.data.images
-            return [tiles[number].inner, *(piece(own, tiles[number].padded) for own in arrays)]
+            inner, padded = tiles[number].inner, tiles[number].padded
+            places = places_of([(slice(0, 1), *padded)[-3:]], self.data.places)
+            return [inner, places, *(piece(own, padded) for own in arrays)]
 
         pending = [number for number in range(len(tiles)) if number not in store.tallies]
         started = time.monotonic()

@@ -120,6 +120,7 @@ class Sample:
     mask: NDArray[Any] | None
     strokes: NDArray[Any] | None
     checksum: int
+    regions: list[Region]
 
 
 def sample_of(images: Sequence[Any], mask: Any, strokes: Any, by_plane: bool) -> Work[Sample]:
@@ -156,4 +157,4 @@ def sample_of(images: Sequence[Any], mask: Any, strokes: Any, by_plane: bool) ->
     if not selected(inside).any():
         raise NothingObserved("The mask is empty, or too thin to find a sample of the image in.")
     painted = None if strokes is None else joined(strokes)
-    return Sample(list(map(joined, images)), inside, painted, checksum)
+    return Sample(list(map(joined, images)), inside, painted, checksum, crops)

@@ -29,12 +29,12 @@ def _unsolved(reading: Reading, image: Any) -> Fields:
 def solve_tile(
     solver: Solver[Any, Any], calibration: Calibration, inner: Region, *arrays: Any
 ) -> tuple[Fields, Tally]:
-    """The fields of a tile's ``inner`` region. ``arrays`` are its mask, scribbles and images."""
-    mask, scribbles, *images = arrays
+    """The fields of a tile's ``inner`` region, from its places, mask, scribbles and images."""
+    places, mask, scribbles, *images = arrays
     tile, inputs = Data(images, [Channel()] * len(images), mask=mask, scribbles=scribbles), {}
     for own, (reading, image) in enumerate(zip(calibration.readings, images, strict=True)):
         with suppress(NothingObserved):
-            inputs[own] = reading.read(image, mask)
+            inputs[own] = reading.read(image, mask, places)
     solved = solver.solve(calibration, inputs, scribbles) if inputs else ()
     results, zeros = dict(zip(inputs, solved, strict=True)), np.zeros(tile.shape, np.float32)
     channels = [

@@ -15,6 +15,7 @@ from ..files.lazy import as_dask, sliceable
 from ..files.picture import UNKNOWN, Picture, axes_agree
 from ..files.units import in_unit
 from ..methods.result import Channel
+from ..operators.varying_psf import Psf, VaryingPsf
 from .recipe import Recipe
 
 # An image's only unnamed axis may be channels if it is this short; otherwise it is depth.
@@ -114,18 +115,33 @@ def frame_view(data: Any, axes: str, frame: Frame) -> Any:
     return view.transpose([rest.index(role) for role in spatial_axes(axes)])
 
 
-def psf_frames(picture: Picture) -> list[NDArray[Any]]:
-    """The PSF of each channel of a picture of PSFs, whose unnamed axis can only be depth."""
+def psf_frames(picture: Picture, positions: Any = None) -> list[Psf]:
+    """The PSF of each channel of a picture of PSFs, whose unnamed axis can only be depth.
+
+    PSFs that vary lie along T, and each channel has its list of ``positions``.
+    """
     axes = "ZYX" if picture.axes == f"{UNKNOWN}YX" else picture.axes
-    if UNKNOWN in axes or picture.size("T") > 1:
-        raise InputError(f"A PSF has the axes (C)(Z)YX, not {picture.axes}.")
-    return [loaded(frame_view(picture.data, axes, frame)).copy() for frame in frames_of(picture)]
+    if UNKNOWN in axes or (picture.size("T") > 1 and not positions):
+        advice = " If Make PSF made it, open it with the VBSeg reader." * ("T" in axes)
+        raise InputError(f"A PSF has the axes (C)(Z)YX, not {picture.axes}.{advice}")
+
+    def psf(time: int, channel: int) -> NDArray[Any]:
+        return loaded(frame_view(picture.data, axes, Frame(time, channel))).copy()
+
+    if not positions:
+        return [psf(*frame) for frame in frames_of(picture)]
+    if (max(map(len, positions)), len(positions)) != (picture.size("T"), picture.size("C")):
+        raise InputError("The varying PSF no longer matches its positions. Make it again.")
+    return [
+        VaryingPsf([psf(time, channel) for time in range(len(own))], own)
+        for channel, own in enumerate(positions)
+    ]
 
 
-def psf_channels(picture: Picture, unit: str | None) -> list[Channel]:
+def psf_channels(picture: Picture, unit: str | None, positions: Any = None) -> list[Channel]:
     """The PSFs in a picture, with their voxel size in an image's ``unit`` if they have one."""
     sizes = in_unit(picture.stated_spacing, picture.unit, unit)
-    return [Channel(psf, sizes and sizes[-psf.ndim :]) for psf in psf_frames(picture)]
+    return [Channel(psf, sizes and sizes[-psf.ndim :]) for psf in psf_frames(picture, positions)]
 
 
 def _stacked_lazily(arrays: Mapping[Frame, Any], like: Picture, axes: str) -> Any:

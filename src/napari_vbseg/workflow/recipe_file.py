@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Floats
 from ..core.records import not_default
 from ..core.saving import PathLike, new_file
 from ..core.validation import InputError, check_choice, check_whole
 from ..measure.inspection.limits import Limits, RegionLimits
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from ..operators.varying_psf import Psf, VaryingPsf
 from .counting import ObjectOptions
 from .inspecting import InspectionOptions
 from .recipe import Recipe
@@ -25,12 +25,14 @@ from .recipe import Recipe
 FORMAT, FORMAT_VERSION = "napari-vbseg recipe", 3
 
 
-def _encoded(psf: Floats | None) -> dict[str, Any] | None:
+def _encoded(psf: Psf | None) -> dict[str, Any] | None:
     """Exact, and far shorter than the decimals of a 3-D PSF."""
     if psf is None:
         return None
-    values = base64.b64encode(np.asarray(psf, "<f8").tobytes()).decode()
-    return {"shape": list(np.shape(psf)), "float64_base64": values}
+    placed = {"positions": psf.positions.tolist()} if isinstance(psf, VaryingPsf) else {}
+    array = np.asarray(psf.psfs if isinstance(psf, VaryingPsf) else psf, "<f8")
+    values = base64.b64encode(array.tobytes()).decode()
+    return {"shape": list(array.shape), **placed, "float64_base64": values}
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
@@ -39,7 +41,8 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     newer = ("objects", "inspection", "across_time")
     used = {name: value for name in newer if (value := getattr(recipe, name))}
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
-    version = 3 if used else 2 if any(own and None in own for own in sizes) else 1
+    varies = any(isinstance(channel.psf, VaryingPsf) for channel in recipe.channels)
+    version = 3 if used or varies else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}
     channels = [vars(channel) | {"psf": _encoded(channel.psf)} for channel in recipe.channels]
@@ -68,15 +71,16 @@ def _arguments(kind: type[Any], entries: Any, where: str) -> dict[str, Any]:
     return arguments
 
 
-def _decoded(psf: Any) -> Floats | None:
+def _decoded(psf: Any) -> Psf | None:
     if psf is None:
         return None
-    stored = _checked_keys(psf, ("shape", "float64_base64"), "in a psf")
+    stored = _checked_keys(psf, ("shape", "positions", "float64_base64"), "in a psf")
     try:
         values = np.frombuffer(base64.b64decode(stored["float64_base64"], validate=True), "<f8")
-        return values.reshape(stored["shape"])
+        values = values.reshape(stored["shape"])
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"A psf is damaged ({error}).") from error
+    return VaryingPsf(values, stored["positions"]) if "positions" in stored else values
 
 
 def _limits(entries: Any) -> Limits:

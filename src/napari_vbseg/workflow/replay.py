@@ -14,10 +14,11 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from ..api import solver_steps
-from ..core.arrays import loaded
+from ..core.arrays import Integers, Region, loaded
 from ..core.memory import affordable_pixels
 from ..core.steps import Step, finish
 from ..core.validation import InputError, NothingObserved
+from ..estimate.crops import places_of
 from ..files.lazy import sliceable
 from ..files.picture import UNKNOWN, Picture, with_named_axes
 from ..files.reading import read_picture
@@ -62,6 +63,7 @@ class _Replay:
             picture, recipe.for_voxel(picture.stated_spacing, picture.unit), {}, {}
         )
         self.earlier: dict[Frame, Any] = {}
+        self.places: Integers | None = None
         self._empty = ""
 
     def _image(self, frame: Frame) -> Any:
@@ -81,6 +83,7 @@ class _Replay:
             annotation_frame(self.mask, self.picture, frame),
             self._strokes(time, group),
             recipe.by_plane,
+            self.places,
         )
         steps = solver.continued(self.earlier[frame], data) if frame in self.earlier else None
         return steps or solver_steps(solver, data, recipe.tile_shape, self.destination)
@@ -247,8 +250,12 @@ def recipe_steps(
     scribbles: Picture | ArrayLike | None = None,
     previous: Series | None = None,
     destination: Destination | None = None,
+    region: Region | None = None,
 ) -> Iterator[Step[Series]]:
-    """`run_recipe`, step by step. It starts from a ``previous`` result where it can."""
+    """`run_recipe`, step by step. It starts from a ``previous`` result where it can.
+
+    If the picture is a ``region`` of a larger one, a PSF's positions are those in the larger.
+    """
     stored_axes, picture = picture.axes, settled(picture, recipe)
     if scribbles is not None and not recipe.method.has_labels:
         raise InputError("Only a segmentation takes scribbles.")
@@ -262,6 +269,9 @@ def recipe_steps(
         needed = recipe.method.result_bytes(tuple(picture.data.shape))
         destination.check_room(needed, picture.size("T") * picture.size("C"))
     replay = _Replay(picture, recipe, mask, scribbles, destination)
+    if region is not None:
+        parts = dict(zip(picture.axes, region, strict=False))
+        replay.places = places_of([tuple(parts.get(role, slice(0, 1)) for role in "ZYX")])
     channels = range(picture.size("C"))
     if previous and is_revisable(previous, picture, recipe):
         replay.earlier = dict(previous.frames)

@@ -12,6 +12,7 @@ from ..core.notes import Note
 from ..core.steps import StopReason
 from ..files.picture import Picture
 from ..methods.result import Result
+from ..operators.varying_psf import Psf, centred_on, psfs_of
 from .frames import Frame, frame_name, frames_of, stacked
 from .recipe import Recipe, estimates_of, recipe_of_result
 
@@ -134,19 +135,19 @@ def shares_labels(picture: Picture, recipe: Recipe) -> bool:
     return wanted and recipe.method.has_labels and picture.size("C") > 1
 
 
-def psf_picture(psfs: Sequence[NDArray[Any]], like: Picture, by_plane: bool = False) -> Picture:
-    """PSFs for the channels of a picture, on one support."""
+def psf_picture(psfs: Sequence[Psf], like: Picture, by_plane: bool = False) -> Picture:
+    """PSFs for the channels of a picture, on one support. Those that vary lie along T."""
+    stacks = [*map(psfs_of, psfs)]
     support = np.max([psf.shape for psf in psfs], axis=0)
-    data = np.array(
-        [np.pad(psf, [(n // 2, n - n // 2) for n in support - psf.shape]) for psf in psfs]
-    )
+    data = np.zeros((max(map(len, stacks)), len(psfs), *support), np.float32)
+    for channel, own in enumerate(stacks):
+        data[: len(own), channel] = [centred_on(psf, support) for psf in own]
     # A flat PSF that serves a whole stack stays 3-D, or it would ask for plane by plane.
-    data = data[:, 0] if by_plane and data.ndim == 4 else data
-    axes = "ZYX"[1 - data.ndim :]
-    picture = Picture(data[0], axes)
-    if len(psfs) > 1:
-        picture = Picture(data, f"C{axes}", channel_names=like.channel_names[: len(psfs)])
-    return picture.with_spacing(like.stated_spacing, like.unit)
+    data = data[:, :, 0] if by_plane and data.ndim == 5 else data
+    axes = "T" * (len(data) > 1) + "C" * (len(psfs) > 1) + "ZYX"[2 - data.ndim :]
+    data = data.squeeze(tuple(axis for axis in (0, 1) if data.shape[axis] == 1))
+    names = like.channel_names[: len(psfs)] if "C" in axes else ()
+    return Picture(data, axes, channel_names=names).with_spacing(like.stated_spacing, like.unit)
 
 
 def recipe_of(result: Result | Series, learnt: bool = False) -> Recipe:

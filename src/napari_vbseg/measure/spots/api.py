@@ -13,6 +13,7 @@ from ...estimate.measured_psf import prepared
 from ...files.lazy import sliceable
 from ...files.units import PIXEL_UNIT, UNNAMED_UNIT
 from ...operators.psf import FWHM_PER_SIGMA, psf_fwhm
+from ...operators.varying_psf import VaryingPsf, mean_psf
 from ..label_volume import outline_volume, unread_reals
 from ..measurements import tiling_for
 from ..objects.table import Objects
@@ -22,7 +23,8 @@ from .widths import SIGMAS
 BYTES_PER_VOXEL = 90
 
 
-def _psf_sigmas(psf: ArrayLike, shape: Shape, is_flat: bool) -> Floats:
+def _psf_sigmas(psf: ArrayLike | VaryingPsf, shape: Shape, is_flat: bool) -> Floats:
+    psf = mean_psf(psf) if isinstance(psf, VaryingPsf) else psf
     kernel, _ = prepared(checked_psf(psf, shape, is_flat), np.ones(3))
     return np.maximum(psf_fwhm(kernel) / FWHM_PER_SIGMA, SIGMAS[0]) * [not is_flat, 1, 1]
 

@@ -24,7 +24,7 @@ from ...models.gradient_prior import PRIORS, ImagePrior
 from ...models.noise import NoiseModel
 from ...models.options import DeconvolveOptions
 from ...models.problem import Problem
-from ...operators.psf import effective_sigmas
+from ...operators.varying_psf import widest_sigmas
 from ..inputs import Inputs, Reading
 from ..solver import Data, Results, Solver, alone
 from .result import Deconvolution
@@ -138,7 +138,7 @@ class DeconvolutionCalibration:
 
     @property
     def halo(self) -> Floats:
-        return PSF_REACH * effective_sigmas(self.reading.psf) + PRIOR_REACH
+        return PSF_REACH * widest_sigmas(self.reading.psf) + PRIOR_REACH
 
     def solve(self, inputs: Inputs, options: DeconvolveOptions) -> Deconvolution:
         def refit(state: Restoration) -> None:

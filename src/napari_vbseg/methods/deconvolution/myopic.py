@@ -9,6 +9,7 @@ import numpy as np
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
 from ...core.steps import Step
+from ...core.validation import InputError
 from ...estimate.crops import informative_crops
 from ...estimate.image_prior import suited_prior
 from ...estimate.irregular_psf import irregular_psf
@@ -18,6 +19,7 @@ from ...models.gradient_prior import SLOPES, SPOTS
 from ...models.options import DeconvolveOptions, MyopicOptions
 from ...models.parametric_psf import ParametricPsf
 from ...operators.psf import compact, effective_sigmas
+from ...operators.varying_psf import VaryingPsf
 from ..inputs import NO_BLUR, Inputs
 from ..result import Channel
 from ..solver import Data
@@ -51,6 +53,8 @@ def _uncertain(determined: Booleans) -> tuple[Note, ...]:
 
 
 def _myopic_steps(inputs: Inputs, options: MyopicOptions) -> Steps:
+    if isinstance(inputs.psf, VaryingPsf):
+        raise InputError("A PSF that varies cannot be refined. Deconvolve with it as it is.")
     guess = None if inputs.setup.psf is None else inputs.psf
     search = Search(informative_crops(inputs.observation), guess)
     is_estimated, determined, notes = True, np.ones(3, bool), inputs.notes

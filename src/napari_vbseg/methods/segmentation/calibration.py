@@ -22,7 +22,7 @@ from ...models.markov_field import MarkovField
 from ...models.noise import NoiseModel
 from ...models.options import DeconvolveOptions, Model, SegmentOptions
 from ...models.problem import Problem
-from ...operators.psf import effective_sigmas
+from ...operators.varying_psf import widest_sigmas
 from ..deconvolution.known import DeconvolutionCalibration
 from ..inputs import Inputs, Reading
 from ..solver import Results
@@ -147,7 +147,7 @@ class SegmentationCalibration:
 
     @property
     def halo(self) -> Floats:
-        widest = np.max([effective_sigmas(own.psf) for own in self.readings], axis=0)
+        widest = np.max([widest_sigmas(own.psf) for own in self.readings], axis=0)
         halo = PSF_REACH * widest + POTTS_REACH
         halo = np.max([halo, *(own.halo for own in self.restorations)], axis=0)
         if self.is_radiograph:

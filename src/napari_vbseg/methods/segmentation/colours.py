@@ -18,6 +18,7 @@ from ...estimate.preprocessing import observe
 from ...estimate.stains import ColourAxis
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
+from ...operators.varying_psf import sharpest_psf
 from ..inputs import IGNORED, Inputs
 from ..solver import Results
 from .assembly import EMPTY_CLASS
@@ -80,11 +81,12 @@ def colour_objects(
     setup, seen = replace(lead.setup, levels=None), lead.observation
     observation = observe(
         _summed(axis, [own.observation for own in channels]),
-        None if setup.psf is None else lead.psf,
+        None if setup.psf is None else sharpest_psf(lead.psf),
         spacing=setup.spacing,
         mask=seen.shaped(seen.inside),
         by_plane=setup.by_plane,
     )
+    observation = replace(observation, places=seen.places)
     plain = replace(options, names=(), merge=())
     run, trial = yield from first_trial(Inputs(observation, lead.psf, (), setup), plain)
     if not is_uneven(run, trial):
@@ -134,7 +136,7 @@ class ColourCalibration(SegmentationCalibration):
         seen = runs[0].inputs.observation
         try:
             tile = self.summed.readings[0].read(
-                _summed(self.axis, channels), seen.shaped(seen.inside)
+                _summed(self.axis, channels), seen.shaped(seen.inside), seen.places
             )
         except NothingObserved:
             return classified_results(runs, np.array([seen.inside, ~seen.inside], np.float32))

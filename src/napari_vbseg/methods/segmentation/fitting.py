@@ -19,6 +19,7 @@ from ...estimate.model_selection import ModelChoice, compare_models, is_exemplar
 from ...estimate.scribble_classes import constraints_of
 from ...inference.elbo import VariationalState
 from ...models.options import MAX_CLASSES, SegmentOptions
+from ...operators.varying_psf import padded
 from ..inputs import Inputs
 from ..solver import Results
 from .refine import refined, sampled, variational_results
@@ -132,9 +133,7 @@ def _prepared(
         counts.append(found.trial.classes)
     support, fitters = np.max([run.inputs.psf.shape for run in runs], axis=0), []
     for run in runs:
-        psf = np.pad(
-            run.inputs.psf, [(extra // 2,) * 2 for extra in support - run.inputs.psf.shape]
-        )
+        psf = padded(run.inputs.psf, support)
         fitters.append(CandidateFitter(run.inputs.observation, psf, options))
         yield from fitters[-1].prepare("Sharpening", grainy=False)
     return runs, fitters, max(counts)

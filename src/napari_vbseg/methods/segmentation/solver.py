@@ -16,6 +16,7 @@ from ...estimate.known_classes import checked_levels
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.stains import colour_axis
 from ...models.options import SegmentOptions, with_loose_tolerance
+from ...operators.varying_psf import VaryingPsf, padded
 from ..inputs import Inputs
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
@@ -80,12 +81,13 @@ def _several_channels(
     del state
     state, _ = yield from steps
     # The fits' PSFs are padded alike, which puts all channels of a tile on one grid.
-    padded = (
-        replace(run, inputs=replace(run.inputs, psf=fit.mixture.problem.blur.psf))
-        for fit, run in zip(state.fits, runs, strict=True)
+    support = state.fits[0].mixture.problem.blur.psf.shape
+    alike = (
+        replace(run, inputs=replace(run.inputs, psf=padded(run.inputs.psf, support)))
+        for run in runs
     )
     return SegmentationCalibration.of(
-        runs, list(map(ChannelCalibration.of, state.fits, padded, sharpenings))
+        runs, list(map(ChannelCalibration.of, state.fits, alike, sharpenings))
     )
 
 
@@ -127,6 +129,8 @@ class SegmentationSolver(Solver[SegmentOptions, SegmentationCalibration]):
             raise InputError(
                 "Channels that share their labels need the variational method and a set model."
             )
+        if options.method == "gibbs" and any(isinstance(c.psf, VaryingPsf) for c in data.channels):
+            raise InputError("A PSF that varies needs the variational method, not the sampler.")
         for inputs, own in zip(data.inputs(self.bytes_per_pixel), data.channels, strict=True):
             levels = own.levels and checked_levels(own.levels, options.n_classes)
             channels.append(replace(inputs, setup=replace(inputs.setup, levels=levels)))

@@ -9,14 +9,15 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from numpy.typing import ArrayLike
 
-from ...core.arrays import Floats
 from ...core.validation import InputError
-from ...estimate.beads import psf_from_beads
+from ...estimate.beads import psf_from_beads, varying_psf_from_beads
 from ...estimate.measured_psf import prepare_psf
 from ...files.picture import Picture
 from ...files.units import MICROMETRE, converted
+from ...operators.depth_optics import depth_varying_psf
 from ...operators.optics import OIL_INDEX, USUAL_PINHOLE, optical_psf
 from ...operators.psf import FWHM_PER_SIGMA, box_psf, disc_psf, gaussian_psf
+from ...operators.varying_psf import Psf, VaryingPsf, mean_psf
 from ...workflow.frames import Frame, frame_spacing, frame_view, spatial_axes
 from ...workflow.series import psf_picture
 from ..controls.blur import WidthEdits, steps_of
@@ -30,10 +31,11 @@ from .with_layer import LayerWidget
 WIDEFIELD, CONFOCAL = "Widefield optics", "Confocal optics"
 BEADS, MEASURED = "This bead image", "This PSF, cleaned"
 GAUSSIAN, DISC, BOX = "Gaussian", "Disc", "Box"
+SAME, DEEPER, SHALLOWER = "No", "Yes, later planes are deeper", "Yes, later planes are shallower"
 
 USUAL_EMISSION = 520
 
-Maker = Callable[[], Floats]
+Maker = Callable[[], Psf]
 
 
 def _calibration(picture: Picture) -> tuple[tuple[float, ...], str]:
@@ -73,6 +75,17 @@ class PsfWidget(LayerWidget):
             "How far behind the cover glass the objects lie. It matters if the indices differ.",
             0,
         )
+        self.by_depth = Choice(
+            "Changes with depth",
+            "Follow the blur through a deep stack. Depth is then that of its shallowest plane.",
+            [SAME, DEEPER, SHALLOWER],
+        )
+        self.regions = NumberEdit(
+            "Regions",
+            "To follow a blur that varies: how many parts to measure along (z,) y and x, "
+            "such as 4 1 1.",
+            blank="one PSF",
+        )
         self.bead = NumberEdit(
             "Bead size (nm)",
             "The beads' diameter. If it is given, their own size is taken out of the PSF.",
@@ -82,9 +95,10 @@ class PsfWidget(LayerWidget):
         optics, shapes = [WIDEFIELD, CONFOCAL], [GAUSSIAN, DISC, BOX]
         self._used_by: list[tuple[Widget, list[str]]] = [
             *((edit, optics) for edit in (self.na, self.wavelength, self.medium)),
-            *((edit, optics) for edit in (self.sample, self.depth)),
+            *((edit, optics) for edit in (self.sample, self.depth, self.by_depth)),
             (self.pinhole, [CONFOCAL]),
             (self.bead, [BEADS]),
+            (self.regions, [BEADS]),
             (self.widths.width, shapes),
             (self.widths.depth, [GAUSSIAN, BOX]),
         ]
@@ -96,7 +110,7 @@ class PsfWidget(LayerWidget):
         for edit, kinds in self._used_by:
             edit.visible = self.kind.value in kinds
         if not self.calibration.has("Z"):
-            self.widths.depth.visible = False
+            self.widths.depth.visible = self.by_depth.visible = False
 
     def input_changed(self, picture: Picture) -> None:
         """Fill in what the image's file says of its microscope."""
@@ -124,8 +138,14 @@ class PsfWidget(LayerWidget):
 
     def _from_optics(self, picture: Picture) -> list[Maker]:
         spacing, unit = _calibration(picture)
+        psf_of: Callable[..., Psf] = optical_psf
+        if self.by_depth.value != SAME and "Z" in picture.axes:
+            deepest_first = self.by_depth.value == SHALLOWER
+            psf_of = partial(
+                depth_varying_psf, planes=picture.size("Z"), deepest_first=deepest_first
+            )
         make = partial(
-            optical_psf,
+            psf_of,
             self.na.number(),
             spacing=spacing,
             refractive_index=self.medium.number(),
@@ -138,12 +158,15 @@ class PsfWidget(LayerWidget):
             partial(make, converted(own, "nanometer", unit)) for own in self.wavelength.numbers()
         ]
 
-    def _from_beads(self, picture: Picture) -> Callable[[ArrayLike], Floats]:
+    def _from_beads(self, picture: Picture) -> Callable[[ArrayLike], Psf]:
+        measure: Callable[..., Psf] = psf_from_beads
+        if self.regions.value.strip():
+            measure = partial(varying_psf_from_beads, regions=[*map(round, self.regions.numbers())])
         if not (diameter := self.bead.optional_number()):
-            return psf_from_beads
+            return measure
         spacing, unit = _calibration(picture)
         diameter = converted(diameter, "nanometer", unit)
-        return partial(psf_from_beads, diameter=diameter, spacing=spacing)
+        return partial(measure, diameter=diameter, spacing=spacing)
 
     def _makers(self, picture: Picture, time: int) -> list[Maker]:
         kind, ndim = self.kind.value, len(spatial_axes(picture.axes))
@@ -169,15 +192,17 @@ class PsfWidget(LayerWidget):
         time = frame_at(current_index(self.viewer, layer), source.picture.axes).time
         makers = self._makers(source.picture, time)
 
-        def layers(psfs: list[Floats]) -> list[LayerData]:
-            return [source.psf_output(psf_picture(psfs, source.picture), {"from": kind}, gamma=0.5)]
+        def layers(psfs: list[Psf]) -> list[LayerData]:
+            positions = [own.positions.tolist() for own in psfs if isinstance(own, VaryingPsf)]
+            record = {"from": kind} | ({"positions": positions} if positions else {})
+            return [source.psf_output(psf_picture(psfs, source.picture), record, gamma=0.5)]
 
-        steps = one_step("Making the PSF", lambda: [make().astype(np.float32) for make in makers])
+        steps = one_step("Making the PSF", lambda: [make() for make in makers])
         task = Task(steps, None, layers, lambda psfs: " ".join(map(source.describe_psf, psfs)))
         self.start_for(layer.unique_id, task, [layer])
 
-    def show_result(self, result: list[Floats]) -> None:
-        psf = result[0]
+    def show_result(self, result: list[Psf]) -> None:
+        psf = mean_psf(result[0])
         profile = psf[tuple(size // 2 for size in psf.shape[:-1])]
         offsets = np.arange(len(profile), dtype=float) - len(profile) // 2
         self.plot.show(
