@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import combinations_with_replacement
+from functools import reduce
+from itertools import combinations_with_replacement, starmap
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Booleans, Floats, Integers, Shape
+from ..backend import beside, cached_property
+from ..core.arrays import Booleans, Floats, Integers, Shape, Spectrum
 from .convolution import Circulant, Convolution, Whitened, Whitening
 from .grid import SEAM, Grid, near_origin
 from .varying_psf import Psf, VaryingPsf
@@ -70,7 +71,7 @@ class VaryingBlur:
         return Convolution(self.domain, np.tensordot(self._usage, self.psfs, 1))
 
     @cached_property
-    def terms(self) -> list[tuple[Any, Circulant]]:
+    def terms(self) -> list[tuple[Floats, Circulant]]:
         """The weights and convolutions of equation 61: the mean PSF, then principal components."""
         flat = self.psfs.reshape(len(self.psfs), -1)
         changes = flat - self.mean.psf.ravel()
@@ -81,7 +82,9 @@ class VaryingBlur:
         components = (mixes[:, kept] / np.sqrt(energies[kept])).T @ scaled
         weights = np.tensordot((components @ changes.T).astype(np.float32), self.shares, 1)
         kernels = self.mean.psf, *components.reshape(-1, *self.psfs.shape[1:])
-        return list(zip([np.float32(1), *weights], map(self._circulant, kernels), strict=True))
+        return list(
+            zip([np.ones(1, np.float32), *weights], map(self._circulant, kernels), strict=True)
+        )
 
     @cached_property
     def power(self) -> Floats:
@@ -89,24 +92,29 @@ class VaryingBlur:
         return reduce(np.maximum, (self._circulant(psf).power for psf in self.psfs))
 
     def forward(self, field: Floats) -> Floats:
-        grid = self.domain
-        parts = (grid.to_spectrum(weight * field) * own.transfer for weight, own in self.terms)
-        return grid.to_field(_total(parts))
+        def part(weight: Floats, blur: Circulant) -> Spectrum:
+            spectrum = self.domain.to_spectrum(beside(weight, field) * field)
+            return np.multiply(spectrum, beside(blur.transfer, field), out=spectrum)
+
+        return self.domain.to_field(_total(starmap(part, self.terms)))
 
     def adjoint(self, data: Floats) -> Floats:
-        grid = self.domain
-        spectrum = grid.to_spectrum(data)
-        return _total(
-            weight * grid.to_field(spectrum * own.conjugate) for weight, own in self.terms
-        )
+        spectrum = self.domain.to_spectrum(data)
+
+        def part(weight: Floats, blur: Circulant) -> Floats:
+            field = self.domain.to_field(spectrum * beside(blur.conjugate, data))
+            return np.multiply(field, beside(weight, data), out=field)
+
+        return _total(starmap(part, self.terms))
 
     def gram(self, weight: Floats) -> "VaryingGram":
         return VaryingGram(self, weight)
 
     def blended(self, field_under: Callable[[Circulant], Floats]) -> Floats:
         """At each pixel, the blend of what its PSFs would each give if they held everywhere."""
-        pairs = zip(self.shares, self.psfs, strict=True)
-        return _total(share * field_under(self._circulant(psf)) for share, psf in pairs)
+        fields = (field_under(self._circulant(psf)) for psf in self.psfs)
+        pairs = zip(self.shares, fields, strict=True)
+        return _total(beside(share, field) * field for share, field in pairs)
 
     @cached_property
     def magnitude(self) -> "VaryingBlur":
@@ -135,11 +143,11 @@ class VaryingGram:
     @cached_property
     def diagonal(self) -> Floats:
         grid, terms = self.operator.domain, self.operator.terms
-        spectrum, taps = grid.to_spectrum(self.weight), [own.taps for _, own in terms]
+        taps = [own.taps for _, own in terms]
 
         def product(i: int, j: int) -> Floats:
-            shared = grid.to_field(spectrum * grid.to_spectrum(taps[i] * taps[j]).conj())
-            return shared * (terms[i][0] * terms[j][0] * (1 if i == j else 2))
+            shared = grid.filtered(self.weight, grid.to_spectrum(taps[i] * taps[j]).conj())
+            return shared * beside(terms[i][0] * terms[j][0] * (1 if i == j else 2), shared)
 
         pairs = combinations_with_replacement(range(len(terms)), 2)
         return np.maximum(_total(product(*pair) for pair in pairs), 0)

@@ -83,6 +83,7 @@ def _fitted_to_one_channel(
 
     if is_foreign or not is_final or options.model == "auto":
         fitter = CandidateFitter(observation, run.inputs.psf, replace(options, model=run.model))
+        fitter.problem = fitter.problem.on(options.device)
         is_alike = options.model != "auto" and not is_foreign and is_exemplary(trial)
         example = trial.fit if is_alike else None
         iterations = (FULL_SCHEDULE if example is None else WARM_SCHEDULE).iterations
@@ -114,8 +115,8 @@ def mixture_steps(
     del trial, fit
     if run.options.method == "vb":
         steps = refined(state, [run], checkpoint, run.options.tolerance)
-        # With no name left for it, the first state's memory is freed after one step.
-        del state
+        # With no name left for them, their memory is freed after one step.
+        del state, checkpoint
         state, checkpoint = yield from steps
     elif samples:
         yield from sampled(state.fits[0], run, checkpoint)
@@ -135,6 +136,7 @@ def _prepared(
     for run in runs:
         psf = padded(run.inputs.psf, support)
         fitters.append(CandidateFitter(run.inputs.observation, psf, options))
+        fitters[-1].problem = fitters[-1].problem.on(options.device)
         yield from fitters[-1].prepare("Sharpening", grainy=False)
     return runs, fitters, max(counts)
 
