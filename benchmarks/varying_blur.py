@@ -13,7 +13,8 @@ from napari_vbseg import phantoms
 
 MARGIN = 8
 STACK = (64, 64, 64)
-PHOTONS, BACKGROUND = 300, 10
+# Photons a voxel in the brightest structure, in dim and in bright images; and in the background.
+DIM, BRIGHT, BACKGROUND = 300, 3000, 10
 WIDEFIELD = phantoms.OIL_ON_CELLS | {"microscope": "widefield", "spacing": (0.3, 0.13, 0.13)}
 HEADER = ["Scene", "Input, dB", "Best single PSF", "Varying", "Gain", "Time ratio", "Coverage"]
 
@@ -24,15 +25,15 @@ def cpu_timed(solve, *arguments, **keywords):
     return time.process_time() - start, result
 
 
-def counted(blurred, seed=0):
-    return np.random.default_rng(seed).poisson(BACKGROUND + PHOTONS * np.maximum(blurred, 0))
+def counted(blurred):
+    return np.random.default_rng(0).poisson(BACKGROUND + np.maximum(blurred, 0))
 
 
 def deep_stack(sample, optics):
     """The sample goes on beside and beyond the stack."""
     seen = slice(-MARGIN), *[slice(MARGIN, -MARGIN)] * 2
     blurred = phantoms.deep_photograph(sample, optics)
-    return counted(blurred[seen]), BACKGROUND + PHOTONS * sample[seen]
+    return counted(blurred[seen]), BACKGROUND + sample[seen]
 
 
 def compared(name, image, truth, psf, singles, **keywords):
@@ -51,7 +52,7 @@ def single_psfs(psf):
 
 def balls(shape, seed):
     larger = tuple(np.add(shape, (MARGIN, 2 * MARGIN, 2 * MARGIN)))
-    return (phantoms.pores(larger, 0.1, radii=(2, 5), seed=seed) == 1).astype(float)
+    return (phantoms.pores(larger, 0.1, radii=(3, 7), seed=seed) == 1).astype(float)
 
 
 def compiled():
@@ -73,17 +74,25 @@ def depth(options):
         samples["real nuclei"] = (real - real.min()) / np.ptp(real)
     psf = vb.depth_varying_psf(**optics, planes=STACK[0])
     rows = [
-        compared(name, *deep_stack(own, optics), psf, single_psfs(psf), spacing=optics["spacing"])
+        compared(
+            f"{name}, {photons}",
+            *deep_stack(photons * own, optics),
+            psf,
+            single_psfs(psf),
+            spacing=optics["spacing"],
+        )
         for name, own in samples.items()
+        for photons in (DIM, BRIGHT)
     ]
     print_table(HEADER, rows)
 
 
 def widefield(options):
+    """A specimen that lies within the stack, with dark surroundings."""
     compiled()
-    shape = (40, 40, 40)
-    image, truth = deep_stack(balls(shape, int(not options.tuning)), WIDEFIELD)
-    psf = vb.depth_varying_psf(**WIDEFIELD, planes=shape[0])
+    specimen = np.pad(balls((32, 24, 24), int(not options.tuning)), [(0, 16), (20, 20), (20, 20)])
+    image, truth = deep_stack(10 * BRIGHT * specimen, WIDEFIELD)
+    psf = vb.depth_varying_psf(**WIDEFIELD, planes=len(image))
     row = compared("widefield", image, truth, psf, single_psfs(psf), spacing=WIDEFIELD["spacing"])
     print_table(HEADER, [row])
 
@@ -91,7 +100,7 @@ def widefield(options):
 def labels(options):
     compiled()
     optics = phantoms.OIL_ON_CELLS
-    image, truth = deep_stack(balls(STACK, int(not options.tuning)), optics)
+    image, truth = deep_stack(DIM * balls(STACK, int(not options.tuning)), optics)
     psf = vb.depth_varying_psf(**optics, planes=STACK[0])
 
     def run(given, **keywords):
@@ -119,17 +128,21 @@ def through_a_poor_lens(sharp):
 def field(options):
     """The PSFs are measured from a simulated image of beads, which lie on a jittered grid."""
     compiled()
-    side, rng = 288, np.random.default_rng(0)
+    side, rng = 256, np.random.default_rng(0)
     beads = np.zeros((side, side))
-    places = 32 + 56 * np.indices((5, 5)).reshape(2, -1) + rng.integers(-5, 6, (2, 25))
-    beads[tuple(places)] = 200
+    places = 32 + 48 * np.indices((5, 5)).reshape(2, -1) + rng.integers(-3, 4, (2, 25))
+    beads[tuple(places)] = 20 * BRIGHT
     bead_image = counted(through_a_poor_lens(beads))
     psf = vb.varying_psf_from_beads(bead_image, (5, 5))
     singles = [vb.psf_from_beads(bead_image), *map(vb.gaussian_psf, (0.8, 1.0, 1.3, 1.6))]
-    chosen = {name: own for name, own in pictures(side, options.tuning).items() if len(own) == side}
+    chosen = {
+        name: own
+        for name, own in pictures(side, options.tuning).items()
+        if own.shape == beads.shape
+    }
     inner, rows = (slice(2 * MARGIN, -2 * MARGIN),) * 2, []
     for name, sharp in chosen.items():
-        image, truth = counted(10 * through_a_poor_lens(sharp)), BACKGROUND + 10 * PHOTONS * sharp
+        image, truth = counted(through_a_poor_lens(BRIGHT * sharp)), BACKGROUND + BRIGHT * sharp
         rows.append(compared(name, image, truth[inner], psf, singles))
     print_table(HEADER, [*rows, ("mean", *np.mean([row[1:] for row in rows], axis=0))])
 

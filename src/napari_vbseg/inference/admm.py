@@ -12,7 +12,7 @@ keeps one array, the point before its proximal map.
 import numpy as np
 
 from ..backend import Scratch, bare_kernel, barrier, beside, columns, launch, on_host
-from ..core.arrays import Floats, Integers
+from ..core.arrays import Floats, Integers, Spectrum
 from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.linear import LinearOperator
@@ -209,6 +209,8 @@ class ADMM:
 
     def set_operator(self, operator: LinearOperator) -> None:
         self.operator, self.predicted = operator, operator.forward(self.image)
+        # The image's, which only a varying blur keeps.
+        self._spectrum: Spectrum | None = None
 
     @property
     def feasible(self) -> Floats:
@@ -228,10 +230,8 @@ class ADMM:
         splits = self._data_point, self._data_split
         launch(_advance_data, data.shape, self.predicted, data, weight, *splits, from_data)
         operator = self.operator
-        if isinstance(operator, VaryingBlur):
-            # The side is then the residual of the data's part of the system.
-            from_data -= DATA_PENALTY * self.predicted
         in_spectrum = isinstance(operator, Circulant) and not operator.is_direct
+        in_spectrum |= isinstance(operator, VaryingBlur)
         side = np.zeros_like(self.image) if in_spectrum else operator.adjoint(from_data)
         taps = differences.offsets, differences.weights, differences.bounds
         splits, scratch = (self._points, self._kept), Scratch(1, side.shape[2])
@@ -242,7 +242,9 @@ class ADMM:
             launch(_advance_floor, side.shape, self.image, self._floor_point, scalars, moved, side)
             self._floor_point = moved
         if isinstance(operator, VaryingBlur):
-            self._descend(operator, penalty * beside(self.prior_power, side) + firm, side)
+            self._descend(
+                operator, penalty * beside(self.prior_power, side) + firm, side, from_data
+            )
             return
         if not isinstance(operator, Circulant):
             self._solve_iteratively(penalty * self.prior_power + firm, side)
@@ -266,21 +268,27 @@ class ADMM:
         if not in_spectrum:
             self.predicted = operator.forward(self.image)
 
-    def _descend(self, blur: VaryingBlur, system: Floats, side: Floats) -> None:
+    def _descend(self, blur: VaryingBlur, system: Floats, side: Floats, from_data: Floats) -> None:
         """One step, preconditioned as if the blur were the same everywhere (equation 62)."""
-        grid = blur.domain
-        residual = grid.to_spectrum(side)
-        residual -= system * grid.to_spectrum(self.image)
-        even = system + DATA_PENALTY * beside(blur.power, system)
-        residual *= np.reciprocal(even)
-        power, change = np.abs(residual) ** 2, grid.to_field(residual)
+        grid, even = blur.domain, system + DATA_PENALTY * beside(blur.power, system)
+        if self._spectrum is None:
+            self._spectrum = grid.to_spectrum(self.image)
+        from_data -= DATA_PENALTY * self.predicted
+        direction = blur.split_adjoint(from_data, side)
+        direction += grid.to_spectrum(side)
+        direction -= system * self._spectrum
+        direction *= np.reciprocal(even)
+        change = grid.to_field(direction.copy())
+        seen, power = blur.forward(change, direction), np.abs(direction) ** 2
         slope, curvature = (
             grid.spectral_mean(on_host((own * power).sum(axis=(0, 1), keepdims=True)))
             for own in (even, system)
         )
-        seen = blur.forward(change)
         length = np.float32(slope / (curvature + DATA_PENALTY * _inner(seen, seen) + 1e-30))
-        self.image, self.predicted = self.image + length * change, self.predicted + length * seen
+        for step, old in (change, self.image), (seen, self.predicted), (direction, self._spectrum):
+            step *= length
+            step += old
+        self.image, self.predicted, self._spectrum = change, seen, direction
 
     def _solve_iteratively(self, system: Floats, side: Floats) -> None:
         """By conjugate gradients. ``system`` is the spectrum of all that is not from the data."""

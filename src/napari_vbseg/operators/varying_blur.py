@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations_with_replacement, starmap
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -91,21 +91,28 @@ class VaryingBlur:
         """The most that any of the PSFs passes of each frequency."""
         return reduce(np.maximum, (self._circulant(psf).power for psf in self.psfs))
 
-    def forward(self, field: Floats) -> Floats:
-        def part(weight: Floats, blur: Circulant) -> Spectrum:
-            spectrum = self.domain.to_spectrum(beside(weight, field) * field)
-            return np.multiply(spectrum, beside(blur.transfer, field), out=spectrum)
+    def forward(self, field: Floats, spectrum: Spectrum | None = None) -> Floats:
+        """The field's ``spectrum`` saves an FFT, if it is known."""
+        grid, ((_, mean), *others) = self.domain, self.terms
+        spectrum = grid.to_spectrum(field) if spectrum is None else spectrum
+        total = spectrum * beside(mean.transfer, field)
+        for weight, blur in others:
+            part = grid.to_spectrum(beside(weight, field) * field)
+            total += np.multiply(part, beside(blur.transfer, field), out=part)
+        return grid.to_field(total)
 
-        return self.domain.to_field(_total(starmap(part, self.terms)))
+    def split_adjoint(self, data: Floats, field: Floats) -> Spectrum:
+        """Hᵀ data in two parts: the first term as a spectrum, and the rest added to a ``field``."""
+        grid, ((_, mean), *others) = self.domain, self.terms
+        spectrum = grid.to_spectrum(data)
+        for weight, blur in others:
+            part = grid.to_field(spectrum * beside(blur.conjugate, data))
+            field += np.multiply(part, beside(weight, data), out=part)
+        return np.multiply(spectrum, beside(mean.conjugate, data), out=spectrum)
 
     def adjoint(self, data: Floats) -> Floats:
-        spectrum = self.domain.to_spectrum(data)
-
-        def part(weight: Floats, blur: Circulant) -> Floats:
-            field = self.domain.to_field(spectrum * beside(blur.conjugate, data))
-            return np.multiply(field, beside(weight, data), out=field)
-
-        return _total(starmap(part, self.terms))
+        rest = np.zeros_like(data)
+        return self.domain.to_field(self.split_adjoint(data, rest)) + rest
 
     def gram(self, weight: Floats) -> "VaryingGram":
         return VaryingGram(self, weight)
