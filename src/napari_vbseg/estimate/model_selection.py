@@ -14,7 +14,7 @@ from ..models.observation import Observation
 from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
-from ..operators.varying_psf import Psf, mapped
+from ..operators.varying_psf import Psf, at_each_position
 from .candidates import CandidateFit, CandidateFitter
 from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
 from .first_psf import first_psf
@@ -66,10 +66,12 @@ Search = Generator[Step[Any], None, ModelChoice]
 def _count_up(fitter: CandidateFitter) -> Search:
     """Add classes while the free energy gains."""
     peaks = fitter.starts.peaks
-    best = yield from fitter.trial(1)
+    counts = range(max(peaks - 1, 2), MAX_PEAKS + 1)
+    trials = yield from fitter.several_trials([1, *(n for n in counts if n <= peaks + 1)])
+    best = trials[1]
     scores, richest = {1: score(best.fit)}, None
-    for classes in range(max(peaks - 1, 2), MAX_PEAKS + 1):
-        trial = yield from fitter.trial(classes)
+    for classes in counts:
+        trial = trials.get(classes) or (yield from fitter.trial(classes))
         gain = advantage(trial.fit, best.fit)
         if classes <= peaks:
             richest = trial
@@ -182,7 +184,7 @@ def _credible_optics(trial: CandidateFit, slack: float = 1) -> ParametricPsf | N
 
 
 def _within(crops: Observation, psf: Psf) -> Psf:
-    return mapped(lambda own: compact(own, crops.values.shape), psf)
+    return at_each_position(lambda own: compact(own, crops.values.shape), psf)
 
 
 def _with_psf(crops: Observation, psf: Psf, options: SegmentOptions, schedule: Schedule) -> Search:

@@ -23,7 +23,14 @@ from ..estimate.preprocessing import observe
 from ..models.observation import Normalization, Observation
 from ..operators.grid import grid_shape
 from ..operators.psf import Widths, compact
-from ..operators.varying_psf import Psf, VaryingPsf, mapped, mean_psf, psfs_of, sharpest_psf
+from ..operators.varying_psf import (
+    Psf,
+    VaryingPsf,
+    at_each_position,
+    mean_psf,
+    psfs_of,
+    sharpest_psf,
+)
 
 NO_BLUR: Floats = np.ones((1, 1, 1))
 IGNORED = "ignored-pixels"
@@ -93,7 +100,9 @@ def _checked(psf: Any, shape: Shape, by_plane: bool) -> Psf:
     """A float64 copy of a PSF that suits an image of this ``shape``."""
     if isinstance(psf, VaryingPsf) and psf.spans[0] and len(shape) == 2:
         raise InputError("The PSF changes along z, but the image is 2-D. Give positions as (y, x).")
-    return mapped(lambda own: checked_psf(own, shape, by_plane).reshape(np.shape(own)), psf)
+    return at_each_position(
+        lambda own: checked_psf(own, shape, by_plane).reshape(np.shape(own)), psf
+    )
 
 
 def _prepared(given: Psf, zoom: Floats, shape: Shape) -> tuple[Psf, list[Note]]:

@@ -113,7 +113,7 @@ def psfs_of(psf: Psf) -> Floats:
     return psf.psfs if isinstance(psf, VaryingPsf) else psf[None]
 
 
-def mapped(change: Callable[[Floats], Floats], psf: Psf) -> Psf:
+def at_each_position(change: Callable[[Floats], Floats], psf: Psf) -> Psf:
     """With the same ``change`` to the PSF at every position."""
     if isinstance(psf, VaryingPsf):
         return VaryingPsf([*map(change, psf.psfs)], psf.positions)
@@ -121,7 +121,7 @@ def mapped(change: Callable[[Floats], Floats], psf: Psf) -> Psf:
 
 
 def padded(psf: Psf, support: Shape) -> Psf:
-    return mapped(lambda own: centred_on(own, support), psf)
+    return at_each_position(lambda own: centred_on(own, support), psf)
 
 
 def mean_psf(psf: Psf) -> Floats:

@@ -10,7 +10,6 @@ import numpy as np
 
 from ...backend import on_host
 from ...core.arrays import Floats
-from ...core.statistics import squared_slopes
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
 from ...estimate.crops import informative_crops
@@ -26,6 +25,7 @@ from ...models.options import DeconvolveOptions
 from ...models.problem import Problem
 from ...operators.pointwise import change_and_spread
 from ...operators.separable import correlated
+from ...operators.smoothing import squared_slopes
 from ...operators.varying_psf import widest_sigmas
 from ..inputs import Inputs, Reading
 from ..solver import Data, Results, Solver, alone
