@@ -51,7 +51,9 @@ RUNS = {
     "spots": lambda **on: vb.deconvolve(spots(), PSF, **on),
     "slopes": lambda **on: vb.deconvolve(np.arange(FLAT.shape[1]) * 1.0 + FLAT / 100, PSF, **on),
     "varying blur": lambda **on: vb.deconvolve(FLAT, VARYING, **on),
-    "varying labels": lambda **on: vb.segment(FLAT, VARYING, n_classes=3, **on),
+    "varying labels": lambda **on: vb.segment(
+        FLAT, VARYING, n_classes=3, tile_shape=(40, 70), **on
+    ),
     "denoise": lambda **on: vb.denoise_poisson(COUNTS, **on),
 }
 

@@ -218,6 +218,14 @@ def test_beads_give_the_psf_where_they_lie():
     np.testing.assert_allclose([vb.psf_fwhm(own).mean() for own in psf.psfs], widths, rtol=0.06)
 
 
+def test_crowded_beads_are_used_but_a_neighbour_s_side_lobe_is_not():
+    beads = np.zeros((90, 60))
+    beads[[22, 40, 54, 65], [20, 30, 45, 45]] = 1, 1, 1, 0.1
+    image = np.random.default_rng(0).poisson(20 + 1e5 * ndimage.gaussian_filter(beads, 2))
+    psf = vb.varying_psf_from_beads(image, (3, 1))
+    assert len(psf.psfs) == 2 and psf.positions[:, 1].max() < 60
+
+
 TWO = [vb.gaussian_psf(1), vb.gaussian_psf(2)]
 STACK = {"na": 1.4, "wavelength": 0.5, "spacing": (0.2, 0.1, 0.1), "planes": 9}
 

@@ -68,7 +68,7 @@ def _lone(peaks: Integers, widths: Floats, region: Region) -> Integers:
     peaks = peaks[kept]
     distance = spatial.KDTree(peaks / widths).query(peaks / widths, [2], p=np.inf)[0][:, 0]
     inside = _within(peaks, region)
-    return peaks[inside & (distance >= min(REACH + 1, distance.max()))][:MAX_BEADS]
+    return peaks[inside & (distance >= min(REACH + 1, distance[inside].max(initial=0)))][:MAX_BEADS]
 
 
 def _clipped(source: Floats) -> Booleans:
@@ -123,6 +123,10 @@ class _BeadImage:
             np.median([half_widths(box, np.array(box.shape) // 2) for box in sized], 0), 1
         )
         reach = np.minimum(np.ceil(REACH * widths).astype(int), whole)
+
+        near = np.all(np.abs(self.peaks - brightest[0]) <= reach, axis=1)
+        if heights[0] < FAINTEST * self.heights[near].max():
+            raise _NoBeadError("The region holds only the rings of a bead that lies beside it.")
 
         beads = []
         for peak in _lone(peaks, widths, region):
