@@ -50,9 +50,9 @@ def single_psfs(psf):
     return [*psf.psfs[2:-1], psf.psfs.mean(axis=0)]
 
 
-def balls(shape, seed):
+def balls(shape, seed, radii=(3, 7)):
     larger = tuple(np.add(shape, (MARGIN, 2 * MARGIN, 2 * MARGIN)))
-    return (phantoms.pores(larger, 0.1, radii=(3, 7), seed=seed) == 1).astype(float)
+    return (phantoms.pores(larger, 0.1, radii=radii, seed=seed) == 1).astype(float)
 
 
 def compiled():
@@ -65,7 +65,11 @@ def depth(options):
     seed, optics = int(not options.tuning), phantoms.OIL_ON_CELLS
     bodies = balls(STACK, seed)
     points = spots(bodies.shape, seed, 0.002)
-    samples = {"balls": bodies, "spots": points / points.max()}
+    samples = {
+        "balls": bodies,
+        "small balls": balls(STACK, seed, (2, 5)),
+        "spots": points / points.max(),
+    }
     if options.data:
         real = tifffile.imread(options.data / "stack-cells3d" / "nuclei.tif")[10:50]
         # Laid on their side, the nuclei of this one layer of cells lie at every depth.

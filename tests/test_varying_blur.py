@@ -266,6 +266,8 @@ def test_the_command_takes_a_position_for_each_psf(vbseg, restored):
 
 
 def test_make_psf_serves_the_widgets_and_the_command(viewer, dock, run, vbseg):
+    from napari_vbseg.plugin.saving.commands import open_work, save_work
+
     viewer.add_image(bead_image(), name="beads")
     maker = dock("Make PSF")
     maker.kind.value, maker.regions.value = "This bead image", "3 1"
@@ -282,6 +284,11 @@ def test_make_psf_serves_the_widgets_and_the_command(viewer, dock, run, vbseg):
     vbseg("deconvolve", "in", "-o", "out", "--psf", "psf.ome.tif")
     assert error(tifffile.imread("out/a_restored.ome.tif"), expected) < 1e-3
 
+    save_work(viewer, "work.ome.zarr")
+    viewer.layers.clear()
+    open_work(viewer, "work.ome.zarr")
+    assert "3 positions" in run(widget)
+
 
 def test_make_psf_follows_the_depth_for_each_channel(viewer, dock, run):
     from napari_vbseg.plugin.sources import layer_psfs
@@ -290,7 +297,7 @@ def test_make_psf_follows_the_depth_for_each_channel(viewer, dock, run):
     image = viewer.add_image(np.ones((2, 12, 40, 40)), name="stack", **geometry)
     maker = dock("Make PSF")
     maker.kind.value, maker.wavelength.value = "Confocal optics", "450 520"
-    maker.sample.value, maker.by_depth.value = "1.35", "Yes, later planes are shallower"
+    maker.sample.value, maker.by_depth.value = "1.35", "Deepest first"
     run(maker)
     _, green = layer_psfs(viewer.layers["stack PSF"], image, None)
     expected = vb.depth_varying_psf(**phantoms.OIL_ON_CELLS, planes=12, deepest_first=True)

@@ -151,7 +151,7 @@ def deep_photograph(truth: Floats, optics: Mapping[str, Any] = OIL_ON_CELLS) -> 
 def deep_scene(shape: Shape = (64, 64, 64), seed: int = 0) -> tuple[Floats, Floats]:
     """Photon counts from bright balls in a stack through `OIL_ON_CELLS`, and their true rates."""
     larger = np.add(shape, (DEEP_MARGIN, 2 * DEEP_MARGIN, 2 * DEEP_MARGIN))
-    balls = 300.0 * (pores(tuple(larger), 0.1, radii=(2, 5), seed=seed) == 1)
+    balls = 300.0 * (pores(tuple(larger), 0.1, radii=(3, 7), seed=seed) == 1)
     seen = slice(-DEEP_MARGIN), *[slice(DEEP_MARGIN, -DEEP_MARGIN)] * 2
     image = np.random.default_rng(seed).poisson(10 + deep_photograph(balls)[seen])
     return image.astype(np.uint16), 10 + balls[seen]

@@ -31,7 +31,7 @@ from .with_layer import LayerWidget
 WIDEFIELD, CONFOCAL = "Widefield optics", "Confocal optics"
 BEADS, MEASURED = "This bead image", "This PSF, cleaned"
 GAUSSIAN, DISC, BOX = "Gaussian", "Disc", "Box"
-SAME, DEEPER, SHALLOWER = "No", "Yes, later planes are deeper", "Yes, later planes are shallower"
+SAME, DEEPER, SHALLOWER = "No", "Deepest last", "Deepest first"
 
 USUAL_EMISSION = 520
 
@@ -77,7 +77,8 @@ class PsfWidget(LayerWidget):
         )
         self.by_depth = Choice(
             "Changes with depth",
-            "Follow the blur through a deep stack. Depth is then that of its shallowest plane.",
+            "To follow the blur through a deep stack, say which end of it is deepest. "
+            "Depth is then that of the shallowest plane.",
             [SAME, DEEPER, SHALLOWER],
         )
         self.regions = NumberEdit(
