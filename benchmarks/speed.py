@@ -11,8 +11,7 @@ from skimage.restoration import richardson_lucy, unsupervised_wiener
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.operators import convolution
-from napari_vbseg.operators.grid import Grid
+from napari_vbseg.backend import device_named
 
 REFERENCE, SEGMENT = "Richardson-Lucy, 50 iterations", "segment, PSF and 3 classes given"
 
@@ -35,38 +34,25 @@ JOBS = {
 }
 
 
-def clock_filters():
-    """Seconds spent in the solvers' FFTs and direct convolutions: their floor."""
-    spent = [0.0]
-
-    def clocked(function):
-        def wrapper(*arguments):
-            seconds, result = timed(function, *arguments)
-            spent[0] += seconds
-            return result
-
-        return wrapper
-
-    convolution.correlated = clocked(convolution.correlated)
-    Grid.to_spectrum, Grid.to_field = map(clocked, (Grid.to_spectrum, Grid.to_field))
-    return spent
-
-
 def measured(name, folder):
     psf = np.load(folder / "psf.npy")
     image = np.load(folder / ("counts.npy" if "poisson" in name else "image.npy"))
     # A small run first, so that loading the compiled code is not timed.
     JOBS[name](image[(slice(24),) * image.ndim], psf)
-    spent = clock_filters()
     with PeakMemory() as memory:
         seconds, result = timed(JOBS[name], image, psf)
     wrong = np.mean(result.labels != np.load(folder / "labels.npy")) if "segment" in name else None
-    return seconds, spent[0], (memory.peak - memory.before) / image.size, wrong
+    return seconds, (memory.peak - memory.before) / image.size, wrong
+
+
+def scene_of(shape):
+    psf = vb.gaussian_psf(2 if len(shape) == 2 else 1.3, ndim=len(shape)).astype(np.float32)
+    labels = phantoms.blobs(tuple(np.add(shape, psf.shape) - 1), 3, 6)
+    return psf, phantoms.simulate(labels, psf, 0.05)
 
 
 def figures(shape, names):
-    psf = vb.gaussian_psf(2 if len(shape) == 2 else 1.3, ndim=len(shape)).astype(np.float32)
-    scene = phantoms.simulate(phantoms.blobs(tuple(np.add(shape, psf.shape) - 1), 3, 6), psf, 0.05)
+    psf, scene = scene_of(shape)
     counts = np.random.default_rng(0).poisson(5 * np.maximum(scene.image + 0.1, 0)).astype("u2")
     if len(shape) == 2:
         counts, _ = phantoms.photon_scene(shape[0])
@@ -85,13 +71,12 @@ def compare(shape, leave_out):
             name,
             seconds,
             seconds / reference,
-            floor / reference or "",
             round(size),
             100 * wrong if wrong else "",
         )
-        for name, (seconds, floor, size, wrong) in found.items()
+        for name, (seconds, size, wrong) in found.items()
     ]
-    header = ["Seconds", "Ratio", "Filters alone", "Peak bytes a pixel", "Errors, %"]
+    header = ["Seconds", "Ratio", "Peak bytes a pixel", "Errors, %"]
     print_table([" x ".join(map(str, shape)), *header], rows)
 
 
@@ -106,8 +91,41 @@ def volume(options):
 def scaling(options):
     names = [SEGMENT, "deconvolve", "denoise_poisson"]
     small, large = (figures((side, side), names) for side in (1024, 3238))
-    rows = [(name, large[name][0] / small[name][0], round(large[name][2])) for name in names]
+    rows = [(name, large[name][0] / small[name][0], round(large[name][1])) for name in names]
     print_table(["Ten times the pixels", "Times the time", "Peak bytes a pixel"], rows)
+
+
+def gpu_richardson_lucy(image, psf):
+    import cupy
+    from cupyx.scipy.signal import fftconvolve
+
+    image, psf = cupy.asarray(image), cupy.asarray(psf)
+    estimate = cupy.full_like(image, 0.5)
+    for _ in range(50):
+        ratio = image / (fftconvolve(estimate, psf, "same") + 1e-12)
+        estimate *= fftconvolve(ratio, cupy.flip(psf), "same")
+    return estimate.get()
+
+
+def gpu(options):
+    try:
+        device_named("cuda")
+    except vb.InputError as error:
+        return print(f"Skipping gpu. {error}")
+    psf, scene = scene_of((512, 512, 512))
+    image, corner, rows = scene.image + 0.3, (slice(80),) * 3, []
+    gpu_richardson_lucy(image[corner], psf)
+    reference, _ = timed(gpu_richardson_lucy, image, psf)
+    for name in (SEGMENT, "deconvolve"):
+        jobs = [partial(JOBS[name], device=device) for device in ("cpu", "cuda")]
+        for job in jobs:
+            job(image[corner], psf)
+        (slow, expected), (fast, found) = (timed(job, image, psf) for job in jobs)
+        difference = float(np.std(found.image - expected.image) / np.std(expected.image))
+        alike = float(np.mean(found.labels == expected.labels)) if name == SEGMENT else ""
+        rows.append((name, fast, slow / fast, fast / reference, difference, alike))
+    header = ["Seconds", "Times the CPU's speed", "Ratio", "Image's difference", "Labels alike"]
+    print_table(["512 x 512 x 512 on the GPU", *header], rows)
 
 
 def opening(name):
@@ -129,4 +147,4 @@ def widgets(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, plane, volume, scaling, widgets)
+    main(__doc__, plane, volume, scaling, gpu, widgets)
