@@ -19,14 +19,16 @@ def _filtered(values: Any, profiles: Sequence[Floats], border: Border) -> Floats
     return correlated(padded, profiles)[*inner].copy()
 
 
-def gaussian(values: Floats, sigmas: Any, truncate: float = 4.0) -> Floats:
-    """With a deviation for each axis, and the borders mirrored."""
+def gaussian(
+    values: Floats, sigmas: Any, truncate: float = 4.0, border: Border = "symmetric"
+) -> Floats:
+    """With a deviation for each axis."""
     profiles = []
     for sigma, size in zip(np.broadcast_to(sigmas, 3), values.shape, strict=True):
         reach = int(truncate * sigma + 0.5) * (size > 1)
         bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma or 1)) ** 2)
         profiles.append(bell / bell.sum())
-    return _filtered(values, profiles, "symmetric")
+    return _filtered(values, profiles, border)
 
 
 def local_mean(values: Floats | Booleans, sides: Any, border: Border = "symmetric") -> Floats:

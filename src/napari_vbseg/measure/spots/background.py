@@ -5,11 +5,11 @@ their edges. A mean or a median would leave a rim round each nucleus, which pass
 """
 
 import numpy as np
-from scipy import ndimage
 
 from ...backend import bare_kernel, launch
 from ...core.arrays import Floats
 from ...core.statistics import clipped_sd, sample
+from ...operators.separable import opened
 
 ITERATIONS = 60
 # The primal step starts at this many deviations of the noise a pixel, and ends at the second.
@@ -38,10 +38,14 @@ def _descend(
     for row in range(first, last):
         z, y = divmod(row, rows)
         data, image, ahead = arrays[0, z, y], arrays[1, z, y], arrays[2, z, y]
-        # The flow out of the last row and column is 0, and stands for that into the first.
+        # The flow out of the last row is 0, and stands for that into the first.
         down, above, right = flow[0, z, y], flow[0, z, y - 1], flow[1, z, y]
+        # The flow from the left is shifted first, so that the main loop vectorises.
+        ahead[0] = 0
+        for x in range(columns - 1):
+            ahead[x + 1] = right[x]
         for x in range(columns):
-            gap = image[x] + step * (down[x] - above[x] + right[x] - right[x - 1]) - data[x]
+            gap = image[x] + step * (down[x] - above[x] + right[x] - ahead[x]) - data[x]
             moved = data[x] + gap - min(max(gap, -pull), pull)
             image[x], ahead[x] = moved, 2 * moved - image[x]
 
@@ -50,7 +54,7 @@ def background_of(smooth: Floats, radius: float, noise_sd: float) -> Floats:
     """Each plane without its bodies, bright or dark, of less than this ``radius``."""
     # Bright spots would take many steps to sink, so the start has none.
     side = 2 * round(radius * 0.7) + 1
-    start = ndimage.grey_opening(smooth, (1, side, side))
+    start = opened(smooth, side)
     start += np.median(sample((smooth - start).ravel()))
     noise_sd = max(noise_sd, clipped_sd((smooth - start).ravel()))
     arrays, flow = (

@@ -8,6 +8,7 @@ from scipy import ndimage
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.statistics import clipped_sd, pixels_averaged
 from ...models.observation import Observation
+from ...operators.smoothing import gaussian
 from .background import background_of
 from .noise import as_normal, most_excess, pixel_noise, response_noise, skewness
 
@@ -66,8 +67,8 @@ def smoothed_with_background(
 ) -> tuple[Floats, Floats, Floats]:
     """``values`` under the matched filter, their background, and the filter's observed share."""
     weight = observation.observed.astype(np.float32)
-    support = np.maximum(ndimage.gaussian_filter(weight, sigmas, mode="constant"), 1e-6)
-    smooth = ndimage.gaussian_filter(values * weight, sigmas, mode="constant") / support
+    support = np.maximum(gaussian(weight, sigmas, border="constant"), 1e-6)
+    smooth = gaussian(values * weight, sigmas, border="constant") / support
     smooth = np.where(support > 0.1, smooth, values)
     white = observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
     return smooth, background_of(smooth, BACKGROUND_REACH * sigmas[1:].max(), white), support
@@ -78,9 +79,7 @@ def candidates(observation: Observation, sigmas: Floats) -> Candidates:
     smooth, background, support = smoothed_with_background(observation, observation.values, sigmas)
     usable = observation.observed
     # Next to a border or a gap fewer pixels are averaged.
-    squares = ndimage.gaussian_filter(
-        usable.astype(np.float32), sigmas / np.sqrt(2), mode="constant"
-    )
+    squares = gaussian(usable.astype(np.float32), sigmas / np.sqrt(2), border="constant")
     response = usable * (smooth - background) * support / np.sqrt(np.maximum(squares, 1e-12))
     first = pixel_noise(observation, background) / np.float32(np.sqrt(pixels_averaged(sigmas)))
     # On a slope the background follows the noise, and leaves none to be measured.
@@ -89,8 +88,8 @@ def candidates(observation: Observation, sigmas: Floats) -> Candidates:
     first = np.minimum(first * max(clipped_sd((response / first)[is_level]), 1.0), most)
     # There it also takes up part of each spot, which smoothing it gives back. Twice over, the
     # smoothing hardly moves an edge, and what it would move is cut off.
-    once = ndimage.gaussian_filter(background, SOFTENING * sigmas)
-    taken = background - 2 * once + ndimage.gaussian_filter(once, SOFTENING * sigmas)
+    once = gaussian(background, SOFTENING * sigmas)
+    taken = background - 2 * once + gaussian(once, SOFTENING * sigmas)
     response += usable * np.clip(taken, -GIVEN_BACK * first, GIVEN_BACK * first)
     noise = np.minimum(response_noise(response, background, is_level, first), most)
     is_spotless = ~ndimage.maximum_filter(

@@ -1,12 +1,14 @@
 """Each spot's position and flux, by least squares on a sloping background, with their errors."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import ndtr
 
+from ...backend import kernel, launch
 from ...core.arrays import Floats, Integers
 from ...core.statistics import pixels_averaged
 from ...models.observation import Observation
@@ -15,6 +17,8 @@ from .detection import Candidates, smoothed_with_background
 # A window reaches this many widths from its spot.
 REACH = 3.5
 ITERATIONS = 6
+# Slopes are taken over this step, in pixels or in log widths.
+STEP = 1e-3
 # A spot stays within this many widths of its peak.
 MAX_SHIFT = 1.5
 # Spots are fitted in groups whose windows have this many voxels in all.
@@ -51,38 +55,83 @@ class _Windows:
         inside = np.all((voxels >= 0) & (voxels < np.reshape(shape, (3, 1, 1))), axis=0)
         return cls(offsets, indices, 1.0 * (inside & observation.observed.flat[indices]), sigmas)
 
-    def spot(self, shifts: Floats, sigmas: Floats | None = None) -> Floats:
-        """(N, V), Gaussians of unit sum."""
-        sigmas = self.sigmas if sigmas is None else sigmas
+    def _profiles(self, shifts: Floats, sigmas: Floats) -> list[Floats]:
         # A width includes the voxel's own, over which the light is summed here.
         narrower = np.sqrt(np.maximum(sigmas**2 - 1 / 12, 1e-4))
-        z, y, x = (
+        return [
             np.diff(ndtr((np.append(along, along[-1] + 1) - 0.5 - shift[:, None]) / sigma))
             for along, shift, sigma in zip(self.offsets, shifts.T, narrower, strict=True)
-        )
-        return np.einsum("nz,ny,nx->nzyx", z, y, x).reshape(len(shifts), -1)
-
-    def design(self, shifts: Floats, fluxes: Floats, with_widths: bool = False) -> Floats:
-        """(N, P, V), the slopes by the flux, the shifts, the background and any log widths."""
-        spot, step = self.spot(shifts), 1e-3
-        columns = [
-            spot,
-            *(fluxes[:, None] * (self.spot(shifts + step * e) - spot) / step for e in np.eye(3)),
         ]
-        grid = np.reshape(np.meshgrid(*self.offsets, indexing="ij"), (3, -1))
-        columns += [np.broadcast_to(own, spot.shape) for own in (1.0, *grid)]
-        for axes in ([1, 0, 0], [0, 1, 1]) if with_widths else ():
-            wider = self.spot(shifts, self.sigmas * (1 + step * np.array(axes)))
-            columns.append(fluxes[:, None] * (wider - spot) / step)
-        return np.stack(columns, axis=1)
+
+    def spot(self, shifts: Floats, sigmas: Floats | None = None) -> Floats:
+        """(N, V), Gaussians of unit sum."""
+        return _products(*self._profiles(shifts, self.sigmas if sigmas is None else sigmas))
+
+    def _factors(self, shifts: Floats, fluxes: Floats) -> tuple[Floats, ...]:
+        """The slopes by the flux, the shifts and the background, as (N, 8, side) for each axis."""
+        here, moved = (self._profiles(own, self.sigmas) for own in (shifts, shifts + STEP))
+        factors = []
+        for axis, (own, along) in enumerate(zip(here, self.offsets, strict=True)):
+            factors.append(np.stack([own] * 4 + [np.ones_like(own)] * 4, axis=1))
+            factors[-1][:, 1 + axis] = fluxes[:, None] * (moved[axis] - own) / STEP
+            factors[-1][:, 5 + axis] = along
+        return tuple(factors)
+
+    def design(self, shifts: Floats, fluxes: Floats) -> Floats:
+        """(N, 10, V): those slopes, and the two by the log widths."""
+        design = np.empty((len(shifts), 10, self.indices.shape[1]))
+        design[:, :8] = _products(*self._factors(shifts, fluxes))
+        for column, axes in ((8, [1, 0, 0]), (9, [0, 1, 1])):
+            wider = self.spot(shifts, self.sigmas * (1 + STEP * np.array(axes)))
+            design[:, column] = fluxes[:, None] * (wider - design[:, 0]) / STEP
+        return design
+
+    def solution(self, shifts: Floats, fluxes: Floats, values: Floats) -> Floats:
+        """(N, 8), the least-squares fit of those slopes to the windows' ``values``."""
+        system, factors = np.empty((len(values), 8, 9)), self._factors(shifts, fluxes)
+        launch(_normal_equations, values.shape, factors, self.weights, values, system)
+        return np.linalg.solve(_with_ridge(system[..., :8]), system[..., 8:])[..., 0]
 
     def estimator(self, design: Floats) -> Floats:
         """(N, P, V), which turns a window's values into the parameters."""
         weighted = design * self.weights[:, None]
-        normal = weighted @ design.swapaxes(1, 2)
-        diagonal = np.einsum("npp->np", normal)
-        diagonal += 1e-9 * diagonal + 1e-18
-        return np.linalg.inv(normal) @ weighted
+        return np.linalg.inv(_with_ridge(weighted @ design.swapaxes(1, 2))) @ weighted
+
+
+def _products(z: Floats, y: Floats, x: Floats) -> Floats:
+    planes = z[..., :, None, None] * y[..., None, :, None]
+    return (planes * x[..., None, None, :]).reshape(*z.shape[:-1], -1)
+
+
+def _with_ridge(normal: Floats) -> Floats:
+    return normal + np.eye(normal.shape[1]) * (1e-9 * normal + 1e-18)
+
+
+@kernel
+def _normal_equations(
+    first: int, last: int, factors: tuple[Floats, ...], weights: Floats, values: Floats, out: Floats
+) -> None:
+    """Each window's matrix, with its right-hand side as a last column."""
+    (z, y, x), slopes = factors, np.empty((9, values.shape[1]))
+    for n in range(first, last):
+        for p in range(8):
+            for i in range(z.shape[2]):
+                for j in range(y.shape[2]):
+                    row, factor = (
+                        slopes[p, (i * y.shape[2] + j) * x.shape[2] :],
+                        z[n, p, i] * y[n, p, j],
+                    )
+                    for k in range(x.shape[2]):
+                        row[k] = factor * x[n, p, k]
+        slopes[8] = values[n]
+        for p in range(8):
+            for q in range(p, 9):
+                total = 0.0
+                for v in range(values.shape[1]):
+                    total += weights[n, v] * slopes[p, v] * slopes[q, v]
+                out[n, p, q] = total
+                if q < 8:
+                    out[n, q, p] = total
 
 
 def _variances(squares: Floats, light: Floats, weights: Floats) -> Floats:
@@ -96,17 +145,16 @@ def _variances(squares: Floats, light: Floats, weights: Floats) -> Floats:
     return base + gain * light
 
 
-def _fitted_group(
-    observation: Observation, residual: Floats, places: Integers, noise: Floats, sigmas: Floats
-) -> Fitted:
-    """Takes the spots out of the flat ``residual``, so that neighbours do not count twice."""
-    windows, count = _Windows.of(observation, places, sigmas), len(places)
+def _taken_out(windows: _Windows, residual: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Take the spots out of the flat ``residual``, so that neighbours do not count twice.
+
+    It gives their shifts, fluxes, light and backgrounds.
+    """
+    sigmas, count = windows.sigmas, len(windows.indices)
     shifts, fluxes, light = np.zeros((count, 3)), np.zeros(count), np.zeros(windows.indices.shape)
     for iteration in range(ITERATIONS):
         values = residual[windows.indices] + light
-        solution = np.einsum(
-            "npv,nv->np", windows.estimator(windows.design(shifts, fluxes)), values
-        )
+        solution = windows.solution(shifts, fluxes, values)
         # Neighbours move at once, and full steps would overshoot.
         damping = 0.7 if iteration < ITERATIONS - 2 else 1.0
         fluxes = fluxes + damping * (solution[:, 0] - fluxes)
@@ -114,7 +162,12 @@ def _fitted_group(
         shifts = np.clip(shifts + damping * moves, -MAX_SHIFT * sigmas, MAX_SHIFT * sigmas)
         before, light = light, fluxes[:, None] * windows.spot(shifts) * windows.weights
         np.subtract.at(residual, windows.indices.ravel(), (light - before).ravel())
-    values, design = residual[windows.indices] + light, windows.design(shifts, fluxes, True)
+    return shifts, fluxes, light, solution[:, 4]
+
+
+def _fitted_group(windows: _Windows, residual: Floats, places: Integers, noise: Floats) -> Fitted:
+    (shifts, fluxes, light, backgrounds), sigmas = _taken_out(windows, residual), windows.sigmas
+    values, design = residual[windows.indices] + light, windows.design(shifts, fluxes)
     estimator = windows.estimator(design)
     wider, leverage = np.einsum("npv,nv->np", estimator, values), np.sum(estimator * design, axis=1)
     squares = (values - np.einsum("np,npv->nv", wider, design)) ** 2 / np.maximum(1 - leverage, 0.1)
@@ -124,7 +177,7 @@ def _fitted_group(
     variances *= max(float(np.median(noise**2 / (white + 1e-30))), 1)
     sds = np.sqrt(np.einsum("npv,nv->np", windows.estimator(design[:, :8]) ** 2, variances))
     widths = sigmas[[0, 2]] * np.exp(np.clip(wider[:, 8:], -0.7, 0.7))
-    return Fitted(places + shifts, sds[:, 1:4], fluxes, sds[:, 0], solution[:, 4], widths)
+    return Fitted(places + shifts, sds[:, 1:4], fluxes, sds[:, 0], backgrounds, widths)
 
 
 def fit_spots(observation: Observation, found: Candidates, sigmas: Floats) -> Fitted:
@@ -133,18 +186,15 @@ def fit_spots(observation: Observation, found: Candidates, sigmas: Floats) -> Fi
     if not len(places):
         return Fitted(*(np.zeros((0, *shape)) for shape in ((3,), (3,), (), (), (), (2,))))
     count = max(int(GROUP_VOXELS / np.prod(2 * np.ceil(REACH * sigmas) + 1)), 1)
-    groups, background = (
-        [slice(at, at + count) for at in range(0, len(places), count)],
-        found.background,
-    )
+    groups = [slice(at, at + count) for at in range(0, len(places), count)]
+    windows = partial(_Windows.of, observation, sigmas=sigmas)
+    residual = (observation.values - found.background).astype(float).ravel()
+    for at in groups:
+        _taken_out(windows(places[at]), residual)
     # Beside an edge the first background keeps part of a spot, so it is found again without them.
-    for is_first in (True, False):
-        residual = (observation.values - background).astype(float).ravel()
-        each = [
-            _fitted_group(observation, residual, places[at], noise[at], sigmas) for at in groups
-        ]
-        if is_first:
-            spotless = background + residual.reshape(background.shape).astype(np.float32)
-            background = smoothed_with_background(observation, spotless, sigmas)[1]
+    spotless = found.background + residual.reshape(found.background.shape).astype(np.float32)
+    background = smoothed_with_background(observation, spotless, sigmas)[1]
+    residual = (observation.values - background).astype(float).ravel()
+    each = [_fitted_group(windows(places[at]), residual, places[at], noise[at]) for at in groups]
     fitted = Fitted(*map(np.concatenate, zip(*each, strict=True)))
     return fitted._replace(backgrounds=fitted.backgrounds + background[tuple(places.T)])
