@@ -1,7 +1,6 @@
 """Strokes, merged and named classes, classes from another image, and channels that share labels."""
 
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -185,9 +184,14 @@ def test_the_evidence_of_channels_adds_up():
     assert errors[0] < 1.15 * errors[1] < 0.8 * errors[2]
 
 
-def test_only_a_single_channels_finished_run_can_be_revised():
-    with pytest.raises(vb.InputError, match="cannot be revised"):
-        vb.revise(replace(two_classes()[1], checkpoint=None))
+def test_channels_are_revised_together_or_not_at_all():
+    image = two_classes()[1].source[:64, :64]
+    images, strokes = [image, image[::-1] / 50], np.zeros(image.shape, np.uint8)
+    strokes[3, 3:9] = 3
+    with pytest.raises(vb.InputError, match="without the other channels"):
+        vb.revise(vb.segment_channels(images, [PSF, PSF], n_classes=3)[0], strokes)
+    run = partial(vb.segment, np.array(images), PSF, n_classes=3, channel_axis=0)
+    np.testing.assert_array_equal(vb.revise(run(), strokes).labels, run(scribbles=strokes).labels)
 
 
 def test_a_saturated_or_missing_channel_leaves_the_labels_to_the_others():

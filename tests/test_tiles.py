@@ -5,6 +5,7 @@ import os
 import pickle
 import tempfile
 import time
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -41,6 +42,19 @@ def scene():
 @cache
 def tiled():
     return vb.segment(scene().image, PSF, n_classes=3, tile_shape=TILE)
+
+
+def test_a_tiled_result_is_revised_in_the_same_tiles():
+    strokes = np.zeros(scene().image.shape, np.uint8)
+    strokes[60:70, 75:85] = 3
+    revised = vb.revise(tiled(), strokes, names=["void"])
+    anew = vb.segment(scene().image, PSF, n_classes=3, tile_shape=TILE, scribbles=strokes)
+    assert np.mean(tiled().labels[strokes > 0] == 3) < 0.5
+    assert np.all(revised.labels[strokes > 0] == 3)
+    assert (revised.setup.tile_shape, revised.class_names[0]) == (TILE, "void")
+    np.testing.assert_array_equal(revised.labels, anew.labels)
+    with pytest.raises(vb.InputError, match="stopped before its last tile"):
+        vb.revise(replace(tiled(), complete=False), strokes)
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,7 @@ from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
-from .methods.result import STATE_OUTDATED, Channel
+from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
@@ -188,7 +188,7 @@ def _refitted(saved: Segmentation, options: SegmentOptions, scribbles: Any) -> R
     images = [own.source for own in each]
     channels = [Channel(own.setup.psf, own.setup.psf_spacing, own.setup.levels) for own in each]
     data = Data(images, channels, setup.spacing, saved.labels > 0, scribbles, setup.by_plane)
-    return _solved(options, data, None, None)
+    return _solved(options, data, setup.tile_shape, None)
 
 
 def revise(
@@ -201,13 +201,16 @@ def revise(
     """What `segment` would give with these arguments, in a fraction of its time.
 
     ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
-    and ``merge`` stay as they were unless given.
+    and ``merge`` stay as they were unless given. A result that was made in tiles, or whose classes
+    are colours, is computed anew, which takes the whole time.
     """
     options, checkpoint = segmentation.options, segmentation.checkpoint
-    if checkpoint is None and STATE_OUTDATED not in segmentation.notes:
+    if not segmentation.complete:
+        raise InputError("This run was stopped before its last tile. Finish it first.")
+    if checkpoint is None and segmentation.shares_labels and not segmentation.channels:
         raise InputError(
-            "This result cannot be revised, as it was made in tiles or has classes of colour. "
-            "Pass the scribbles to `segment` instead."
+            "This result cannot be revised without the other channels that share its labels. "
+            "Pass the scribbles to `segment_channels` instead."
         )
     options = replace(
         options,

@@ -99,7 +99,8 @@ def _best_cuts(grey: Floats, mass: Floats, classes: int) -> Integers:
     """Exact one-dimensional k-means, by dynamic programming."""
     count = len(grey)
     total, moment = np.zeros(count + 1), np.zeros(count + 1)
-    total[1:], moment[1:] = np.cumsum(mass), np.cumsum(mass * grey)
+    for i in range(count):
+        total[i + 1], moment[i + 1] = total[i] + mass[i], moment[i] + mass[i] * grey[i]
     # The best score of the values before each end, in one more class each round; -1 if none.
     best, choices = np.full(count + 1, -1.0), np.zeros((classes, count + 1), np.int64)
     best[0] = 0

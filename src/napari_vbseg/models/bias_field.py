@@ -138,9 +138,10 @@ class BiasField:
         for j in reversed(range(len(self.scales))):
             fields = knots[j], gradients[j], curvature_bound[j], shift
             flat = tuple(own.reshape(len(own), -1) for own in fields)
-            wanted = _step(flat, amplitudes[j].ravel(), np.float32(self.visibility[j]))
+            wanted, bound = _step(flat, amplitudes[j].ravel(), np.float32(self.visibility[j]))
             if learn:
-                amplitudes[j] = wanted.reshape(-1, 1, 1, 1)
+                least = np.float32(MIN_AMPLITUDE / max(self.visibility[j] * bound.max(), 1))
+                amplitudes[j] = np.maximum(wanted, least).reshape(-1, 1, 1, 1)
                 if _is_fine(self.scales[j]):
                     amplitudes[j] = np.minimum(amplitudes[j], self.ceiling)
             if j:
@@ -169,10 +170,12 @@ def _step_row(
 
 
 @kernel
-def _step(fields: tuple[Floats, ...], amplitudes: Floats, visibility: np.float32) -> Floats:
+def _step(
+    fields: tuple[Floats, ...], amplitudes: Floats, visibility: np.float32
+) -> tuple[Floats, Floats]:
     """Move a level's shared ``knots`` and then each class's, and add both to the ``shift``.
 
-    It returns the next amplitudes.
+    It returns the next amplitudes, and the bound on the shared knots' curvature.
     """
     knots, gradients, bounds, shift = fields
     classes, count = gradients.shape
@@ -189,7 +192,7 @@ def _step(fields: tuple[Floats, ...], amplitudes: Floats, visibility: np.float32
         wanted[k] = _step_row(knots[k], own, bounds[k], amplitudes[k], visibility)
         for i in range(count):
             shift[k, i] += shared[i] + own[i]
-    return np.maximum(wanted, np.float32(MIN_AMPLITUDE / max(visibility * bound.max(), 1)))
+    return wanted, bound
 
 
 def _is_fine(scale: PyramidLevel) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -45,9 +46,7 @@ def _next(at: int, stride: int, base: int, end: int) -> int:
 
 
 @bare_kernel
-def _weighted_sum(
-    out: Floats, values: Floats, runs: tuple[int, int, int, int], weights: Floats
-) -> None:
+def _weighted_sum(out: Floats, values: Floats, runs: tuple[Any, ...], weights: Floats) -> None:
     """The sum of some runs of ``values``, four at a time to save stores.
 
     They start at ``base + n * stride``, where n counts up from ``first`` and wraps at ``period``.
@@ -92,6 +91,8 @@ def filter_row(
     (depth, height, width), (z, y, afresh), (across, down, along) = shape, site, taps
     span, reach = len(down), len(along) // 2
     middle, oldest, newest = line[reach : reach + width], y - span // 2, y + span // 2
+    # For each plain constant, numba would compile `_weighted_sum` once more.
+    start, step = np.int64(0), np.int64(1)
     if len(across) == 1:
         _weighted_sum(middle, field, (z * height * width, width, oldest, height), down)
     else:
@@ -99,12 +100,12 @@ def filter_row(
             runs = ahead % height * width, height * width, z - len(across) // 2, depth
             slot = ahead % span * width
             _weighted_sum(recent[slot : slot + width], field, runs, across)
-        _weighted_sum(middle, recent, (0, width, oldest, span), down)
+        _weighted_sum(middle, recent, (start, width, oldest, span), down)
     barrier()
     for x in columns(reach):
         line[x], line[reach + width + x] = middle[(x - reach) % width], middle[x % width]
     barrier()
-    _weighted_sum(out, line, (0, 1, 0, len(along)), along)
+    _weighted_sum(out, line, (start, step, start, len(along)), along)
     barrier()
 
 

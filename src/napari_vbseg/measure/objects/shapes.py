@@ -124,13 +124,12 @@ def _span(first: Floats, second: Floats, spacing: Floats) -> float:
 
 
 @kernel
-def _diameters(points: Floats, ends: Integers, spacing: Floats) -> Floats:
+def _diameters(points: Floats, distances: Floats, ends: Integers, spacing: Floats) -> Floats:
+    """Each object's points come in the order of falling ``distances`` from its middle."""
     diameters, margin = np.zeros(len(ends) - 1), spacing.max()
     for index in range(len(diameters)):
-        own = points[ends[index] : ends[index + 1]]
-        radii = np.sqrt(((own - own.sum(axis=0) / len(own)) ** 2).sum(axis=1))
-        order = np.argsort(-radii)
-        own, radii, best = own[order], radii[order], 0.0
+        start, end, best = ends[index], ends[index + 1], 0.0
+        own, radii = points[start:end], distances[start:end]
         # Two points are no further apart than their radii add up to, which rules most pairs out.
         for i in range(len(own)):
             for j in range(i, len(own)):
@@ -175,6 +174,9 @@ def largest_diameters(corners: Integers, spacing: Floats) -> tuple[Integers, Flo
     That is scikit-image's definition.
     """
     corners = outermost(corners)
-    owners, starts = np.unique(corners[:, 0], return_index=True)
+    owners, starts, counts = np.unique(corners[:, 0], return_index=True, return_counts=True)
     points = corners[:, -len(spacing) :] * spacing
-    return owners, _diameters(points, np.append(starts, len(corners)), spacing)
+    middles = np.add.reduceat(points, starts) / counts[:, None]
+    distances = np.linalg.norm(points - np.repeat(middles, counts, axis=0), axis=1)
+    order, ends = np.lexsort((-distances, corners[:, 0])), np.append(starts, len(corners))
+    return owners, _diameters(points[order], distances[order], ends, spacing)

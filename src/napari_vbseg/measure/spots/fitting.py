@@ -123,7 +123,8 @@ def _normal_equations(
                     )
                     for k in range(x.shape[2]):
                         row[k] = factor * x[n, p, k]
-        slopes[8] = values[n]
+        for v in range(values.shape[1]):
+            slopes[8, v] = values[n, v]
         for p in range(8):
             for q in range(p, 9):
                 total = 0.0

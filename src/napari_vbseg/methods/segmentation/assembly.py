@@ -268,6 +268,7 @@ def segmentations_of(
         "free_energy": np.array(free_energy, float) - units,
         "stop_reason": stop_reason,
         "options": run.options,
+        "shares_labels": len(channels) > 1,
         "checkpoint": checkpoint.on_host() if isinstance(checkpoint, Checkpoint) else checkpoint,
     }
     empty = empty_notes(counts, run.options)

@@ -152,6 +152,8 @@ class Segmentation(DeblurredResult):
         The model that was used and, for ``model="auto"``, the score of each of the four.
     checkpoint
         The solver's state, which `revise` starts from. A tiled run has none.
+    shares_labels
+        Whether the labels were found from several channels.
     """
 
     options: SegmentOptions
@@ -171,6 +173,7 @@ class Segmentation(DeblurredResult):
     model: Model
     model_scores: dict[Model, float]
     checkpoint: AnyCheckpoint | None = field(default=None, repr=False)
+    shares_labels: bool = False
 
     @cached_property
     def fractions(self) -> Floats:
