@@ -26,6 +26,7 @@ from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution, Whitened, Whitening
 from napari_vbseg.operators.differences import Differences
 from napari_vbseg.operators.grid import Grid
+from napari_vbseg.operators.mixing import Mixing
 from napari_vbseg.operators.varying_blur import blur_of
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(2, 6), st.integers(2, 6))
@@ -90,6 +91,10 @@ def rays(shape, support=None):
     return Matrix(entries.reshape(-1, z.size), Grid(shape, shape), Grid(data, data))
 
 
+def mixing(shape, support):
+    return Mixing(np.random.default_rng(0).random((2, 1 + support[0])), shape)
+
+
 # A new operator is added here.
 OPERATORS = {
     "blur": blur,
@@ -98,6 +103,7 @@ OPERATORS = {
     "whitened blur": lambda *sizes: Whitened(blur(*sizes).domain, blur(*sizes), whitening(*sizes)),
     "varying blur": varying_blur,
     "rays": rays,
+    "mixing": mixing,
 }
 
 

@@ -1,5 +1,6 @@
-"""The four solvers as one call each, on an image of any size, and as generators of steps."""
+"""The solvers as one call each, on an image of any size, and as generators of steps."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
@@ -14,14 +15,17 @@ from .core.steps import Step, finish
 from .core.validation import InputError, check_image_shape, split_channels
 from .estimate.known_classes import Levels
 from .files.lazy import sliceable
+from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
-from .methods.result import STATE_OUTDATED, Channel
+from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
+from .methods.unmixing.result import Unmixing
+from .methods.unmixing.solver import MAX_BANDS
 from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
@@ -36,6 +40,7 @@ from .models.options import (
     Preset,
     SegmentationMethod,
     SegmentOptions,
+    UnmixOptions,
 )
 from .operators.psf import Widths
 from .operators.varying_psf import VaryingPsf
@@ -184,7 +189,7 @@ def _refitted(saved: Segmentation, options: SegmentOptions, scribbles: Any) -> R
     images = [own.source for own in each]
     channels = [Channel(own.setup.psf, own.setup.psf_spacing, own.setup.levels) for own in each]
     data = Data(images, channels, setup.spacing, saved.labels > 0, scribbles, setup.by_plane)
-    return _solved(options, data, None, None)
+    return _solved(options, data, setup.tile_shape, None)
 
 
 def revise(
@@ -197,13 +202,16 @@ def revise(
     """What `segment` would give with these arguments, in a fraction of its time.
 
     ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
-    and ``merge`` stay as they were unless given.
+    and ``merge`` stay as they were unless given. A result that was made in tiles, or whose classes
+    are colours, is computed anew, which takes the whole time.
     """
     options, checkpoint = segmentation.options, segmentation.checkpoint
-    if checkpoint is None and STATE_OUTDATED not in segmentation.notes:
+    if not segmentation.complete:
+        raise InputError("This run was stopped before its last tile. Finish it first.")
+    if checkpoint is None and segmentation.shares_labels and not segmentation.channels:
         raise InputError(
-            "This result cannot be revised, as it was made in tiles or has classes of colour. "
-            "Pass the scribbles to `segment` instead."
+            "This result cannot be revised without the other channels that share its labels. "
+            "Pass the scribbles to `segment_channels` instead."
         )
     options = replace(
         options,
@@ -396,6 +404,67 @@ def denoise_poisson(
     options = PoissonOptions(gain, offset, read_noise, prior, integration, device=device)
     data = Data([image], [Channel()], spacing, mask, by_plane=by_plane)
     return _solved(options, data, tile_shape, store)[0]
+
+
+def unmix(
+    image: ArrayLike,
+    spectra: ArrayLike | PathLike | None = None,
+    *,
+    n_sources: int | None = UnmixOptions.n_sources,
+    channel_axis: int = 0,
+    names: Sequence[str] = UnmixOptions.names,
+    offset: float | Sequence[float] | None = UnmixOptions.offset,
+    spacing: Widths | None = None,
+    mask: ArrayLike | None = None,
+    by_plane: bool = False,
+    max_iterations: int = UnmixOptions.max_iterations,
+    tolerance: float = UnmixOptions.tolerance,
+    tile_shape: Sequence[int] | None = None,
+    store: PathLike | None = None,
+    device: DeviceName = UnmixOptions.device,
+) -> Unmixing:
+    """Separate dyes or materials that show in each other's channels.
+
+    Parameters
+    ----------
+    image
+        2-D or 3-D, with a further axis of channels.
+    spectra
+        (sources, channels), or the path of a CSV file: how much of each source each channel
+        shows. None finds them, which needs some places where each source is nearly alone.
+    n_sources
+        How many spectra to find. None chooses it.
+    channel_axis
+        The axis of the channels. Every other argument is without it.
+    names
+        A name for each source. A file's names are used by default.
+    offset
+        The value with no light, for all channels or for each. None estimates it.
+    max_iterations, tolerance
+        Stop when an iteration changes each source by less than ``tolerance`` of its deviation.
+    spacing, mask, by_plane, tile_shape, store, device
+        As for `segment`, but there is no GPU path.
+
+    Returns
+    -------
+    Unmixing
+        Its ``image`` and ``variance`` are (sources, ...), whatever the ``channel_axis``.
+
+    References
+    ----------
+    Mohammad-Djafari, "Approche variationnelle pour le calcul bayésien dans les problèmes inverses
+    en imagerie".
+    """
+    images = split_channels(sliceable(image), channel_axis, MAX_BANDS)
+    given: Any = spectra
+    if isinstance(spectra, str | os.PathLike):
+        given, found = read_spectra(spectra, len(images))
+        names = names or found
+    options = UnmixOptions(
+        given, n_sources, names, offset, max_iterations, tolerance, device=device
+    )
+    data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
+    return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
 
 
 def _steps(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +11,33 @@ from ..core.arrays import Floats
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
 MAX_TAPS = 160
+# About the relative error of a PSF that is estimated from a good image.
+NEARLY = 0.05
 ZERO, LEAST = np.float32(0), np.finfo(np.float32).min
 
 Taps = tuple[Floats, Floats, Floats]
+
+
+def _marginals(psf: Floats) -> tuple[list[Floats], Floats]:
+    """A (Z, Y, X) PSF's profile along each axis, and their product."""
+    profiles = [psf.sum(axis=tuple({0, 1, 2} - {axis})) / psf.sum() for axis in range(3)]
+    profiles[2] = profiles[2] * psf.sum()
+    return profiles, reduce(np.multiply.outer, profiles)
 
 
 def profiles_of(psf: Floats) -> list[Floats] | None:
     """The factors of an odd-sized (Z, Y, X) PSF, if it is their product and small enough."""
     if sum(psf.shape) > MAX_TAPS / 2 or psf.sum() <= 0:
         return None
-    profiles = [psf.sum(axis=tuple({0, 1, 2} - {axis})) / psf.sum() for axis in range(3)]
-    profiles[2] = profiles[2] * psf.sum()
-    is_product = np.abs(reduce(np.multiply.outer, profiles) - psf).max() <= 1e-6 * psf.max()
-    return profiles if is_product else None
+    profiles, product = _marginals(psf)
+    return profiles if np.abs(product - psf).max() <= 1e-6 * psf.max() else None
+
+
+def separable_if_near(estimate: Floats) -> Floats:
+    """An estimated PSF, as a product of profiles if that differs by less than its own error."""
+    _, product = _marginals(estimate)
+    is_near = np.linalg.norm(product - estimate) <= NEARLY * np.linalg.norm(estimate)
+    return product if is_near else estimate
 
 
 @bare_kernel
@@ -31,9 +46,7 @@ def _next(at: int, stride: int, base: int, end: int) -> int:
 
 
 @bare_kernel
-def _weighted_sum(
-    out: Floats, values: Floats, runs: tuple[int, int, int, int], weights: Floats
-) -> None:
+def _weighted_sum(out: Floats, values: Floats, runs: tuple[Any, ...], weights: Floats) -> None:
     """The sum of some runs of ``values``, four at a time to save stores.
 
     They start at ``base + n * stride``, where n counts up from ``first`` and wraps at ``period``.
@@ -78,6 +91,8 @@ def filter_row(
     (depth, height, width), (z, y, afresh), (across, down, along) = shape, site, taps
     span, reach = len(down), len(along) // 2
     middle, oldest, newest = line[reach : reach + width], y - span // 2, y + span // 2
+    # For each plain constant, numba would compile `_weighted_sum` once more.
+    start, step = np.int64(0), np.int64(1)
     if len(across) == 1:
         _weighted_sum(middle, field, (z * height * width, width, oldest, height), down)
     else:
@@ -85,12 +100,12 @@ def filter_row(
             runs = ahead % height * width, height * width, z - len(across) // 2, depth
             slot = ahead % span * width
             _weighted_sum(recent[slot : slot + width], field, runs, across)
-        _weighted_sum(middle, recent, (0, width, oldest, span), down)
+        _weighted_sum(middle, recent, (start, width, oldest, span), down)
     barrier()
     for x in columns(reach):
         line[x], line[reach + width + x] = middle[(x - reach) % width], middle[x % width]
     barrier()
-    _weighted_sum(out, line, (0, 1, 0, len(along)), along)
+    _weighted_sum(out, line, (start, step, start, len(along)), along)
     barrier()
 
 
