@@ -187,7 +187,7 @@ def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> F
 def checked_spectra(spectra: Any) -> Floats:
     """A float64 (sources, channels) copy. A measured spectrum may dip a little below 0."""
     try:
-        values = np.atleast_2d(_real_array(spectra, "spectra")).astype(float)
+        values = np.atleast_2d(real_array(spectra, "spectra")).astype(float)
     except ValueError:
         raise InputError("The spectra must be rows of numbers, all of one length.") from None
     if values.ndim != 2 or values.size == 0:

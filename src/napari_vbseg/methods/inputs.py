@@ -89,7 +89,9 @@ class Reading:
         observation = inputs.observation
         return cls(observation.normalization, inputs.psf, inputs.setup, not observation.coupling[0])
 
-    def read(self, image: ArrayLike, mask: ArrayLike | None, places: Integers | None) -> Inputs:
+    def read(
+        self, image: ArrayLike, mask: ArrayLike | None, places: Integers | None = None
+    ) -> Inputs:
         known = None if self.setup.psf is None else sharpest_psf(self.psf)
         geometry: dict[str, Any] = {"spacing": self.setup.spacing, "by_plane": self.by_plane}
         observation = observe(image, known, mask=mask, normalization=self.normalization, **geometry)
