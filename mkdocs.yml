@@ -25,6 +25,6 @@ plugins:
 nav:
   - index.md
   - Tutorials: [tutorial-objects.md, tutorial-porosity.md, choosing.md]
-  - Using it: [napari.md, python.md, commands.md, varying-blur.md, unmixing.md, measuring.md, inspection.md]
+  - Using it: [napari.md, python.md, commands.md, varying-blur.md, unmixing.md, tomography.md, measuring.md, inspection.md]
   - Data: [files.md, saving.md, recipes.md, inputs.md, large.md]
   - Reference: [reference.md, model.md, benchmarks.md]

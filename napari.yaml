@@ -26,6 +26,9 @@ contributions:
     - id: napari-vbseg.measure
       title: Measure
       python_name: napari_vbseg.plugin.widgets.measure:MeasureWidget
+    - id: napari-vbseg.reconstruct
+      title: Reconstruct CT scan
+      python_name: napari_vbseg.plugin.widgets.reconstruct:ReconstructWidget
     - id: napari-vbseg.import_ct
       title: Import CT volume
       python_name: napari_vbseg.plugin.widgets.ct_import:ImportWidget
@@ -74,6 +77,9 @@ contributions:
     - id: napari-vbseg.deep_stack
       title: Deep confocal stack
       python_name: napari_vbseg.plugin.samples:deep_stack
+    - id: napari-vbseg.few_views
+      title: Sinogram of a plate
+      python_name: napari_vbseg.plugin.samples:few_views
   widgets:
     - command: napari-vbseg.guide
       display_name: Start here
@@ -89,6 +95,8 @@ contributions:
       display_name: Make PSF
     - command: napari-vbseg.measure
       display_name: Measure
+    - command: napari-vbseg.reconstruct
+      display_name: Reconstruct CT scan
     - command: napari-vbseg.import_ct
       display_name: Import CT volume
   readers:
@@ -117,6 +125,7 @@ contributions:
       - command: napari-vbseg.measure
     napari/layers/segment:
       - command: napari-vbseg.segment
+      - command: napari-vbseg.reconstruct
   sample_data:
     - key: two_channels
       command: napari-vbseg.two_channels
@@ -148,3 +157,6 @@ contributions:
     - key: deep_stack
       command: napari-vbseg.deep_stack
       display_name: Deep confocal stack (simulated, 3-D)
+    - key: few_views
+      command: napari-vbseg.few_views
+      display_name: Sinogram of a plate, 24 views (simulated CT)

@@ -39,6 +39,7 @@ def examples(tmp_path, monkeypatch):
         tifffile.imwrite(f"{folder}/a.tif", IMAGE)
     np.round(1000 + 1000 * VOLUME).astype("<u2").tofile("part.vol")
     vb.write_picture("dyes.ome.tif", vb.Picture(np.array([IMAGE] * 2), "CYX"))
+    tifffile.imwrite("sinogram.tif", phantoms.scan_scene(48, 12).image)
     tifffile.imwrite("movie.tif", np.array([IMAGE] * 2))
     for name in ("blue", "red"):
         tifffile.imwrite(f"{name}.tif", vb.box_psf(7))

@@ -27,6 +27,7 @@ from napari_vbseg.operators.convolution import Convolution, Whitened, Whitening
 from napari_vbseg.operators.differences import Differences
 from napari_vbseg.operators.grid import Grid
 from napari_vbseg.operators.mixing import Mixing
+from napari_vbseg.operators.projection import Projector
 from napari_vbseg.operators.varying_blur import blur_of
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(2, 6), st.integers(2, 6))
@@ -95,6 +96,14 @@ def mixing(shape, support):
     return Mixing(np.random.default_rng(0).random((2, 1 + support[0])), shape)
 
 
+def projector(shape, support=None, beam=None):
+    beam = beam or vb.ParallelBeam([0, 30, 45, 100, 250])
+    points, directions = beam.rays(0.8 * np.arange(-4, 5), 1.0)
+    middle = np.reshape(shape[1:], (2, 1, 1)) / 2
+    return Projector(Grid(shape, shape), points + middle, directions)
+
+
+FAN = vb.FanBeam([10, 40, 140, 300], source_to_axis=9, source_to_detector=20, detector_pitch=1)
 # A new operator is added here.
 OPERATORS = {
     "blur": blur,
@@ -104,6 +113,8 @@ OPERATORS = {
     "varying blur": varying_blur,
     "rays": rays,
     "mixing": mixing,
+    "parallel beam": projector,
+    "fan beam": lambda *sizes: projector(*sizes, FAN),
 }
 
 

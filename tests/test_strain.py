@@ -181,7 +181,9 @@ def test_fifty_runs_do_not_grow_memory(viewer, ready, run, qtbot, name):
     assert max(children) <= children[0] + 1
 
 
-@pytest.mark.parametrize("name", [*SOLVERS, "Make PSF", "Measure", "Import CT volume"])
+@pytest.mark.parametrize(
+    "name", [*SOLVERS, "Make PSF", "Measure", "Import CT volume", "Reconstruct CT scan"]
+)
 def test_run_is_in_view_and_no_text_is_clipped_in_a_small_window(viewer, dock, qtbot, name):
     from qtpy.QtWidgets import QAbstractButton, QLabel
 

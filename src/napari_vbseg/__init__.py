@@ -12,6 +12,7 @@ from .api import (
     denoise_poisson,
     myopic_steps,
     poisson_steps,
+    reconstruct,
     revise,
     segment,
     segment_channels,
@@ -41,14 +42,17 @@ from .measure.surfaces.mesh import Surface
 from .measure.surfaces.thickness import Thickness
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
+from .methods.reconstruction.result import Reconstruction
 from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.unmixing.result import Unmixing
+from .models.geometry import FanBeam, ParallelBeam
 from .models.options import (
     DeconvolveOptions,
     MyopicOptions,
     PoissonOptions,
+    ReconstructOptions,
     SegmentOptions,
     UnmixOptions,
 )
@@ -74,6 +78,7 @@ __all__ = [
     "Deconvolution",
     "DeconvolveOptions",
     "Edit",
+    "FanBeam",
     "InputError",
     "Inspection",
     "InspectionOptions",
@@ -81,12 +86,15 @@ __all__ = [
     "MyopicOptions",
     "ObjectOptions",
     "Objects",
+    "ParallelBeam",
     "Picture",
     "PoissonDenoising",
     "PoissonOptions",
     "Porosity",
     "RawLayout",
     "Recipe",
+    "ReconstructOptions",
+    "Reconstruction",
     "RegionLimits",
     "Report",
     "SegmentOptions",
@@ -129,6 +137,7 @@ __all__ = [
     "read_metadata",
     "read_picture",
     "recipe_of",
+    "reconstruct",
     "revise",
     "run_recipe",
     "save_recipe",

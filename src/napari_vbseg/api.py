@@ -18,6 +18,7 @@ from .files.lazy import sliceable
 from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
+from .methods.reconstruction.result import Reconstruction
 from .methods.registry import SOLVERS, solver_for
 from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
@@ -26,6 +27,7 @@ from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
 from .methods.unmixing.result import Unmixing
 from .methods.unmixing.solver import MAX_BANDS
+from .models.geometry import Geometry
 from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
@@ -38,6 +40,7 @@ from .models.options import (
     PoissonOptions,
     PoissonPrior,
     Preset,
+    ReconstructOptions,
     SegmentationMethod,
     SegmentOptions,
     UnmixOptions,
@@ -203,9 +206,11 @@ def revise(
 
     ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
     and ``merge`` stay as they were unless given. A result that was made in tiles, or whose classes
-    are colours, is computed anew, which takes the whole time.
+    are colours, is computed anew, which takes the whole time. So is a reconstruction's ``source``.
     """
     options, checkpoint = segmentation.options, segmentation.checkpoint
+    if isinstance(segmentation, Reconstruction):
+        options = SegmentOptions(len(segmentation.class_means))
     if not segmentation.complete:
         raise InputError("This run was stopped before its last tile. Finish it first.")
     if checkpoint is None and segmentation.shares_labels and not segmentation.channels:
@@ -465,6 +470,60 @@ def unmix(
     )
     data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
     return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
+
+
+def reconstruct(
+    sinogram: ArrayLike,
+    geometry: Geometry,
+    *,
+    shape: Sequence[int] | None = ReconstructOptions.slice_shape,
+    spacing: Widths | None = None,
+    n_classes: int | None = ReconstructOptions.n_classes,
+    flats: ArrayLike | None = None,
+    darks: ArrayLike | None = None,
+    by_plane: bool = False,
+    levels: Levels | None = None,
+    rings: bool = ReconstructOptions.rings,
+    hardening: bool = ReconstructOptions.hardening,
+    max_iterations: int = ReconstructOptions.max_iterations,
+    tolerance: float = ReconstructOptions.tolerance,
+) -> Reconstruction:
+    """Reconstruct a CT scan and split it into materials. A few dozen views may be enough.
+
+    Parameters
+    ----------
+    sinogram
+        (views, columns) or (views, rows, columns). It holds line integrals, or raw counts if
+        ``flats`` are given. NaN marks rays that were not measured.
+    geometry
+        A `ParallelBeam` or a `FanBeam`. Each row of the detector gives one slice.
+    shape
+        The height and width of a slice. By default it is as wide as the detector sees.
+    spacing
+        The voxel size of the result, in the unit of the geometry's lengths. By default it is the
+        distance between rays at the axis.
+    n_classes, levels
+        As for `segment`. Air is one of the classes.
+    flats, darks
+        What the detector reads with the beam on and no object, and with the beam off: several
+        frames, one frame, or one number.
+    by_plane
+        Do not let neighbouring slices help each other.
+    rings, hardening
+        Fit the gain of each detector pixel, and the hardening of the beam.
+    max_iterations, tolerance
+        Stop when an iteration changes the image by less than ``tolerance`` of its size.
+
+    Returns
+    -------
+    Reconstruction
+        A `Segmentation`, whose image is the attenuation for a unit of length.
+    """
+    options = ReconstructOptions(
+        geometry, shape, n_classes, flats, darks, rings, hardening, max_iterations, tolerance
+    )
+    data = Data([sinogram], [Channel(levels=levels)], spacing, by_plane=by_plane)
+    return finish(solver_for(options).steps(data))[0]
 
 
 def _steps(

@@ -334,3 +334,34 @@ def landscape(
         image += share * spectrum[:, None, None] * np.exp(more * variation * drift)
     image *= np.exp(0.2 * (1 - 0.7 * water) * smooth_noise(shape, 0.8, rng))
     return image + rng.normal(0, 0.3, image.shape), shares, spectra
+
+
+def scan_scene(
+    side: int = 192, views: int = 24, photons: float = 2e4, hardening: float = 0.3, seed: int = 0
+) -> PartScene:
+    """A parallel-beam sinogram, over 180°, of a plate with bores and pores. It is exact: the plate
+    is a disc less other discs, whose chords are known. ``hardening`` is 0 for one energy."""
+    rng = np.random.default_rng(seed)
+    discs = [(0.0, 0.03, 0.42), (0.16, -0.1, 0.09), (-0.12, 0.2, 0.06)]
+    while len(discs) < 18:
+        y, x, radius = *rng.uniform(-0.38, 0.38, 2), rng.uniform(0.012, 0.035)
+        plate, *gaps = (np.hypot(y - v, x - u) - own for v, u, own in discs)
+        if min(-plate, *gaps) > radius + 0.02:
+            discs.append((y, x, radius))
+    places = (np.arange(side) - (side - 1) / 2) / side
+    turn, signs = np.pi * np.arange(views)[:, None] / views, [1] + [-1] * (len(discs) - 1)
+    paths, shares = np.zeros((views, side)), []
+    for (y, x, radius), sign in zip(discs, signs, strict=True):
+        # Each column of the detector averages three rays.
+        rays = places + np.array([-1, 0, 1]).reshape(3, 1, 1) / (3 * side)
+        away = rays - x * np.cos(turn) + y * np.sin(turn)
+        paths += sign * 2 * np.sqrt(np.maximum(radius**2 - away**2, 0)).mean(axis=0)
+        depth = side * (radius - np.hypot(places[:, None] - y, places - x))
+        shares.append(sign * np.clip(depth + 0.5, 0, 1))
+    light = (np.exp(-2.5 * paths * (1 + hardening)) + np.exp(-2.5 * paths * (1 - hardening))) / 2
+    sinogram = np.log(photons / rng.poisson(photons * light).clip(1)).astype(np.float32)
+    solid, porosity = np.sum(shares, axis=0), float(-np.sum(shares[1:]) / shares[0].sum())
+    truth, labels = 2.5 / side * solid, 1 + (solid > 0.5)
+    return PartScene(
+        sinogram, truth, labels, np.ones((1, 1)), photons**-0.5, shares[0] > 0.5, porosity
+    )

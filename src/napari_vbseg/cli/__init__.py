@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from . import demo, solvers
+from . import demo, scans, solvers
 
 
 def _without_types(params: list[Any]) -> list[Any]:
@@ -37,6 +37,7 @@ for command in (
     solvers.myopic,
     solvers.denoise,
     solvers.unmix,
+    scans.reconstruct,
     demo.demo,
 ):
     app.command(cls=_Command)(command)

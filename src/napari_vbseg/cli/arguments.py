@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 import typer
@@ -153,6 +153,15 @@ def _varying(given: list[list[Channel]], positions: list[list[float]]) -> list[C
         replace(own[0], psf=VaryingPsf([channel.psf for channel in own], positions))
         for own in zip(*given, strict=True)
     ]
+
+
+class Instrument(Protocol):
+    """Arguments that describe how the images were made, and the ``files`` that they name."""
+
+    @property
+    def files(self) -> list[Path]: ...
+
+    def applier(self) -> Callable[[Recipe, Picture], Recipe]: ...
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,10 @@ class Part:
         bool, option("Exit with 3 if a part fails, or 4 if undecided.", LIMITS, "--require-pass")
     ] = False
 
+    @property
+    def requests(self) -> dict[str, Any]:
+        return {"report": self.report, "part_number": self.part_number, "operator": self.operator}
+
     def _limits(self, stored: Limits | None) -> Limits | None:
         given = {name: value for name in NUMBERS if (value := getattr(self, name)) is not None}
         given |= {name: _share(name, given[name]) for name in SHARES if name in given}

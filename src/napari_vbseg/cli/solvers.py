@@ -25,7 +25,7 @@ from ..workflow.ledger import Row, write_pooled, write_summary
 from ..workflow.processes import spread_over_cores
 from ..workflow.recipe import Recipe
 from ..workflow.runner import FAILED, Batch
-from .arguments import Blur, Common, Spectra, numbers, option, with_groups
+from .arguments import Blur, Common, Instrument, Spectra, numbers, option, with_groups
 from .parts import Part
 
 MODEL, MEASURE = "The model", "Measurements"
@@ -91,10 +91,10 @@ def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
     raise typer.Exit(1 if failed else status)
 
 
-def _run(
+def run_batch(
     common: Common,
     recipe: Recipe,
-    blur: Blur | Spectra | None = None,
+    blur: Instrument | None = None,
     scribbles: Path | None = None,
     require_pass: bool = False,
     **requests: Any,
@@ -201,16 +201,14 @@ def segment(
     given: dict[str, Any] = {name: own for name, own in settings.items() if own is not None}
     if objects or given:
         recipe = replace(recipe, objects=replace(recipe.objects or ObjectOptions(), **given))
-    _run(
+    run_batch(
         common,
         replace(recipe, inspection=part.applied_to(recipe.inspection)),
         blur,
         scribbles,
         part.require_pass,
         probabilities=probabilities,
-        report=part.report,
-        part_number=part.part_number,
-        operator=part.operator,
+        **part.requests,
     )
 
 
@@ -220,13 +218,13 @@ def deconvolve(common: Common, blur: Blur, prior: Prior = None, method: Method =
     recipe = common.base_recipe("deconvolve", {"prior": prior, "method": method})
     if not (blur.psf or blur.fwhm) and any(channel.psf is None for channel in recipe.channels):
         raise InputError("Give the blur with --psf or --fwhm, or estimate it with `vbseg myopic`.")
-    _run(common, recipe, blur)
+    run_batch(common, recipe, blur)
 
 
 @with_groups
 def myopic(common: Common, blur: Blur, prior: Prior = None, method: Method = None) -> None:
     """Estimate the blur and undo it. A blur that is given is a first guess."""
-    _run(common, common.base_recipe("myopic", {"prior": prior, "method": method}), blur)
+    run_batch(common, common.base_recipe("myopic", {"prior": prior, "method": method}), blur)
 
 
 @with_groups
@@ -245,7 +243,7 @@ def denoise(
     """Remove photon noise. The camera is estimated unless it is given."""
     options = {"gain": gain, "offset": offset, "read_noise": read_noise, "prior": prior}
     recipe = common.base_recipe("denoise", options)
-    _run(common, recipe if across_time is None else replace(recipe, across_time=across_time))
+    run_batch(common, recipe if across_time is None else replace(recipe, across_time=across_time))
 
 
 @with_groups
@@ -259,4 +257,4 @@ def unmix(
 ) -> None:
     """Separate dyes or materials. Their spectra are found unless they are given."""
     options = {"n_sources": sources, "offset": numbers(offset, "--offset") if offset else None}
-    _run(common, common.base_recipe("unmix", options), spectra)
+    run_batch(common, common.base_recipe("unmix", options), spectra)

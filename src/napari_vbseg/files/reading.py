@@ -131,6 +131,11 @@ def _only_image(path: PathLike, name: str) -> StoredImage:
     return image
 
 
+def read_frames(path: PathLike) -> Any:
+    """The array of a detector's flats or darks."""
+    return picture_from(_only_image(path, "frames")).data
+
+
 def read_psf(path: PathLike) -> Picture:
     return picture_from(_only_image(path, "PSF"))
 

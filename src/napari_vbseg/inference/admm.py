@@ -232,7 +232,7 @@ class ADMM:
         operator = self.operator
         in_spectrum = isinstance(operator, Circulant) and not operator.is_direct
         in_spectrum |= isinstance(operator, VaryingBlur)
-        side = np.zeros_like(self.image) if in_spectrum else operator.adjoint(from_data)
+        side = np.zeros_like(self.image) if in_spectrum else self._pulled(from_data)
         taps = differences.offsets, differences.weights, differences.bounds
         splits, scratch = (self._points, self._kept), Scratch(1, side.shape[2])
         launch(_gather_differences, side.shape, *splits, *taps, penalty, scratch, side)
@@ -289,6 +289,10 @@ class ADMM:
             step *= length
             step += old
         self.image, self.predicted, self._spectrum = change, seen, direction
+
+    def _pulled(self, from_data: Floats) -> Floats:
+        """The data's share of the right-hand side."""
+        return self.operator.adjoint(from_data)
 
     def _solve_iteratively(self, system: Floats, side: Floats) -> None:
         """By conjugate gradients. ``system`` is the spectrum of all that is not from the data."""

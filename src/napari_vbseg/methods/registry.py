@@ -8,6 +8,8 @@ from .deconvolution.myopic import MyopicSolver
 from .deconvolution.result import Deconvolution
 from .poisson.result import PoissonDenoising
 from .poisson.solver import PoissonSolver
+from .reconstruction.result import Reconstruction
+from .reconstruction.solver import ReconstructionSolver
 from .segmentation.channels import ColourSegmentation
 from .segmentation.result import Segmentation
 from .segmentation.solver import SegmentationSolver
@@ -23,10 +25,18 @@ SOLVERS: dict[str, type[Solver[Any, Any]]] = {
         MyopicSolver,
         PoissonSolver,
         UnmixingSolver,
+        ReconstructionSolver,
     )
 }
 # What they return. A saved result names its type, so these names must stay.
-RESULT_TYPES = (Segmentation, ColourSegmentation, Deconvolution, PoissonDenoising, Unmixing)
+RESULT_TYPES = (
+    Segmentation,
+    ColourSegmentation,
+    Deconvolution,
+    PoissonDenoising,
+    Unmixing,
+    Reconstruction,
+)
 
 
 def solver_for(options: Options) -> Solver[Any, Any]:

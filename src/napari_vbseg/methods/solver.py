@@ -113,6 +113,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         Whether it gives classes. It then takes scribbles, and channels that share their labels.
     mixes_channels
         Whether all channels have one result, whose images have a first axis of sources.
+    projects
+        Whether its input is a sinogram. A voxel size is then that of the result.
     links_frames
         Whether it may take the frames of a time series as the planes of one volume.
     """
@@ -125,6 +127,7 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
     has_labels: ClassVar[bool] = False
     mixes_channels: ClassVar[bool] = False
     links_frames: ClassVar[bool] = False
+    projects: ClassVar[bool] = False
 
     options: OwnOptions
 

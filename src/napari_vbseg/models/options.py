@@ -16,6 +16,7 @@ from ..core.validation import (
     checked_spectra,
     unbox_scalars,
 )
+from .geometry import MAX_SIDE, Geometry, frames_as_lists, geometry_from
 
 Model = Literal["msg", "msgm", "mgp", "mgmp", "auto"]
 MODELS: tuple[Model, ...] = ("msg", "msgm", "mgp", "mgmp")
@@ -202,7 +203,50 @@ class UnmixOptions:
         check_number("tolerance", self.tolerance)
 
 
-Options = SegmentOptions | DeconvolveOptions | PoissonOptions | UnmixOptions
+@dataclass(frozen=True)
+class ReconstructOptions:
+    """See `reconstruct` for the meaning of each."""
+
+    geometry: Any = None
+    slice_shape: Sequence[int] | None = None
+    n_classes: int | None = None
+    flats: Any = field(default=None, repr=False)
+    darks: Any = field(default=None, repr=False)
+    rings: bool = True
+    hardening: bool = True
+    max_iterations: int = 300
+    tolerance: float = 1e-3
+    device: DeviceName = field(default="auto", kw_only=True)
+
+    def __post_init__(self) -> None:
+        unbox_scalars(self)
+        if self.device not in ("auto", "cpu"):
+            raise InputError('A reconstruction runs only on the device "cpu".')
+        if self.geometry is not None:
+            object.__setattr__(self, "geometry", geometry_from(self.geometry))
+        if self.slice_shape is not None:
+            if np.shape(self.slice_shape) not in ((2,), (3,)):
+                raise InputError(f"shape must be a height and a width, not {self.slice_shape!r}.")
+            for side in self.slice_shape:
+                check_whole("A side of the shape", side, 1, MAX_SIDE)
+            object.__setattr__(self, "slice_shape", tuple(map(int, self.slice_shape)))
+        if self.n_classes is not None:
+            check_whole("n_classes", self.n_classes, 1, MAX_CLASSES)
+        if self.darks is not None and self.flats is None:
+            raise InputError("Darks need flats too: images of the open beam, or its one value.")
+        for name in ("flats", "darks"):
+            object.__setattr__(self, name, frames_as_lists(getattr(self, name), name))
+        check_whole("max_iterations", self.max_iterations, 1, MAX_ITERATIONS)
+        check_number("tolerance", self.tolerance)
+
+    @property
+    def beam(self) -> Geometry:
+        if self.geometry is None:
+            raise InputError("A reconstruction needs the scan's geometry: at least its angles.")
+        return self.geometry
+
+
+Options = SegmentOptions | DeconvolveOptions | PoissonOptions | UnmixOptions | ReconstructOptions
 
 
 def without_device(options: Options) -> dict[str, Any]:

@@ -11,9 +11,13 @@ import numpy as np
 from napari.layers import Image, Layer
 from numpy.typing import ArrayLike
 
+from ..core.validation import checked_spacing
+from ..files.picture import as_voxel
 from ..methods.poisson.result import USUAL_LEVEL
 from ..methods.registry import SOLVERS
 from ..methods.result import Channel
+from ..models.geometry import Geometry
+from ..models.options import ReconstructOptions
 from ..operators.varying_psf import VaryingPsf
 from ..workflow.frames import spectral_axes
 from ..workflow.recipe import Recipe
@@ -105,3 +109,17 @@ def unmix_layer(layer: Image, spectra: ArrayLike | None = None, **options: Any) 
     """
     axes = spectral_axes(picture_of(layer))
     return _solved(layer, "unmix", None, {"spectra": spectra, "axes": axes} | options)
+
+
+def reconstruct_layer(layer: Image, geometry: Geometry, **options: Any) -> list[LayerData]:
+    """The image and the labels of a sinogram.
+
+    Takes the keywords of `napari_vbseg.reconstruct`, and the ``unit`` of its lengths.
+    ``probabilities``, ``uncertainty`` and ``residual`` each add layers when true.
+    """
+    extras = {name: options.pop(name) for name in SOLVERS["reconstruct"].extras if name in options}
+    settings = {name: options.pop(name) for name in ("unit", "by_plane") if name in options}
+    spacing, known = options.pop("spacing", None), Channel(levels=options.pop("levels", None))
+    voxel = None if spacing is None else as_voxel(checked_spacing(spacing, layer.ndim).tolist())
+    chosen = ReconstructOptions(geometry, options.pop("shape", None), **options)
+    return recipe_layer(layer, Recipe(chosen, [known], spacing=voxel, **settings), **extras)

@@ -100,7 +100,8 @@ class ResultLayers:
 
     def _restored(self, role: str) -> list[LayerData]:
         # Outlines are to be judged against the raw image.
-        style: dict[str, Any] = {"visible": not self.series.recipe.method.has_labels}
+        method = self.series.recipe.method
+        style: dict[str, Any] = {"visible": method.projects or not method.has_labels}
         if len(self.series.picture.axes) != self.source.ndim:
             low, high = self._sample_range("image")
             style |= {"rgb": True, "contrast_limits": (min(low, 0), high)}

@@ -69,3 +69,7 @@ def cylinder() -> list[LayerData]:
     geometry = {"scale": (10,) * 3, "units": (MICROMETRE,) * 3, "axis_labels": ("z", "y", "x")}
     scene = phantoms.cylinder_scene((48, 80, 80), skin=-2)
     return [(scene.image, {"name": "cylinder", **geometry}, "image")]
+
+
+def few_views() -> list[LayerData]:
+    return [(phantoms.scan_scene().image, {"name": "24 views over 180°"}, "image")]

@@ -65,14 +65,14 @@ def solver_task(
         raise InputError("Outline paths need a 2-D image. The contour layer works for stacks.")
 
     def preview(series: Series) -> list[LayerData]:
-        return ResultLayers(source, series, level).main()
+        return ResultLayers(source.showing(series), series, level).main()
 
     is_brief = previous is not None and is_revisable(previous, source.picture, recipe)
     destination = Destination(within=folder)
     return Task(
         recipe_steps(source.picture, recipe, mask, scribbles, previous, destination, source.region),
         None if is_brief else preview,
-        lambda series: ResultLayers(source, series, level).all(extras),
-        lambda series: _describe(source, series),
+        lambda series: ResultLayers(source.showing(series), series, level).all(extras),
+        lambda series: _describe(source.showing(series), series),
         lambda series: series.stop_reason,
     )

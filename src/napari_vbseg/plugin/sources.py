@@ -20,6 +20,7 @@ from ..operators.psf import psf_fwhm
 from ..operators.varying_psf import Psf, mean_psf, psfs_of
 from ..workflow.frames import assumed_axes, psf_channels, psf_frames, settled
 from ..workflow.recipe import Recipe
+from ..workflow.series import Series
 from .layer_pictures import picture_of
 from .layers import LayerData, Origin, finest_data, geometry_of, is_psf, own_record
 from .masks import drawn
@@ -121,6 +122,13 @@ class Source:
         geometry["affine"] = self.geometry["affine"][1:, 1:]
         picture = replace(picture, data=picture.data[0], axes=picture.axes[1:], channel_names=())
         return replace(self, picture=picture, ndim=self.ndim - 1, geometry=geometry)
+
+    def showing(self, series: Series) -> "Source":
+        """What a result lies over: this, unless it was reconstructed on a grid of its own."""
+        if not series.recipe.method.projects:
+            return self
+        geometry = geometry_for(series.picture, self.ndim) | {"affine": np.eye(self.ndim + 1)}
+        return replace(self, picture=series.picture, geometry=geometry, contrast={})
 
     def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""

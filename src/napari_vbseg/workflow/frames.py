@@ -13,7 +13,7 @@ from ..core.notes import Note
 from ..core.saving import PathLike
 from ..core.validation import InputError
 from ..files.lazy import as_dask, sliceable
-from ..files.picture import UNKNOWN, Picture, axes_agree
+from ..files.picture import UNKNOWN, Picture, as_voxel, axes_agree
 from ..files.spectra import read_spectra
 from ..files.units import in_unit
 from ..methods.result import Channel
@@ -85,8 +85,31 @@ def _with_axes(picture: Picture, recipe: Recipe) -> Picture:
     return picture
 
 
+def _as_sinogram(picture: Picture, recipe: Recipe) -> Picture:
+    """Its views are a stack, whatever its file calls them. Its own pixels are not the result's."""
+    is_stack = picture.axes[1:] == "YX" and (recipe.axes or "Z").startswith("Z")
+    return picture.with_axes("ZYX" if is_stack else picture.axes).with_spacing(None, recipe.unit)
+
+
+def view_count(sinogram: Picture) -> int:
+    return sinogram.size(spatial_axes(sinogram.axes)[0])
+
+
+def reconstructed(sinogram: Picture, results: Mapping[Frame, Any]) -> Picture:
+    """What stands for the input once it has been reconstructed: the results' ``source``."""
+    first = next(iter(results.values()))
+    sizes = dict(zip("XYZ", first.source.shape[::-1], strict=False))
+    shape = [sizes.get(role, sinogram.size(role)) for role in sinogram.axes]
+    like = replace(sinogram, data=np.broadcast_to(0, shape), origin=None)
+    if like.spacing is None:
+        like = like.with_spacing(as_voxel(first.setup.spacing), first.setup.spacing and like.unit)
+    return stacked({frame: own.source for frame, own in results.items()}, like)
+
+
 def settled(picture: Picture, recipe: Recipe) -> Picture:
     """The picture with the axes and voxel size that a run uses: its own, or else the recipe's."""
+    if recipe.method.projects:
+        picture = _as_sinogram(picture, recipe)
     picture = _with_axes(picture, recipe)
     if recipe.spacing is None or (picture.spacing is not None and not recipe.override_spacing):
         return picture

@@ -43,7 +43,7 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
     used = {name: value for name in newer if (value := getattr(recipe, name))}
     sizes = recipe.spacing, *(channel.psf_spacing for channel in recipe.channels)
     varies = any(isinstance(channel.psf, VaryingPsf) for channel in recipe.channels)
-    is_newest = used or varies or recipe.method.mixes_channels
+    is_newest = used or varies or recipe.method.mixes_channels or recipe.method.projects
     version = 3 if is_newest else 2 if any(own and None in own for own in sizes) else 1
     head = {"format": FORMAT, "format_version": version, "solver": recipe.solver}
     body = {name: own for name, own in vars(recipe).items() if name not in ("channels", *newer)}

@@ -25,7 +25,7 @@ from ..files.reading import read_picture
 from ..methods.solver import Data, Results
 from ..tiling.stores import Destination
 from .annotations import aligned, annotation_frame, shared_mask
-from .frames import Frame, frame_name, frame_spacing, frame_view, settled
+from .frames import Frame, frame_name, frame_spacing, frame_view, reconstructed, settled
 from .recipe import Recipe, for_each
 from .recipe_file import recipe_to_json
 from .series import Series, shares_labels
@@ -93,9 +93,12 @@ class _Replay:
             # The solver's state is several times the size of a result.
             results = tuple(result.without_state() for result in results)
         frames = {Frame(time, own): result for own, result in zip(group, results, strict=True)}
+        frames = {**self.series.frames, **frames}
+        projects = self.recipe.method.projects
         return replace(
             self.series,
-            frames={**self.series.frames, **frames},
+            picture=reconstructed(self.picture, frames) if projects else self.picture,
+            frames=frames,
             reference={**dict.fromkeys(group, time), **self.series.reference},
         )
 

@@ -10,6 +10,7 @@ from ..files.saves import LABELS, MAIN, Save, new_save
 from ..methods.inputs import Setup
 from ..methods.registry import RESULT_TYPES, SOLVERS
 from ..methods.result import Result
+from ..models.geometry import FanBeam, ParallelBeam
 from ..operators.varying_psf import VaryingPsf
 from .encoding import Decoder, Encoder, Kind, records
 from .frames import Frame
@@ -20,7 +21,7 @@ from .series import Series, recipe_of
 RESULT = "result"
 RESULT_KINDS = {
     **records(*RESULT_TYPES, *(solver.options_type for solver in SOLVERS.values())),
-    **records(Setup, Series, Frame, Picture, StatedOptics, VaryingPsf),
+    **records(Setup, Series, Frame, Picture, StatedOptics, VaryingPsf, ParallelBeam, FanBeam),
     "Recipe": Kind(Recipe, recipe_to_json, recipe_from_json),
 }
 

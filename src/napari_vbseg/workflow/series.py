@@ -27,7 +27,7 @@ class Series:
     Attributes
     ----------
     picture
-        The input, with the axes and voxel size that were used.
+        The input, with the axes and voxel size that were used. Of a sinogram, its reconstruction.
     frames
         The solver's result for each (time, channel). A stopped run lacks some.
     reference

@@ -1,7 +1,7 @@
 """The porosity of a part: the options, the result, and how counts become one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -251,7 +251,7 @@ def _run_settings(volume: LabelVolume, refine: bool, edited: int) -> dict[str, A
     return {
         "refine": bool(refine),
         "edited voxels": edited,
-        **vars(run.options),
+        **{own.name: getattr(run.options, own.name) for own in fields(run.options) if own.repr},
         "PSF": "estimated" if run.setup.psf is None else "given",
         "noise_sd": run.noise_sd,
         "converged": run.converged,

@@ -1,0 +1,1 @@
+"""What a sinogram says of its scanner: the noise, the axis, the gains and the beam."""

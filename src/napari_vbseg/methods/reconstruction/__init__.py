@@ -1,0 +1,1 @@
+"""Reconstruction and segmentation from X-ray projections."""
