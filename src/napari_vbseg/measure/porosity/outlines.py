@@ -6,6 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats, Integers
+from ...estimate.outlier_bodies import FRINGE as PHASE_FRINGE
+from ...estimate.outlier_bodies import WIDE
 from ...estimate.partial_volume.fit import PartialVolume
 from ...estimate.partial_volume.scan import Scan
 from ...estimate.partial_volume.shares import softened
@@ -53,10 +55,10 @@ def zones_round(numbered: Integers, linked: Booleans) -> Integers:
 def _finds(fit: PartialVolume, shares: Floats) -> Booleans:
     """The middles of the voids that the noise, the streaks and the rings cannot explain."""
     scan = fit.scan
-    excess = fit.residual() - scan.blurred(shares * fit.contrast)
-    strengths = fit.detector.strengths(excess, fit.contrast, fit.contrast)[0]
+    responses = fit.detector.responses(fit.residual() - scan.blurred(shares * fit.contrast))
+    strengths = fit.detector.strengths(responses, fit.contrast, fit.contrast)[0]
     # On the flank of a larger pore, the dip is that pore's.
-    dip = fit.detector.responses(-excess)[0]
+    dip = -responses[0]
     deepest = scan.grown((strengths >= KEPT) & (dip == scan.grown(dip)))
     # Texture can drown the dip of a wide pore, which is beyond doubt all the same.
     is_wide = ~scan.grown(~scan.pores, 2 * scan.widths)
@@ -88,6 +90,13 @@ def _sheets(scan: Scan, ridges: Booleans, soft: Floats) -> Booleans:
     is_long = extents_of(regions).max(axis=1, initial=0) >= SHEET_WIDTHS * scan.widths.max()
     sheets = np.append(False, is_long)[regions]
     return ndimage.binary_dilation(sheets, scan.links, FRINGE + 1, mask=ridges)
+
+
+def specks_of(fit: PartialVolume) -> Booleans:
+    """The dense specks, but for the bright fringe with which phase contrast lines a wide pore."""
+    scan = fit.scan
+    wide = ~scan.grown(~scan.pores, WIDE // 2)
+    return _holding(scan, fit.dense, ~scan.grown(wide, WIDE // 2 + PHASE_FRINGE))
 
 
 def voids_of(fit: PartialVolume, part: Booleans) -> Voids:
