@@ -1,6 +1,9 @@
 """The guided dock, the switches for judging a result, and batches from the dock."""
 
+import multiprocessing
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -193,6 +196,31 @@ def test_a_folder_with_stop_resume_and_an_odd_image(viewer, guide, press, qtbot,
     table = guide.measure.result.objects.table
     assert list(table["area"]) == list(pd.read_csv(results / "1_objects.csv")["area"])
     assert guide.measure.objects.ring.value == "2"
+
+
+def test_a_folder_is_spread_over_the_cores_without_running_the_user_s_script(
+    viewer, guide, press, qtbot, tmp_path, monkeypatch
+):
+    (images := tmp_path / "images").mkdir()
+    for number in range(24):
+        tifffile.imwrite(images / f"{number}.tif", discs(8, number))
+    script = ModuleType("__main__")
+    script.__file__ = str(tmp_path / "script.py")
+    Path(script.__file__).write_text("raise SystemExit(1)")
+    viewer.add_image(discs(3))
+    press(guide.segment.run_button)
+    monkeypatch.setitem(sys.modules, "__main__", script)
+    monkeypatch.setattr("napari_vbseg.workflow.processes.most_threads", lambda: 2)
+    # Only another process can still read an image.
+    monkeypatch.setattr("napari_vbseg.workflow.runner.picture_from", None)
+    folder, others = guide.folder, set(multiprocessing.active_children())
+    folder.images.value = images
+    folder.run_button.native.click()
+    qtbot.waitUntil((images / "results" / "0_recipe.json").exists, timeout=NO_HURRY)
+    press(folder.stop_button)
+    assert "0 failed" in folder.status.value and "Press Apply to go on" in folder.status.value
+    assert set(multiprocessing.active_children()) <= others
+    assert not list(images.glob("results/23_*"))
 
 
 def test_a_folder_of_parts_gets_verdicts_and_reports(viewer, guide, press, tmp_path):

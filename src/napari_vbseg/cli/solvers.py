@@ -62,7 +62,7 @@ def _said(rows: list[Row], earlier: bool) -> str:
     )
 
 
-def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
+def _process(batch: Batch, given: list[Path], require_pass: bool, device: str) -> None:
     # File names are text, not markup, and may hold what the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -74,7 +74,7 @@ def _process(batch: Batch, given: list[Path], require_pass: bool) -> None:
     rows: dict[str, list[Row]] = {}
     try:
         with (
-            spread_over_cores(batch, inputs) as work,
+            spread_over_cores(batch, inputs, device) as work,
             Progress(*columns, TimeElapsedColumn(), console=console, transient=True) as bars,
         ):
             for stem, own in bars.track(inputs.items(), description="All inputs"):
@@ -123,7 +123,7 @@ def run_batch(
         [*blur.files, *filter(None, [common.recipe])],
     )
     with common.cluster():
-        _process(batch, common.inputs, require_pass)
+        _process(batch, common.inputs, require_pass, recipe.options.device)
 
 
 @with_groups

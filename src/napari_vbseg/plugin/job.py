@@ -82,6 +82,9 @@ def _drive(task: Task[Any], stop: threading.Event) -> Generator[Report, None, En
             elif now >= next_report or step.notice:
                 next_report = now + SECONDS_BETWEEN_REPORTS
                 yield Report(step.stage, step.progress, notice=notice)
+        # Other processes that work for it end here, and not only once it is forgotten.
+        if isinstance(task.steps, Generator):
+            task.steps.close()
         if estimate is None:
             return Ending("Stopped before there was an estimate.")
         return _ending(task, estimate())

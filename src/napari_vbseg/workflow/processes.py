@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection, wait
+from types import ModuleType
 
 import cloudpickle
 
@@ -53,6 +54,16 @@ def _ctrl_c_deferred() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """A new process runs its parent's script again, which might open a second viewer."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 def _is_small(source: Input) -> bool:
     # Whatever is wrong with a file is reported when it is processed.
     with suppress(Exception):
@@ -79,10 +90,13 @@ def _awaited(future: Future[Finished], here: Outcome) -> Outcome:
 
 
 @contextmanager
-def spread_over_cores(batch: Batch, inputs: Mapping[str, Input]) -> Iterator[dict[str, Outcome]]:
+def spread_over_cores(
+    batch: Batch, inputs: Mapping[str, Input], device: str
+) -> Iterator[dict[str, Outcome]]:
     """`Batch.process` for each input. The small ones are worked ahead, in other processes."""
     work = {stem: batch.process(stem, source) for stem, source in inputs.items()}
-    is_long = len(inputs) >= 2 * INPUTS_PER_PROCESS
+    # Each process would hold a part of a GPU's memory, and none would know what is free.
+    is_long = len(inputs) >= 2 * INPUTS_PER_PROCESS and device != "cuda"
     small = [stem for stem, source in inputs.items() if is_long and _is_small(source)]
     room = int(affordable_pixels(BYTES_PER_PIXEL) // SMALL_PIXELS)
     count = min(most_threads(), len(small) // INPUTS_PER_PROCESS, room)
@@ -95,7 +109,7 @@ def spread_over_cores(batch: Batch, inputs: Mapping[str, Input]) -> Iterator[dic
     try:
         for stem in small:
             task = cloudpickle.dumps((batch, stem, inputs[stem]))
-            with _ctrl_c_deferred():
+            with _ctrl_c_deferred(), _main_hidden():
                 work[stem] = _awaited(pool.submit(_process, task), work[stem])
         yield work
     finally:

@@ -16,6 +16,7 @@ from ...measure.inspection.wording import counted
 from ...workflow.findings import Requests
 from ...workflow.inputs import Input
 from ...workflow.ledger import Row, write_pooled, write_summary
+from ...workflow.processes import spread_over_cores
 from ...workflow.recipe import Recipe
 from ...workflow.runner import FAILED, Batch
 from ..controls.fields import sentence_label, stack, tick
@@ -48,7 +49,7 @@ def _typed(field: FileEdit) -> Path | None:
     return Path(text).expanduser().absolute() if text else None
 
 
-def _folder_task(batch: Batch, images: Path, panels: int) -> Task[list[Row]]:
+def _folder_task(batch: Batch, images: Path, panels: int, device: str) -> Task[list[Row]]:
     """Its result is the summary's rows so far, each with its ``source`` and its files."""
     rows: list[Row] = []
     left: dict[str, Input] = {}
@@ -60,17 +61,18 @@ def _folder_task(batch: Batch, images: Path, panels: int) -> Task[list[Row]]:
         yield Step("Listing the images", 0.0)
         prepared, inputs, _ = batch.prepared([images])
         left.update(inputs)
-        for done, (stem, source) in enumerate(inputs.items()):
-            reword = partial(reworded, source.title, done, len(inputs))
-            yield reword(Step("Opening", 0.0))
-            found, _ = yield from relayed(prepared.process(stem, source), reword)
-            files = {"overlay": f"{stem}_overlay.png", "recipe": f"{stem}_recipe.json"}
-            own: Row = {name: batch.folder / file for name, file in files.items()}
-            own |= {"title": source.title, "source": source, "panels": panels}
-            if message := found[0].get("message"):
-                own["message"] = message.replace("with --overwrite", f"by ticking '{REPLACE}'")
-            rows.extend(row | own for row in found)
-            del left[stem]
+        with spread_over_cores(prepared, inputs, device) as work:
+            for done, (stem, source) in enumerate(inputs.items()):
+                reword = partial(reworded, source.title, done, len(inputs))
+                yield reword(Step("Opening", 0.0))
+                found, _ = yield from relayed(work[stem], reword)
+                files = {"overlay": f"{stem}_overlay.png", "recipe": f"{stem}_recipe.json"}
+                own: Row = {name: batch.folder / file for name, file in files.items()}
+                own |= {"title": source.title, "source": source, "panels": panels}
+                if message := found[0].get("message"):
+                    own["message"] = message.replace("with --overwrite", f"by ticking '{REPLACE}'")
+                rows.extend(row | own for row in found)
+                del left[stem]
         yield Step("Summing up", 1.0, rows.copy)
 
     def summed_up(found: list[Row]) -> list[LayerData]:
@@ -150,7 +152,8 @@ class FolderWidget(JobWidget):
         batch = Batch(folder, lambda _: recipe, requests, overwrite=self.overwrite.value)
         self._count = 0
         self.panel.clear()
-        self.start(_folder_task(batch, images, panels=2 + recipe.method.has_labels))
+        panels = 2 + recipe.method.has_labels
+        self.start(_folder_task(batch, images, panels, recipe.options.device))
 
     def advance(self, report: Report) -> None:
         if len(rows := report.result) != self._count:
