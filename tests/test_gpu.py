@@ -24,6 +24,7 @@ from napari_vbseg.workflow.recipe_file import recipe_to_json
 PSF, DEEP_PSF = vb.gaussian_psf(1.3, ndim=2), vb.gaussian_psf(1.0, ndim=3)
 # Not a product of profiles, so it is applied by FFTs.
 RING = PSF + np.pad(np.eye(3) / 20, len(PSF) // 2 - 1)
+VARYING = vb.VaryingPsf([PSF, RING], [(0, 0), (60, 0)])
 FLAT = phantoms.simulate(phantoms.blobs((70, 74), 3, 5), PSF, 0.04).image
 DEEP = phantoms.simulate(phantoms.blobs((20, 30, 32), 2, 3), DEEP_PSF, 0.05).image
 COUNTS = phantoms.photon_scene(64)[0]
@@ -49,6 +50,10 @@ RUNS = {
     "volume": lambda **on: vb.deconvolve(DEEP, DEEP_PSF, tile_shape=(14, 14, 26), **on),
     "spots": lambda **on: vb.deconvolve(spots(), PSF, **on),
     "slopes": lambda **on: vb.deconvolve(np.arange(FLAT.shape[1]) * 1.0 + FLAT / 100, PSF, **on),
+    "varying blur": lambda **on: vb.deconvolve(FLAT, VARYING, **on),
+    "varying labels": lambda **on: vb.segment(
+        FLAT, VARYING, n_classes=3, tile_shape=(40, 70), **on
+    ),
     "denoise": lambda **on: vb.denoise_poisson(COUNTS, **on),
 }
 

@@ -12,6 +12,7 @@ from .api import (
     denoise_poisson,
     myopic_steps,
     poisson_steps,
+    reconstruct,
     revise,
     segment,
     segment_channels,
@@ -20,7 +21,7 @@ from .api import (
 )
 from .core.steps import Step, StopReason
 from .core.validation import InputError
-from .estimate.beads import psf_from_beads
+from .estimate.beads import psf_from_beads, varying_psf_from_beads
 from .estimate.measured_psf import prepare_psf
 from .files.picture import Picture
 from .files.raw import RawLayout
@@ -41,19 +42,24 @@ from .measure.surfaces.mesh import Surface
 from .measure.surfaces.thickness import Thickness
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
+from .methods.reconstruction.result import Reconstruction
 from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.unmixing.result import Unmixing
+from .models.geometry import FanBeam, ParallelBeam
 from .models.options import (
     DeconvolveOptions,
     MyopicOptions,
     PoissonOptions,
+    ReconstructOptions,
     SegmentOptions,
     UnmixOptions,
 )
+from .operators.depth_optics import depth_varying_psf
 from .operators.optics import optical_psf
 from .operators.psf import box_psf, disc_psf, gaussian_psf, psf_fwhm
+from .operators.varying_psf import VaryingPsf
 from .workflow.counting import ObjectOptions
 from .workflow.inspecting import InspectionOptions
 from .workflow.inspection import Inspection, inspect_series
@@ -72,6 +78,7 @@ __all__ = [
     "Deconvolution",
     "DeconvolveOptions",
     "Edit",
+    "FanBeam",
     "InputError",
     "Inspection",
     "InspectionOptions",
@@ -79,12 +86,15 @@ __all__ = [
     "MyopicOptions",
     "ObjectOptions",
     "Objects",
+    "ParallelBeam",
     "Picture",
     "PoissonDenoising",
     "PoissonOptions",
     "Porosity",
     "RawLayout",
     "Recipe",
+    "ReconstructOptions",
+    "Reconstruction",
     "RegionLimits",
     "Report",
     "SegmentOptions",
@@ -97,6 +107,7 @@ __all__ = [
     "Thickness",
     "UnmixOptions",
     "Unmixing",
+    "VaryingPsf",
     "Verdict",
     "box_psf",
     "contour_paths",
@@ -104,6 +115,7 @@ __all__ = [
     "deconvolve_myopic",
     "deconvolve_steps",
     "denoise_poisson",
+    "depth_varying_psf",
     "disc_psf",
     "find_spots",
     "gaussian_psf",
@@ -125,6 +137,7 @@ __all__ = [
     "read_metadata",
     "read_picture",
     "recipe_of",
+    "reconstruct",
     "revise",
     "run_recipe",
     "save_recipe",
@@ -134,5 +147,6 @@ __all__ = [
     "segment_steps",
     "surface",
     "unmix",
+    "varying_psf_from_beads",
     "write_picture",
 ]

@@ -18,14 +18,16 @@ from .files.lazy import sliceable
 from .files.spectra import read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
+from .methods.reconstruction.result import Reconstruction
 from .methods.registry import SOLVERS, solver_for
-from .methods.result import STATE_OUTDATED, Channel
+from .methods.result import Channel
 from .methods.segmentation.channels import ColourSegmentation
 from .methods.segmentation.result import Segmentation
 from .methods.segmentation.solver import rerun_steps
 from .methods.solver import Data, Results, Solver
 from .methods.unmixing.result import Unmixing
 from .methods.unmixing.solver import MAX_BANDS
+from .models.geometry import Geometry
 from .models.options import (
     DeconvolutionMethod,
     DeconvolutionPrior,
@@ -38,11 +40,13 @@ from .models.options import (
     PoissonOptions,
     PoissonPrior,
     Preset,
+    ReconstructOptions,
     SegmentationMethod,
     SegmentOptions,
     UnmixOptions,
 )
 from .operators.psf import Widths
+from .operators.varying_psf import VaryingPsf
 from .tiling.driver import TiledRun
 from .tiling.stores import Destination
 
@@ -68,7 +72,7 @@ def _solved(options: Options, data: Data, tile_shape: Any, store: PathLike | Non
 
 def segment(
     image: ArrayLike,
-    psf: ArrayLike | None = None,
+    psf: ArrayLike | VaryingPsf | None = None,
     *,
     n_classes: int | None = SegmentOptions.n_classes,
     model: Model = SegmentOptions.model,
@@ -99,7 +103,7 @@ def segment(
     image
         2-D or 3-D, of any real type, in any units. NaN pixels are filled in.
     psf
-        The blur, with its centre at ``shape // 2``. None estimates it.
+        The blur, with its centre at ``shape // 2``, or a `VaryingPsf`. None estimates it.
     n_classes
         The number of materials, background included. None chooses it. Materials that the
         image does not have are left empty.
@@ -188,7 +192,7 @@ def _refitted(saved: Segmentation, options: SegmentOptions, scribbles: Any) -> R
     images = [own.source for own in each]
     channels = [Channel(own.setup.psf, own.setup.psf_spacing, own.setup.levels) for own in each]
     data = Data(images, channels, setup.spacing, saved.labels > 0, scribbles, setup.by_plane)
-    return _solved(options, data, None, None)
+    return _solved(options, data, setup.tile_shape, None)
 
 
 def revise(
@@ -201,13 +205,18 @@ def revise(
     """What `segment` would give with these arguments, in a fraction of its time.
 
     ``scribbles`` replace any earlier ones, so erasing a stroke undoes what it taught. ``names``
-    and ``merge`` stay as they were unless given.
+    and ``merge`` stay as they were unless given. A result that was made in tiles, or whose classes
+    are colours, is computed anew, which takes the whole time. So is a reconstruction's ``source``.
     """
     options, checkpoint = segmentation.options, segmentation.checkpoint
-    if checkpoint is None and STATE_OUTDATED not in segmentation.notes:
+    if isinstance(segmentation, Reconstruction):
+        options = SegmentOptions(len(segmentation.class_means))
+    if not segmentation.complete:
+        raise InputError("This run was stopped before its last tile. Finish it first.")
+    if checkpoint is None and segmentation.shares_labels and not segmentation.channels:
         raise InputError(
-            "This result cannot be revised, as it was made in tiles or has classes of colour. "
-            "Pass the scribbles to `segment` instead."
+            "This result cannot be revised without the other channels that share its labels. "
+            "Pass the scribbles to `segment_channels` instead."
         )
     options = replace(
         options,
@@ -226,7 +235,7 @@ def revise(
 
 def segment_channels(
     images: Sequence[ArrayLike],
-    psfs: Sequence[ArrayLike | None] | None = None,
+    psfs: Sequence[ArrayLike | VaryingPsf | None] | None = None,
     *,
     spacing: Widths | None = None,
     mask: ArrayLike | None = None,
@@ -259,7 +268,7 @@ def segment_channels(
 
 def deconvolve(
     image: ArrayLike,
-    psf: ArrayLike,
+    psf: ArrayLike | VaryingPsf,
     *,
     prior: DeconvolutionPrior = DeconvolveOptions.prior,
     method: DeconvolutionMethod = DeconvolveOptions.method,
@@ -461,6 +470,60 @@ def unmix(
     )
     data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
     return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)
+
+
+def reconstruct(
+    sinogram: ArrayLike,
+    geometry: Geometry,
+    *,
+    shape: Sequence[int] | None = ReconstructOptions.slice_shape,
+    spacing: Widths | None = None,
+    n_classes: int | None = ReconstructOptions.n_classes,
+    flats: ArrayLike | None = None,
+    darks: ArrayLike | None = None,
+    by_plane: bool = False,
+    levels: Levels | None = None,
+    rings: bool = ReconstructOptions.rings,
+    hardening: bool = ReconstructOptions.hardening,
+    max_iterations: int = ReconstructOptions.max_iterations,
+    tolerance: float = ReconstructOptions.tolerance,
+) -> Reconstruction:
+    """Reconstruct a CT scan and split it into materials. A few dozen views may be enough.
+
+    Parameters
+    ----------
+    sinogram
+        (views, columns) or (views, rows, columns). It holds line integrals, or raw counts if
+        ``flats`` are given. NaN marks rays that were not measured.
+    geometry
+        A `ParallelBeam` or a `FanBeam`. Each row of the detector gives one slice.
+    shape
+        The height and width of a slice. By default it is as wide as the detector sees.
+    spacing
+        The voxel size of the result, in the unit of the geometry's lengths. By default it is the
+        distance between rays at the axis.
+    n_classes, levels
+        As for `segment`. Air is one of the classes.
+    flats, darks
+        What the detector reads with the beam on and no object, and with the beam off: several
+        frames, one frame, or one number.
+    by_plane
+        Do not let neighbouring slices help each other.
+    rings, hardening
+        Fit the gain of each detector pixel, and the hardening of the beam.
+    max_iterations, tolerance
+        Stop when an iteration changes the image by less than ``tolerance`` of its size.
+
+    Returns
+    -------
+    Reconstruction
+        A `Segmentation`, whose image is the attenuation for a unit of length.
+    """
+    options = ReconstructOptions(
+        geometry, shape, n_classes, flats, darks, rings, hardening, max_iterations, tolerance
+    )
+    data = Data([sinogram], [Channel(levels=levels)], spacing, by_plane=by_plane)
+    return finish(solver_for(options).steps(data))[0]
 
 
 def _steps(

@@ -11,12 +11,13 @@ keeps one array, the point before its proximal map.
 
 import numpy as np
 
-from ..backend import Scratch, bare_kernel, barrier, beside, columns, launch
-from ..core.arrays import Floats, Integers
+from ..backend import Scratch, bare_kernel, barrier, beside, columns, launch, on_host
+from ..core.arrays import Floats, Integers, Spectrum
 from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.linear import LinearOperator
 from ..operators.stencil import add_shifted
+from ..operators.varying_blur import VaryingBlur
 
 # Over-relaxation; 1.5 to 1.8 is the usual range, and it saves about a third of the steps.
 RELAXATION = np.float32(1.6)
@@ -208,6 +209,8 @@ class ADMM:
 
     def set_operator(self, operator: LinearOperator) -> None:
         self.operator, self.predicted = operator, operator.forward(self.image)
+        # The image's, which only a varying blur keeps.
+        self._spectrum: Spectrum | None = None
 
     @property
     def feasible(self) -> Floats:
@@ -228,7 +231,8 @@ class ADMM:
         launch(_advance_data, data.shape, self.predicted, data, weight, *splits, from_data)
         operator = self.operator
         in_spectrum = isinstance(operator, Circulant) and not operator.is_direct
-        side = np.zeros_like(self.image) if in_spectrum else operator.adjoint(from_data)
+        in_spectrum |= isinstance(operator, VaryingBlur)
+        side = np.zeros_like(self.image) if in_spectrum else self._pulled(from_data)
         taps = differences.offsets, differences.weights, differences.bounds
         splits, scratch = (self._points, self._kept), Scratch(1, side.shape[2])
         launch(_gather_differences, side.shape, *splits, *taps, penalty, scratch, side)
@@ -237,6 +241,11 @@ class ADMM:
             scalars, moved = (np.float32(self.floor), dual_scale, firm), np.empty_like(side)
             launch(_advance_floor, side.shape, self.image, self._floor_point, scalars, moved, side)
             self._floor_point = moved
+        if isinstance(operator, VaryingBlur):
+            self._descend(
+                operator, penalty * beside(self.prior_power, side) + firm, side, from_data
+            )
+            return
         if not isinstance(operator, Circulant):
             self._solve_iteratively(penalty * self.prior_power + firm, side)
             return
@@ -258,6 +267,32 @@ class ADMM:
         self.image = grid.to_field(spectrum)
         if not in_spectrum:
             self.predicted = operator.forward(self.image)
+
+    def _descend(self, blur: VaryingBlur, system: Floats, side: Floats, from_data: Floats) -> None:
+        """One step, preconditioned as if the blur were the same everywhere (equation 62)."""
+        grid, even = blur.domain, system + DATA_PENALTY * beside(blur.power, system)
+        if self._spectrum is None:
+            self._spectrum = grid.to_spectrum(self.image)
+        from_data -= DATA_PENALTY * self.predicted
+        direction = blur.split_adjoint(from_data, side)
+        direction += grid.to_spectrum(side)
+        direction -= system * self._spectrum
+        direction *= np.reciprocal(even)
+        change = grid.to_field(direction.copy())
+        seen, power = blur.forward(change, direction), np.abs(direction) ** 2
+        slope, curvature = (
+            grid.spectral_mean(on_host((own * power).sum(axis=(0, 1), keepdims=True)))
+            for own in (even, system)
+        )
+        length = np.float32(slope / (curvature + DATA_PENALTY * _inner(seen, seen) + 1e-30))
+        for step, old in (change, self.image), (seen, self.predicted), (direction, self._spectrum):
+            step *= length
+            step += old
+        self.image, self.predicted, self._spectrum = change, seen, direction
+
+    def _pulled(self, from_data: Floats) -> Floats:
+        """The data's share of the right-hand side."""
+        return self.operator.adjoint(from_data)
 
     def _solve_iteratively(self, system: Floats, side: Floats) -> None:
         """By conjugate gradients. ``system`` is the spectrum of all that is not from the data."""

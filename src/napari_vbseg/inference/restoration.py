@@ -12,6 +12,7 @@ from ..core.statistics import sample
 from ..models.gradient_prior import ImagePrior
 from ..models.options import DeconvolutionMethod, DeconvolveOptions
 from ..models.problem import Problem
+from ..operators.convolution import Circulant
 from ..operators.differences import Differences
 from ..operators.pointwise import weighted_residual
 from ..operators.psf import gaussian_psf
@@ -197,5 +198,10 @@ class Restoration:
     def variance(self) -> Floats:
         """The posterior variance of each pixel, on the host."""
         coverage = np.maximum(self.coverage, np.float32(1e-3))
-        trace = self.traces.at(self.traces.variance, self.smoothing, coverage)
-        return on_host(self.noise_variance / coverage * trace)
+
+        def trace(blur: Circulant) -> Floats:
+            is_usual = blur is self.problem.whitened_blur
+            own = self.traces if is_usual else Traces.of(blur, self.solver.prior_power)
+            return own.at(own.variance, self.smoothing, coverage)
+
+        return on_host(self.noise_variance / coverage * self.problem.locally(trace))

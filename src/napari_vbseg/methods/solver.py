@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..backend import device_named
-from ..core.arrays import Floats, Shape, is_lazy, unwrapped
+from ..core.arrays import Floats, Integers, Shape, is_lazy, unwrapped
 from ..core.memory import MAX_WHOLE_PIXELS, affordable_pixels
 from ..core.steps import Step, Work, as_substep
 from ..core.validation import InputError
 from ..models.options import Options
 from ..operators.psf import Widths
+from ..operators.varying_blur import extra_bytes
 from .inputs import Inputs, Reading, read_inputs
 from .result import Channel, Result
 
@@ -34,7 +35,10 @@ WHOLE_OVER_TILE = 1.5
 
 @dataclass(frozen=True)
 class Data:
-    """What a solver is given: an image for each channel, and the arguments of `segment`."""
+    """What a solver is given: an image for each channel, and the arguments of `segment`.
+
+    A part of a larger image has the ``places`` of `Observation`.
+    """
 
     images: Sequence[Any]
     channels: Sequence[Channel]
@@ -42,6 +46,7 @@ class Data:
     mask: Any = None
     scribbles: Any = None
     by_plane: bool = False
+    places: Integers | None = None
 
     def __post_init__(self) -> None:
         first = self.images[0]
@@ -56,10 +61,15 @@ class Data:
     def shape(self) -> Shape:
         return np.shape(self.images[0])
 
+    def memory(self, bytes_per_pixel: float) -> float:
+        """That of all channels for a pixel, if one with an even blur takes ``bytes_per_pixel``."""
+        return sum(bytes_per_pixel + extra_bytes(own.psf) for own in self.channels)
+
     def inputs(self, bytes_per_pixel: float) -> list[Inputs]:
         """Each channel, checked and prepared."""
         geometry: dict[str, Any] = {"spacing": self.spacing, "by_plane": self.by_plane}
-        memory = len(self.images) * bytes_per_pixel
+        geometry["places"] = self.places
+        memory = self.memory(bytes_per_pixel)
         return [
             read_inputs(
                 image, own.psf, memory, mask=self.mask, psf_spacing=own.psf_spacing, **geometry
@@ -103,6 +113,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         Whether it gives classes. It then takes scribbles, and channels that share their labels.
     mixes_channels
         Whether all channels have one result, whose images have a first axis of sources.
+    projects
+        Whether its input is a sinogram. A voxel size is then that of the result.
     links_frames
         Whether it may take the frames of a time series as the planes of one volume.
     """
@@ -115,6 +127,7 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
     has_labels: ClassVar[bool] = False
     mixes_channels: ClassVar[bool] = False
     links_frames: ClassVar[bool] = False
+    projects: ClassVar[bool] = False
 
     options: OwnOptions
 
@@ -149,7 +162,8 @@ class Solver(ABC, Generic[OwnOptions, OwnCalibration]):
         pixels = len(data.images) * math.prod(data.shape)
         if pixels > MAX_WHOLE_PIXELS and (self.has_labels or is_lazy(data.images[0])):
             return False
-        return pixels <= WHOLE_OVER_TILE * self.affordable_pixels
+        needed = math.prod(data.shape) * data.memory(self.bytes_per_pixel)
+        return needed <= WHOLE_OVER_TILE * self.affordable_pixels * self.bytes_per_pixel
 
     def layout(
         self, shape: Shape, channels: int = 1, calibration: OwnCalibration | None = None

@@ -17,8 +17,10 @@ from ..files.units import unit_symbol
 from ..methods.result import Channel
 from ..models.options import Options
 from ..operators.psf import psf_fwhm
+from ..operators.varying_psf import Psf, mean_psf, psfs_of
 from ..workflow.frames import assumed_axes, psf_channels, psf_frames, settled
 from ..workflow.recipe import Recipe
+from ..workflow.series import Series
 from .layer_pictures import picture_of
 from .layers import LayerData, Origin, finest_data, geometry_of, is_psf, own_record
 from .masks import drawn
@@ -63,7 +65,7 @@ def layer_psfs(psf: Layer, image: Layer, unit: str | None) -> list[Channel]:
             f"'{psf.name}' is {kind}, not a PSF. Choose the image of one point, such as Make PSF "
             "gives."
         )
-    return psf_channels(picture_of(psf), unit)
+    return psf_channels(picture_of(psf), unit, own_record(psf).get("positions"))
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,13 @@ class Source:
         picture = replace(picture, data=picture.data[0], axes=picture.axes[1:], channel_names=())
         return replace(self, picture=picture, ndim=self.ndim - 1, geometry=geometry)
 
+    def showing(self, series: Series) -> "Source":
+        """What a result lies over: this, unless it was reconstructed on a grid of its own."""
+        if not series.recipe.method.projects:
+            return self
+        geometry = geometry_for(series.picture, self.ndim) | {"affine": np.eye(self.ndim + 1)}
+        return replace(self, picture=series.picture, geometry=geometry, contrast={})
+
     def annotation(self, given: Layer | ArrayLike | None, layer: Layer, name: str) -> Any:
         """A mask or strokes over ``layer``, for this picture."""
         if given is None or self.region is None:
@@ -175,7 +184,7 @@ class Source:
 
     def psf_output(self, psf: Picture, record: Mapping[str, Any], **style: Any) -> LayerData:
         """PSFs, at the voxel size that the run used, for other widgets to read."""
-        first = psf_frames(psf)[0]
+        first = mean_psf(psf_frames(psf, record.get("positions"))[0])
         record = {"output": "PSF", "version": __version__, "fwhm": self.fwhm(first), **record}
         geometry = geometry_for(psf, len(psf.axes))
         metadata = metadata_for(psf, geometry, record)
@@ -190,8 +199,14 @@ class Source:
             a: width for a, width in found.items() if a != "z" or not self.picture.depth_assumed
         }
 
-    def describe_psf(self, psf: Floats) -> str:
-        widths = ", ".join(f"{axis} {width:.3g}" for axis, width in self.fwhm(psf).items())
+    def describe_psf(self, psf: Psf) -> str:
+        each = [self.fwhm(own) for own in psfs_of(psf)]
+
+        def span(axis: str) -> str:
+            ends = (f"{end(own[axis] for own in each):.3g}" for end in (min, max))
+            return " to ".join(dict.fromkeys(ends))
+
+        widths = ", ".join(f"{axis} {span(axis)}" for axis in each[0])
         is_deep = self.picture.depth_assumed and psf.ndim == 3
-        depth = f", and {psf_fwhm(psf)[0]:.3g} planes" if is_deep else ""
+        depth = f", and {psf_fwhm(mean_psf(psf))[0]:.3g} planes" if is_deep else ""
         return f"Blur (FWHM): {widths} {unit_symbol(self.picture)}{depth}."
