@@ -13,7 +13,8 @@ from ..models.gradient_prior import PRIORS, SLOPES, SPOTS, ImagePrior
 from ..models.observation import Observation
 from ..models.problem import Problem
 from ..operators.smoothing import gaussian
-from ..operators.varying_psf import Psf
+from ..operators.varying_psf import Psf, mean_psf
+from .psf_spectrum import PowerSpectrum
 
 # Enough iterations to sharpen the rims of small cells, which then no longer look like spots.
 PILOT_ITERATIONS = 12
@@ -22,6 +23,8 @@ PILOT_ITERATIONS = 12
 DETAIL_SIGMAS = (0.6, 1.8)
 # The lesser skew is 0.6 to 0.9 for spots, and under 0.5 for photographs and cells.
 SPOTTED = 0.56
+# Dim balls are as skewed, but wider. The two priors do equally well at this standard deviation.
+WIDEST_SPOT = 1.05
 # Slopes make the typical roughness 190 or more times that of the curvature alone on ramps and
 # waves, and up to 45 times on pictures and stacks.
 STEEP = 100.0
@@ -43,12 +46,21 @@ def _pilot(problem: Problem, prior: ImagePrior) -> Restoration:
     return state
 
 
-def suited_prior(crops: Observation, psf: Psf) -> ImagePrior:
-    """That for spots, for slopes or for edges, by short restorations of some crops."""
+def _are_wide(crops: Observation, psf: Floats) -> bool:
+    spectrum = PowerSpectrum(crops, psf.shape)
+    return spectrum.is_ample and spectrum.spot_sigma(psf) > WIDEST_SPOT
+
+
+def suited_prior(crops: Observation, psf: Psf, is_known: bool = True) -> ImagePrior:
+    """That for spots, for slopes or for edges, by short restorations of some crops.
+
+    Only a ``psf`` that ``is_known`` tells the objects' own width from the blur's.
+    """
     problem = Problem.of(crops, psf)
     edges, slopes = mapped(lambda prior: _pilot(problem, prior), (PRIORS["edges"], SLOPES))
     image = edges.solver.image[problem.grid.interior]
-    if min(_skew(image, crops.observed, sigma) for sigma in DETAIL_SIGMAS) > SPOTTED:
+    skew = min(_skew(image, crops.observed, sigma) for sigma in DETAIL_SIGMAS)
+    if skew > SPOTTED and not (is_known and _are_wide(crops, mean_psf(psf))):
         return SPOTS
     is_simpler = slopes.determined < FEWER_PARAMETERS * edges.determined
     both, curvature = (np.median(own.solver.energy[own.seen > 0]) for own in (edges, slopes))

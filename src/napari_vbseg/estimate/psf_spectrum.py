@@ -41,6 +41,7 @@ PEAK, PATTERN = 20.0, 0.8
 # Nothing tells a spot's own width from the blur's. Taking it for a true point would shrink larger
 # ones to spikes, so it is taken to be this many pixels. Smaller ones stay a little blurred.
 SPOT_SIGMA = 0.75
+SPOT_SCAN = np.arange(0, 3, 0.1)
 
 
 class PowerSpectrum:
@@ -80,6 +81,9 @@ class PowerSpectrum:
 
     def _fit(self, psf: Floats, objects: Floats) -> tuple[float, Floats]:
         """The log likelihood a frequency, and the expected powers."""
+        # Of a PSF that is larger than the crops, the middle is kept.
+        starts = np.maximum(np.subtract(psf.shape, self._shape), 0) // 2
+        psf = psf[tuple(slice(own, None) for own in starts)]
         transfer = fft.rfftn(psf, [self._shape[axis] for axis in self._axes], self._axes)
         passed = np.abs(transfer.ravel()[self._chosen, None]) ** 2
         terms = np.column_stack([passed * objects, np.ones(len(objects))])
@@ -129,6 +133,14 @@ class PowerSpectrum:
     @property
     def is_ample(self) -> bool:
         return self._power.size >= MIN_FREQUENCIES
+
+    def spot_sigma(self, psf: Floats) -> float:
+        """The standard deviation, in pixels, of the spots that a known ``psf`` has blurred."""
+
+        def cost(sigma: float) -> float:
+            return -self._fit(psf, self._objects([sigma], ()))[0]
+
+        return float(min(SPOT_SCAN, key=cost))
 
     def of_spots(self, sigmas: Floats) -> Floats:
         """The Gaussian that blurs an image of spots, sought from these ``sigmas``."""

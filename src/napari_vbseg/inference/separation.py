@@ -7,6 +7,7 @@ denoising of each source, with the prior and the updates of deconvolution (equat
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -29,6 +30,9 @@ LEAST_SHARE = 0.2
 WEAKEST_DIRECTION = 0.03
 # Flux is given back within this many pixels, by a gain that is 1 give or take this much.
 FLUX_SIGMA, GAIN_SD = 3.0, 0.3
+# Noise that is cut off at 0 has a mean of this many deviations, so no haze is thicker. So many of
+# Newton's steps find it.
+MAX_HAZE, HAZE_STEPS = 0.4, 4
 # The variance is summed over this many bands of frequencies.
 FREQUENCY_BANDS = 10
 # Steps of each restoration between two exchanges.
@@ -146,9 +150,27 @@ class Separation:
             own.solver = copy(own.solver)
         return frozen
 
-    def with_local_flux(self) -> Floats:
-        """The `amounts`, each rescaled to the light round it, since a prior dims what is faint."""
-        amounts, coupling = self.amounts.astype(float), self.bands.like.coupling
+    @cached_property
+    def haze(self) -> Floats:
+        """What the bound at 0 has added to each source, in deviations of its noise (equation U6).
+
+        Least squares without the bound is noisy in each pixel, but its totals have no bias.
+        """
+        whole, spectra = self.bands.observed.all(axis=0), self.mixing.spectra
+        roots = np.sqrt(self.mix.noise.precision(self.bands.values.mean(axis=1)))
+        light = self._data.sum(axis=1, where=whole, dtype=float)
+        totals, _, rank, _ = np.linalg.lstsq((spectra * roots).T, light * roots, WEAKEST_DIRECTION)
+        haze = np.zeros(len(spectra))
+        for _ in range(HAZE_STEPS if rank == len(spectra) else 0):
+            amounts = self.with_local_flux(haze) * whole
+            slopes = np.sum((amounts > 0) / np.sqrt(self._tie), axis=1) + 1e-30
+            haze = np.clip(haze + (amounts.sum(axis=1) - totals) / slopes, 0, MAX_HAZE)
+        return haze
+
+    def with_local_flux(self, haze: Floats) -> Floats:
+        """The `amounts` less a `haze`, rescaled to the light round them, which a prior dims."""
+        amounts = np.maximum(self.amounts - haze[:, None] / np.sqrt(self._tie), 0)
+        coupling = self.bands.like.coupling
         normal = self.bands.smoothed(amounts[:, None] * self._blocks * amounts, FLUX_SIGMA)
         missing = amounts * (self._evidence - times(self._blocks, amounts))
         firmness = np.array(1 / (GAIN_SD**2 * pixels_averaged(FLUX_SIGMA * coupling)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from ...core.arrays import Booleans, Floats
 from ...core.statistics import finest_detail, sample
@@ -25,6 +26,10 @@ UNSEEN_GAIN = 0.5
 LEAST_CLIPPED = 10
 # With so many pixels for each channel, their correlations can be read.
 PIXELS_PER_CHANNEL = 10
+# The finest detail of so many neighbouring pixels is worth one independent value.
+DETAIL_AREA = (70 / 36) ** 2
+# A variance that is fitted beside the sources' texture is raised by this many standard errors.
+CAUTION_SDS = 1.0
 
 
 def _real(bands: Bands, spikes: Booleans, noise: BandNoise) -> Booleans:
@@ -64,7 +69,22 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
     return Bands(np.where(observed, source, values), observed, like)
 
 
-def _unshared(bands: Bands, noise: BandNoise) -> Floats:
+def _beside_texture(precision: Floats, spectra: Floats, samples: float) -> Floats:
+    """The most noise that each channel can have, if each source has a texture of its own.
+
+    This is the generalised least-squares fit of a covariance, from its inverse (equation U5).
+    """
+    parts = np.vstack([np.eye(len(precision)), spectra])
+    products = parts @ precision @ parts.T
+    sizes = products.diagonal() + 1e-30
+    normal = products**2 / np.outer(sizes, sizes) + 1e-9 * np.eye(len(parts))
+    root = np.linalg.cholesky(normal)
+    fitted = nnls(root.T, np.linalg.solve(root, np.ones(len(parts))), maxiter=30 * len(parts))[0]
+    errors = np.sqrt(2 / samples * np.linalg.inv(normal).diagonal())
+    return ((fitted + CAUTION_SDS * errors) / sizes)[: len(precision)]
+
+
+def _unshared(bands: Bands, noise: BandNoise, spectra: Floats | None) -> Floats:
     """The share of each channel's supposed noise that the other channels do not predict.
 
     One channel cannot tell fine texture from noise. But texture is in all of them.
@@ -84,7 +104,13 @@ def _unshared(bands: Bands, noise: BandNoise) -> Floats:
     detail = detail / np.sqrt(typical * local)
     covariance = detail @ detail.T / len(usable) + 1e-9 * np.eye(len(detail))
     expected = (np.maximum(gains * (brightness - zeros), 0) / (typical * local)).mean(axis=1) + 1e-9
-    return np.minimum(1 / (np.linalg.inv(covariance).diagonal() * expected), 1)
+    precision = np.linalg.inv(covariance)
+    # The others predict a channel only as well as their own noise lets them.
+    left = 1 / precision.diagonal()
+    if spectra is not None:
+        whitened, samples = spectra / np.sqrt(typical.T), len(usable) / DETAIL_AREA
+        left = np.minimum(left, _beside_texture(precision, whitened, samples))
+    return np.minimum(left / expected, 1)
 
 
 def _floored(camera: NoiseCurve, mean: float, share: float, least: float) -> NoiseCurve:
@@ -101,8 +127,8 @@ def _camera(channel: Observation, gain: float | None = None) -> NoiseCurve:
     return curve
 
 
-def band_noise(channels: Sequence[Observation]) -> BandNoise:
-    noise, ceilings = _cameras(channels), []
+def band_noise(channels: Sequence[Observation], spectra: Floats | None = None) -> BandNoise:
+    noise, ceilings = _cameras(channels, spectra), []
     for own, (gain, zero) in zip(channels, noise.cameras[..., 0].T, strict=True):
         top = ceiling(own)
         # A few values may look clipped by chance, and those of a drawing are plateaus.
@@ -111,7 +137,7 @@ def band_noise(channels: Sequence[Observation]) -> BandNoise:
     return replace(noise, ceilings=np.array(ceilings))
 
 
-def _cameras(channels: Sequence[Observation]) -> BandNoise:
+def _cameras(channels: Sequence[Observation], spectra: Floats | None) -> BandNoise:
     """Each channel's camera, from the channel itself and from what it shares with the others."""
     bands, cameras = bands_of(channels), [_camera(own) for own in channels]
     gain = float(np.median([own.gain for own in cameras]))
@@ -128,7 +154,7 @@ def _cameras(channels: Sequence[Observation]) -> BandNoise:
             [_floored(*own, least) for own in zip(cameras, means, shares, strict=True)]
         )
 
-    found = noise(_unshared(bands, noise(np.ones(len(channels)))))
+    found = noise(_unshared(bands, noise(np.ones(len(channels))), spectra))
     if not varied.any():
         return found
     if is_whole and bands.values.min() >= 0 and _are_counts(bands, found):

@@ -76,7 +76,7 @@ def _myopic_steps(inputs: Inputs, options: MyopicOptions) -> Steps:
         traced = None
         if search.shows_shape and search.support[0] == 1:
             traced = yield from irregular_psf(inputs.observation, best.psf)
-        found, prior = best.psf, suited_prior(search.crops, best.psf)
+        found, prior = best.psf, suited_prior(search.crops, best.psf, is_known=False)
         if prior == SPOTS and best.model is not None and search.spectrum.is_ample:
             # The prior for edges would keep part of the blur, as the spots' own rims.
             found = search.spectrum.of_spots(effective_sigmas(found))

@@ -81,7 +81,7 @@ def _mix(bands: Bands, noise: BandNoise, options: UnmixOptions) -> tuple[Mix, in
 def _fields(state: Separation) -> dict[str, Floats]:
     """The image and variance. Weights that were fitted to edges leave out where those may lie."""
     like, units = state.bands.like, state.units[:, None, None, None]
-    image = state.with_local_flux().reshape(-1, *state.bands.shape)
+    image = state.with_local_flux(state.haze).reshape(-1, *state.bands.shape)
     variance = state.covariance().diagonal().T.reshape(image.shape)
     slopes = np.array([squared_slopes(own, like.coupling) for own in image])
     variance = FLAT_VARIANCE * variance + EDGE_UNCERTAINTY * np.sqrt(variance * slopes)
@@ -120,6 +120,7 @@ class UnmixingCalibration:
     units: Floats
     roughness: list[float]
     course: list[list[float]]
+    haze: Floats
 
     @property
     def halo(self) -> Floats:
@@ -151,10 +152,14 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         _check(options, len(data.images))
         yield Step("Measuring the noise", 0.0)
         inputs = replace(data, channels=[Channel()] * len(data.images)).inputs(BYTES_PER_PIXEL)
-        noise = band_noise(channels := [own.observation for own in inputs])
+        channels = [own.observation for own in inputs]
+        noise = band_noise(channels, None if options.spectra is None else np.array(options.spectra))
         bands = bands_of(channels, noise)
         yield Step("Reading the spectra", 0.0)
         mix, shown = _mix(bands, noise, options)
+        if options.spectra is None:
+            mix = replace(mix, noise=band_noise(channels, mix.spectra))
+            bands = bands_of(channels, mix.noise)
         state, course = Separation(bands, mix), []
         for iteration in range(1, options.max_iterations + 1):
             before = state.amounts
@@ -165,11 +170,12 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
             is_still = np.all(change <= options.tolerance * np.maximum(spread, 1))
             converged = bool(iteration >= MIN_ITERATIONS and is_still)
             reason = StopReason.of(converged, iteration == options.max_iterations)
-            estimate = partial(_results, state.snapshot(), inputs[0], options, shown, reason)
+            latest = state.snapshot()
+            estimate = partial(_results, latest, inputs[0], options, shown, reason)
             yield Step("Unmixing", iteration / options.max_iterations, estimate)
             if converged:
                 break
-        learnt = mix, state.units, [own.roughness for own in state.sources], course
+        learnt = mix, state.units, [own.roughness for own in state.sources], course, latest.haze
         return UnmixingCalibration([Reading.of(own) for own in inputs], *learnt)
 
     def solve(
@@ -183,6 +189,7 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         state = Separation(bands, mix, *held)
         for iteration, scales in enumerate(calibration.course, start=1):
             _advance(state, iteration, scales)
+        state.haze = calibration.haze
         first = next(iter(inputs.values()))
         return _results(state, first, self.options, None, StopReason.CONVERGED)[: len(inputs)]
 
