@@ -15,7 +15,7 @@ from .core.steps import Step, finish
 from .core.validation import InputError, check_image_shape, split_channels
 from .estimate.known_classes import Levels
 from .files.lazy import sliceable
-from .files.spectra import read_spectra
+from .files.spectra import parse_spectra, read_spectra
 from .methods.deconvolution.result import Deconvolution
 from .methods.poisson.result import PoissonDenoising
 from .methods.registry import SOLVERS, solver_for
@@ -430,8 +430,8 @@ def unmix(
     image
         2-D or 3-D, with a further axis of channels.
     spectra
-        (sources, channels), or the path of a CSV file: how much of each source each channel
-        shows. None finds them, which needs some places where each source is nearly alone.
+        (sources, channels), a DataFrame or the path of a CSV file: how much of each source each
+        channel shows. None finds them, which needs some places where each source is nearly alone.
     n_sources
         How many spectra to find. None chooses it.
     channel_axis
@@ -457,11 +457,14 @@ def unmix(
     """
     images = split_channels(sliceable(image), channel_axis, MAX_BANDS)
     given: Any = spectra
+    found: Sequence[str] = ()
     if isinstance(spectra, str | os.PathLike):
         given, found = read_spectra(spectra, len(images))
-        names = names or found
+    elif hasattr(given, "to_csv"):
+        # As an array, a square table with a column for each dye would be read by its rows.
+        given, found = parse_spectra(given.to_csv(), len(images))
     options = UnmixOptions(
-        given, n_sources, names, offset, max_iterations, tolerance, device=device
+        given, n_sources, names or found, offset, max_iterations, tolerance, device=device
     )
     data = Data(images, [Channel()] * len(images), spacing, mask, by_plane=by_plane)
     return replace(_solved(options, data, tile_shape, store)[0], channel_axis=channel_axis)

@@ -147,6 +147,8 @@ def _psf_file(path: str) -> Callable[[str | None], list[Channel]]:
 
 def _varying(given: list[list[Channel]], positions: list[list[float]]) -> list[Channel]:
     """A PSF for each channel, from those that are ``given`` at each position."""
+    if any(isinstance(channel.psf, VaryingPsf) for own in given for channel in own):
+        raise InputError("A PSF file holds its own positions already. Leave out --psf-at.")
     if len({tuple(channel.psf_spacing for channel in own) for own in given}) > 1:
         raise InputError("With --psf-at, the PSFs must have the same channels and voxel size.")
     return [

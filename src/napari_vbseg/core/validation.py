@@ -184,6 +184,14 @@ def checked_psf(psf: ArrayLike, image_shape: Shape, by_plane: bool = False) -> F
     return as_volume(values)
 
 
+def check_unmixable(channels: int) -> None:
+    if channels < 2:
+        raise InputError(
+            "Unmixing needs two channels or more, and the image has one. Name the axis of its "
+            "channels C. In napari, join separate layers with Merge to Stack."
+        )
+
+
 def checked_spectra(spectra: Any) -> Floats:
     """A float64 (sources, channels) copy. A measured spectrum may dip a little below 0."""
     try:

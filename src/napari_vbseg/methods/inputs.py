@@ -28,11 +28,13 @@ from ..operators.varying_psf import (
     VaryingPsf,
     at_each_position,
     mean_psf,
-    psfs_of,
     sharpest_psf,
+    unpadded,
 )
 
 NO_BLUR: Floats = np.ones((1, 1, 1))
+# Positions that span less of the image than this are more likely in another unit.
+LEAST_REACH = 0.25
 IGNORED = "ignored-pixels"
 
 
@@ -109,12 +111,27 @@ def _checked(psf: Any, shape: Shape, by_plane: bool) -> Psf:
 
 def _prepared(given: Psf, zoom: Floats, shape: Shape) -> tuple[Psf, list[Note]]:
     """Ready for an image of this (Z, Y, X) ``shape``, with one sentence for each kind of change."""
-    ready, notes = zip(*(prepared(as_volume(own), zoom) for own in psfs_of(given)), strict=True)
+    # Zeros round a smaller PSF would hide its camera offset.
+    psfs = map(unpadded, given.psfs) if isinstance(given, VaryingPsf) else [given]
+    ready, notes = zip(*(prepared(as_volume(own), zoom) for own in psfs), strict=True)
     kernels = [compact(own, shape) for own in ready]
     said = list({note.code: note for own in notes for note in own}.values())
     if isinstance(given, VaryingPsf):
         return VaryingPsf(kernels, given.positions * zoom), said
     return kernels[0], said
+
+
+def _misplaced(psf: Psf, shape: Shape) -> list[Note]:
+    """A note if a varying PSF's positions miss most of an image of this (Z, Y, X) ``shape``."""
+    if not isinstance(psf, VaryingPsf):
+        return []
+    last = np.subtract(shape, 1)
+    reach = np.ptp(np.clip(psf.positions, 0, last), axis=0)
+    text = (
+        f"The PSFs' positions span only {np.max(reach / last.clip(1)):.0%} of the image, and the "
+        "blur is constant elsewhere. Check that they are in pixels, from the image's first."
+    )
+    return [Note("psf-positions", text)] * bool(np.all(reach <= LEAST_REACH * last))
 
 
 def read_inputs(
@@ -143,6 +160,7 @@ def read_inputs(
         by_plane = by_plane or ndim < len(shape)
         setup = Setup(given, own, voxel, bool(by_plane))
         kernel, notes = _prepared(given, zoom_between(own, voxel, ndim), volume)
+        notes += _misplaced(kernel, volume) if places is None else []
     check_memory(grid_shape(volume, kernel.shape), bytes_per_pixel)
 
     known = None if psf is None else sharpest_psf(kernel)

@@ -21,6 +21,14 @@ def centred_on(psf: Floats, support: Shape) -> Floats:
     return np.pad(psf, np.transpose([before, np.subtract(support, psf.shape) - before]))
 
 
+def unpadded(psf: Floats) -> Floats:
+    """A PSF without the zeros that `centred_on` puts round it."""
+    used, centre = np.argwhere(psf), np.floor_divide(psf.shape, 2)
+    before, after = centre - used.min(axis=0), used.max(axis=0) - centre
+    before = np.maximum(before, after)
+    return psf[tuple(map(slice, centre - before, centre + np.maximum(before, after + 1)))]
+
+
 def _checked_psfs(psfs: Sequence[ArrayLike] | Floats) -> Floats:
     if not hasattr(psfs, "__len__") or not 2 <= len(psfs) <= MAX_PSFS:
         raise InputError(f"A varying PSF needs a list of 2 to {MAX_PSFS} PSFs.")

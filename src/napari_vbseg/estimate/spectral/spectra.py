@@ -8,8 +8,9 @@ from ...models.options import MAX_SOURCES
 from .hues import Hues
 
 # A dark material is to count, but its hue varies more than a bright one's. So a group's error is
-# divided by this power of its brightness.
-DARK_POWER = 0.3
+# divided by this power of its brightness: the first to count the sources, the second to place them.
+# With more, the variation of water would take the place of a rare material.
+COUNTING_POWER, PLACING_POWER = 0.3, 0.1
 # A singular value is real from this many times the noise's. Under this share of the first it must
 # be this many times, and under this share it may be a material's own variation.
 ABOVE_NOISE, STRONG, FAR_ABOVE_NOISE, VARIATION = 1.3, 0.05, 3.0, 0.02
@@ -17,22 +18,26 @@ ABOVE_NOISE, STRONG, FAR_ABOVE_NOISE, VARIATION = 1.3, 0.05, 3.0, 0.02
 UNKNOWN_SDS = 10.0
 # So many of the likeliest groups are tried for each corner.
 TRIED = 6
-# A group is pure if the other spectra explain less of it than this many times what none explains.
-PURE = 1.5
+# A group is pure if the other spectra explain less of it than this many times the variance that
+# none explains: about three deviations.
+PURE = 8.0
+# A source's variation is read from the groups of which it makes up more than this share. The pure
+# ones alone would hide it, since they lie in the span of their own mean.
+MOSTLY = 0.5
 # Its noise variance may be this many times the corner's.
 NOISIER = 4.0
 ROUNDS = 6
 
 
-def _weights(hues: Hues) -> Floats:
+def _weights(hues: Hues, power: float) -> Floats:
     """The factor on each group's error. One that is hardly above its noise has little say."""
     floor = UNKNOWN_SDS * np.sqrt(hues.variances.sum(axis=1))
-    return np.sqrt(hues.sizes) / np.maximum(hues.brightness, floor) ** DARK_POWER
+    return np.sqrt(hues.sizes) / np.maximum(hues.brightness, floor) ** power
 
 
 def source_count(hues: Hues) -> int:
     """How many singular values of the hues stand out from noise and from natural variation."""
-    weights = _weights(hues)[:, None]
+    weights = _weights(hues, COUNTING_POWER)[:, None]
     noise = hues.variances * weights**2
     # Noise alone gives singular values up to about this edge.
     edge = np.sqrt(noise.sum(axis=0).max()) + np.sqrt(noise.sum(axis=1).max())
@@ -53,7 +58,7 @@ def _fits(spectra: Floats, points: Floats) -> tuple[Floats, Floats]:
 
 def _corners(hues: Hues, count: int) -> list[int]:
     """The groups whose cone fits all groups best, by adding and then exchanging them one by one."""
-    points = hues.means * _weights(hues)[:, None]
+    points = hues.means * _weights(hues, PLACING_POWER)[:, None]
     directions = hues.means / np.maximum(hues.brightness, 1e-30)[:, None]
 
     def best_with(others: list[int], rival: list[int]) -> int:
@@ -93,7 +98,8 @@ def purest_spectra(hues: Hues, count: int) -> Floats:
         excess = 1 - np.maximum(spectra @ directions.T, 0) ** 2 - unexplained
         varied = 1 - np.sum((directions @ np.linalg.qr(spectra.T)[0]) ** 2, axis=1)
         varied -= noise * (hues.means.shape[1] - count)
-        allowed = PURE * np.maximum((members * light) @ varied / (members @ light), 0)[:, None]
+        mostly = members | (MOSTLY * amounts.sum(axis=1) < amounts.T)
+        allowed = PURE * np.maximum((mostly * light) @ varied / (mostly @ light), 0)[:, None]
         # A dim group would pass for anything.
         is_clear = noise <= allowed + NOISIER * (corners @ noise)[:, None]
         is_own = amounts.argmax(axis=1) == np.arange(count)[:, None]

@@ -7,6 +7,7 @@ import numpy as np
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
 from ...core.statistics import pixels_averaged, sample
+from ...estimate.spectral.offsets import DARKEST_SHARE
 from ...inference.separation import Separation
 from ...models.bands import PILOT_SIGMA
 
@@ -17,6 +18,10 @@ SAME_DEGREES, ALIKE_DEGREES = 2.0, 10.0
 BRIGHTEST = 0.995
 # The spectra may leave this share of the image's light unexplained, noise aside.
 UNEXPLAINED = 0.1
+# The noise may vanish at this share of the darkest level, before that suggests an offset.
+HIDDEN_OFFSET = 0.25
+# Channels that are this many times as many as the columns are more likely the rows.
+TURNED = 10
 
 
 def _pixels(state: Separation) -> tuple[Floats, Floats, Floats]:
@@ -50,6 +55,18 @@ def _unexplained(state: Separation, light: Floats, precision: Floats) -> float:
     return float(np.sqrt(max(missed - noise, 0) / (np.sum(light**2, axis=0).mean() + 1e-30)))
 
 
+def missed_offset(state: Separation) -> tuple[Note, ...]:
+    """A note if no offset was found, although the noise vanishes far above 0."""
+    zeros = state.mix.noise.cameras[1, :, 0]
+    darkest = np.quantile(_pixels(state)[1], DARKEST_SHARE, axis=1)
+    is_missed = darkest.min() > 0 and np.median(zeros / darkest) > HIDDEN_OFFSET
+    text = (
+        "The image has no empty part, so no offset was taken off, but its noise suggests one. "
+        "Give the offset, or the amounts may be too high."
+    )
+    return (Note("offset-unknown", text),) * bool(is_missed and not state.mix.offsets.any())
+
+
 def doubts(
     state: Separation, names: Sequence[str], shown: int | None
 ) -> tuple[tuple[bool, ...], tuple[Note, ...]]:
@@ -76,4 +93,10 @@ def doubts(
             "or a spectrum or the offset may be wrong."
         )
         notes.append(Note("spectra-misfit", text))
+    if (channels := spectra.shape[1]) > TURNED * (width := state.bands.shape[2]) > TURNED:
+        text = (
+            f"The image was read as {channels} channels that are {width} pixels wide. "
+            "Check the axis of the channels."
+        )
+        notes.append(Note("channel-axis", text))
     return tuple(separable.tolist()), tuple(notes)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Shape
 from ...core.steps import Step, StopReason
-from ...core.validation import InputError
+from ...core.validation import InputError, check_unmixable
 from ...estimate.spectral.hues import hues_of
 from ...estimate.spectral.noise import band_noise, bands_of
 from ...estimate.spectral.offsets import Darkest
@@ -21,7 +21,7 @@ from ...operators.smoothing import squared_slopes
 from ..inputs import Inputs, Reading, ignored_pixels
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver
-from .doubts import doubts
+from .doubts import doubts, missed_offset
 from .result import Unmixing
 
 # Peak memory for each channel, for each source, and for each pair of sources.
@@ -41,11 +41,7 @@ FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.3, 0.2
 
 
 def _check(options: UnmixOptions, channels: int) -> None:
-    if channels < 2:
-        raise InputError(
-            "Unmixing needs two channels or more, and the image has one. Name the axis of its "
-            "channels C. In napari, join separate layers with Merge to Stack."
-        )
+    check_unmixable(channels)
     if options.spectra is not None:
         count, length = np.shape(options.spectra)
         if length != channels:
@@ -96,6 +92,7 @@ def _results(
     bands, mix = state.bands, state.mix
     names = tuple(options.names) or tuple(f"source {k + 1}" for k in range(len(mix.spectra)))
     separable, notes = doubts(state, names, shown)
+    notes += missed_offset(state) if options.offset is None else ()
     ignored = np.count_nonzero(bands.like.inside.ravel() & ~bands.observed.all(axis=0))
     result = Unmixing(
         **_fields(state),  # type: ignore[arg-type]
