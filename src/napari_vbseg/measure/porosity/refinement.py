@@ -10,6 +10,7 @@ from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import Work
 from ...core.validation import as_volume
 from ...estimate.partial_volume.fit import PartialVolume
+from ...estimate.partial_volume.outer_wall import with_outer_blur
 from ...estimate.partial_volume.scan import Scan, scan_of
 from ...operators.distances import distance_to
 from ...operators.psf import effective_sigmas
@@ -17,7 +18,7 @@ from ..label_volume import LabelVolume
 from ..packed import Mosaic, Packed
 from ..passes import Patch, Tiling
 from .materials import Materials
-from .outlines import SHARE_STEPS, Voids, voids_of
+from .outlines import SHARE_STEPS, Voids, specks_of, voids_of
 from .planting import detection_limit, least_found
 from .result import Part
 from .uncertainty import RANDOM_OVER_TILES, Errors, Refined, summed_errors, volume_errors
@@ -32,10 +33,11 @@ HALO_WIDTHS, HALO = 3, 8
 
 
 class RefinedTile(NamedTuple):
-    """A core's classes and void, in `SHARE_STEPS`, with its errors and its planted pores."""
+    """A core's classes, void in `SHARE_STEPS` and dense specks, its errors and planted pores."""
 
     classes: Packed
     void: Packed
+    specks: Packed
     volume: float
     errors: Errors
     planted: Floats
@@ -45,6 +47,7 @@ class RefinedTile(NamedTuple):
 class Refinement:
     classes: Mosaic
     void: Mosaic
+    specks: Mosaic
     refined: Refined
 
 
@@ -109,16 +112,19 @@ def _refine_tile(patch: Patch, shape: tuple[int, ...], dents: float | None) -> R
     classes, edited, void, part, core = (as_volume(patch.image(own)) for own in arrays)
     voids, errors = Voids(void & part, np.float32(1) * (void & part)), {}
     planted: Floats = np.zeros(0)
+    specks = np.zeros_like(part)
     size = int(np.count_nonzero(part & core))
     if size and materials and np.any(part & ~void & ~edited):
-        fit = PartialVolume(_scan(patch, materials, shape, is_masked=dents is None))
+        fit = PartialVolume(with_outer_blur(_scan(patch, materials, shape, dents is None)))
         voids = voids_of(fit, part).with_edits(fit.scan, void & part, edited)
         classes = _redrawn(classes, volume, voids, part)
+        specks = specks_of(fit) & (fit.scan.labels >= materials.matrix) & ~edited & ~voids.outlines
         planted = least_found(fit, part & core & ~fit.scan.grown(voids.outlines))
         errors = volume_errors(fit, voids, part, core, (dents or 0) * size, planted)
     steps = patch.core(np.round(SHARE_STEPS * voids.shares).astype(np.uint8))
     total = int(steps.sum(dtype=np.int64)) / SHARE_STEPS
-    return RefinedTile(Packed(patch.core(classes)), Packed(steps), total, errors, planted)
+    packed = Packed(patch.core(classes)), Packed(steps), Packed(patch.core(specks))
+    return RefinedTile(*packed, total, errors, planted)
 
 
 def refinement_of(tiling: Tiling, part: Part) -> Work[Refinement]:
@@ -139,4 +145,5 @@ def refinement_of(tiling: Tiling, part: Part) -> Work[Refinement]:
         None if limit is None else limit * float(outline.steps.min()),
     )
     classes = tiling.mosaic([tile.classes for tile in tiles], tiling.class_type)
-    return Refinement(classes, tiling.mosaic([tile.void for tile in tiles], np.uint8), refined)
+    void = tiling.mosaic([tile.void for tile in tiles], np.uint8)
+    return Refinement(classes, void, tiling.mosaic([tile.specks for tile in tiles], bool), refined)
