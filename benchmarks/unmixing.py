@@ -60,6 +60,7 @@ def micrographs():
 
 def known(options):
     seed = 1 if options.tuning else 7
+    speckle = np.random.default_rng(seed).random((3, 128, 128))
     cells, stack = (phantoms.stained_cells(own, seed) for own in ((192, 192), (32, 80, 80)))
     scenes = [
         ("Cells", cells, APART, 5),
@@ -70,7 +71,8 @@ def known(options):
         ("Cells, a stack", stack, APART, 20),
         ("Pictures", micrographs(), APART, 20),
         ("Pictures", micrographs(), APART, 2000),
-        ("No structure", np.random.default_rng(seed).random((3, 128, 128)), APART, 200),
+        ("No structure", speckle, APART, 200),
+        ("No structure, three channels", speckle, FILTERS, 200),
     ]
     rows = []
     for name, shares, spectra, photons in scenes:
@@ -112,7 +114,7 @@ def blind(options):
             f"Landscape, spectra vary by {own:.0%}",
             (phantoms.landscape(variation=own, seed=seed)[::2] for seed in seeds),
         )
-        for own in (0.05, 0.1)
+        for own in (0.05, 0.1, 0.14)
     ]
     for photons in (20, 200):
         scenes = (phantoms.dye_scene(photons=photons, seed=seed)[::2] for seed in seeds)

@@ -18,7 +18,7 @@ from napari_vbseg.estimate.psf_evidence import psf_evidence
 from napari_vbseg.inference.admm import ADMM
 from napari_vbseg.inference.restoration import Restoration
 from napari_vbseg.models.free_form_psf import FreeFormPsf
-from napari_vbseg.models.gradient_prior import PRIORS
+from napari_vbseg.models.gradient_prior import PRIORS, SPOTS
 from napari_vbseg.models.pixel_psf import PixelPsf
 from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Convolution
@@ -345,6 +345,18 @@ def test_noisy_objects_in_a_volume_are_not_taken_for_slopes():
     psf = vb.gaussian_psf((2, 1.3, 1.3))
     image, _, _ = degraded(phantoms.blobs((30, 48, 48), seed=0) - 1.0, psf, 5)
     assert suited_prior(observe(image, psf), psf) == PRIORS["edges"]
+
+
+@pytest.mark.parametrize("are_balls", [True, False])
+@pytest.mark.parametrize(("shape", "sigma"), [((40, 52, 52), (2, 1.3, 1.3)), ((140, 140), 1.5)])
+def test_dim_balls_are_told_from_spots(shape, sigma, are_balls):
+    rng, psf = np.random.default_rng(0), vb.gaussian_psf(sigma)
+    balls = phantoms.pores(shape, 0.04, radii=(2, 4), seed=1) == 1
+    points = ndimage.gaussian_filter(1.0 * (rng.random(shape) < 0.003), 0.8)
+    rates, _ = phantoms.photograph(40.0 * balls if are_balls else 200 * points / points.max(), psf)
+    psf = np.array(psf, ndmin=3)
+    prior = suited_prior(observe(rng.poisson(10 + rates), psf), psf)
+    assert prior == (PRIORS["edges"] if are_balls else SPOTS)
 
 
 def test_dark_objects_are_not_cut_off_by_the_floor():

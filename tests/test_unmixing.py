@@ -100,7 +100,22 @@ def test_known_spectra_halve_the_error_of_least_squares(known):
     assert known.converged and known.image.min() >= 0 and not codes(known)
     np.testing.assert_array_equal(known.spectra, SPECTRA)
     assert error(known.image) < 0.35 * error(by_pixel(COUNTS, SPECTRA))
-    np.testing.assert_allclose(known.image.sum((1, 2)), SOURCES.sum((1, 2)), rtol=0.15)
+
+
+@pytest.mark.parametrize("tile_shape", [None, (96, 48)])
+def test_a_sparse_dim_dye_keeps_its_total(tile_shape):
+    counts, sources, spectra = phantoms.dye_scene((96, 96), 20, seed=1)
+    image = np.asarray(vb.unmix(counts, spectra, tile_shape=tile_shape).image)
+    np.testing.assert_allclose(image.sum((1, 2)), sources.sum((1, 2)), rtol=0.06)
+
+
+@pytest.mark.parametrize("gain", [1, 2.7])
+def test_sources_without_structure_are_not_taken_for_noise(gain):
+    rng = np.random.default_rng(0)
+    truth = 200 * rng.random((3, 64, 64))
+    image = gain * rng.poisson(np.tensordot(SPECTRA.T, truth, 1))
+    found, plain = vb.unmix(image, gain * SPECTRA).image, by_pixel(image, gain * SPECTRA)
+    assert error(found, truth) < 1.1 * error(plain, truth)
 
 
 def test_the_intervals_cover_the_truth_without_being_vague(known):
@@ -129,6 +144,14 @@ def test_a_dye_that_is_everywhere_is_no_offset():
     assert abs(np.mean(vb.unmix(image, SPECTRA).image - truth)) < 0.3
 
 
+def test_an_offset_under_a_full_field_gets_a_note():
+    rng = np.random.default_rng(0)
+    image = 300 + 2 * rng.poisson(np.tensordot(SPECTRA.T, 10 * SOURCES + 1500, 1))
+    assert "offset-unknown" in codes(vb.unmix(image, SPECTRA, max_iterations=2))
+    assert not codes(vb.unmix(image, SPECTRA, offset=300, max_iterations=2))
+    assert not codes(vb.unmix((image - 300) // 2, SPECTRA, max_iterations=2))
+
+
 def test_blind_unmixing_finds_the_dyes():
     counts, sources, spectra = phantoms.dye_scene((128, 128), 150, seed=1)
     result = vb.unmix(counts)
@@ -142,6 +165,11 @@ def test_blind_unmixing_finds_a_dark_material_and_a_rare_one():
     result = vb.unmix(image, max_iterations=1)
     assert len(result.spectra) == 4 and not result.offsets.any()
     assert angles(result.spectra, spectra).mean() < 3.5
+
+
+def test_materials_that_vary_get_their_typical_spectra():
+    image, _, spectra = phantoms.landscape(80, 24, variation=0.1, seed=11)
+    assert angles(vb.unmix(image, n_sources=4, max_iterations=1).spectra, spectra).mean() < 2.5
 
 
 @pytest.mark.parametrize("shift", [0, 0.003])
@@ -160,6 +188,7 @@ def test_other_doubts_are_noted():
     assert codes(vb.unmix(COUNTS, n_sources=5, max_iterations=2)) == {"sources-inseparable"}
     assert "more sources than channels" in vb.unmix(SMALL[2:4], SPECTRA[:, 2:4]).notes[0]
     assert codes(vb.unmix(COUNTS, SPECTRA[1:], max_iterations=2)) == {"spectra-misfit"}
+    assert "channel-axis" in codes(vb.unmix(SMALL[1:6:2].T, n_sources=2, max_iterations=1))
 
 
 @settings(max_examples=4)
@@ -238,6 +267,7 @@ def test_a_dead_channel_does_not_spoil_the_spectra():
         ({"device": "cuda"}, "only on the device"),
         ({"offset": [1, 2]}, "2 offsets for 8"),
         ({"image": SMALL[:1]}, "two channels"),
+        ({"image": SMALL[:1], "spectra": "dyes.csv"}, "two channels"),
         ({"image": SMALL[0]}, "3 or 4 axes"),
     ],
 )
@@ -284,6 +314,8 @@ NAMED = ("GFP", "Cy 3")
         ("dye,blue,green,red\nGFP,0.5,0.25,0\nCy 3,0,1,0.5", NAMED),
         ("GFP,0.5,0.25,0\nCy 3,0,1,0.5", NAMED),
         ('"GFP","Cy 3"\n"1",0.5,0\n"2",0.25,1\n"3",0,0.5', NAMED),
+        ("Channel,GFP,Cy 3\n-,a.u.,(counts)\n1,0.5,0\n2,0.25,1\n3,0,0.5", NAMED),
+        ("GFP,Cy 3,Channel,Remarks\n0.5,0,1,dim\n0.25,1,2,\n0,0.5,3,", NAMED),
         ("500,0.5,0\n520,0.25,1\n540,0,0.5", ()),
         (",0,1\n0,0.5,0\n1,0.25,1\n2,0,0.5", ()),
         (",0,1,2\n0,0.5,0.25,0\n1,0,1,0.5", ()),
@@ -317,7 +349,8 @@ def test_a_square_table_is_read_by_its_labels(text, tmp_path):
     ("text", "cause"),
     [
         ("", "no numbers"),
-        ("1,2,3\n4,n/a,6\n1,1,1", "text among"),
+        ("1,2,3\n4,n/a,6\n1,1,1", "text among its numbers, such as 'n/a'"),
+        ("Channel,a,b\n1,0.5*,0\n2,0.25,1\n3,0,0.5", "text among"),
         ("a,b\n" + "1,2\n" * 9, "9 values"),
     ],
 )
@@ -325,6 +358,13 @@ def test_a_table_that_cannot_be_used(text, cause, tmp_path):
     (path := tmp_path / "spectra.csv").write_text(text)
     with pytest.raises(vb.InputError, match=f"spectra.csv: .*{cause}"):
         read_spectra(path, 3)
+
+
+def test_a_square_data_frame_is_read_by_its_labels():
+    spectra = SPECTRA[:, 1:6:2]
+    for frame in pd.DataFrame(spectra.T, columns=[*"abc"]), pd.DataFrame(spectra, index=[*"abc"]):
+        result = vb.unmix(SMALL[1:6:2], frame, max_iterations=1)
+        assert (result.spectra.tolist(), result.names) == (spectra.tolist(), tuple("abc"))
 
 
 def test_a_result_is_saved_and_replayed(tmp_path):

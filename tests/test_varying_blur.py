@@ -24,9 +24,8 @@ from napari_vbseg.operators.varying_blur import blur_of
 
 SIDE, SIGMAS, MARGIN = 96, (0.8, 3.0), 12
 ROWS = np.linspace(0, SIDE - 1, 5)
-PSF = vb.VaryingPsf(
-    [vb.gaussian_psf(sigma) for sigma in np.linspace(*SIGMAS, 5)], [(y, 0) for y in ROWS]
-)
+GAUSSIANS = [vb.gaussian_psf(sigma) for sigma in np.linspace(*SIGMAS, 5)]
+PSF = vb.VaryingPsf(GAUSSIANS, [(y, 0) for y in ROWS])
 
 
 def blurred_by_row(truth):
@@ -226,6 +225,19 @@ def test_crowded_beads_are_used_but_a_neighbour_s_side_lobe_is_not():
     assert len(psf.psfs) == 2 and psf.positions[:, 1].max() < 60
 
 
+def test_psfs_of_different_sizes_lose_their_camera_offset(restored):
+    measured = vb.VaryingPsf([100 + 1e4 * np.pad(own, (5, 4)) for own in GAUSSIANS], PSF.positions)
+    assert error(vb.deconvolve(IMAGE, measured).image, restored.image) < 0.1 * error(
+        IMAGE, restored.image
+    )
+
+
+@pytest.mark.parametrize("positions", [PSF.positions / 10, PSF.positions + 500])
+def test_positions_that_miss_the_image_get_a_note(positions, restored):
+    result = vb.deconvolve(IMAGE, vb.VaryingPsf(GAUSSIANS, positions), max_iterations=1)
+    assert [note.code for note in result.notes] == ["psf-positions"] and not restored.notes
+
+
 TWO = [vb.gaussian_psf(1), vb.gaussian_psf(2)]
 STACK = {"na": 1.4, "wavelength": 0.5, "spacing": (0.2, 0.1, 0.1), "planes": 9}
 
@@ -270,7 +282,7 @@ def test_make_psf_serves_the_widgets_and_the_command(viewer, dock, run, vbseg):
 
     viewer.add_image(bead_image(), name="beads")
     maker = dock("Make PSF")
-    maker.kind.value, maker.regions.value = "This bead image", "3 1"
+    maker.kind.value, maker.regions.value = "This bead image", "3x1"
     assert " to " in run(maker)
     viewer.layers["beads PSF"].save("psf.ome.tif", plugin="napari-vbseg")
     viewer.add_image(IMAGE, name="scan")
@@ -283,6 +295,8 @@ def test_make_psf_serves_the_widgets_and_the_command(viewer, dock, run, vbseg):
     tifffile.imwrite("in/a.tif", IMAGE)
     vbseg("deconvolve", "in", "-o", "out", "--psf", "psf.ome.tif")
     assert error(tifffile.imread("out/a_restored.ome.tif"), expected) < 1e-3
+    twice = ["--psf", "psf.ome.tif", "--psf-at", "0,0", "--psf", "psf.ome.tif", "--psf-at", "9,0"]
+    assert "own positions" in vbseg("deconvolve", "in", "-o", "b", *twice, status=1)
 
     save_work(viewer, "work.ome.zarr")
     viewer.layers.clear()

@@ -18,8 +18,8 @@ SAME_DEGREES, ALIKE_DEGREES = 2.0, 10.0
 BRIGHTEST = 0.995
 # The spectra may leave this share of the image's light unexplained, noise aside.
 UNEXPLAINED = 0.1
-# The noise may vanish at this share of the darkest level, before that suggests an offset.
-HIDDEN_OFFSET = 0.25
+# An offset would matter if the darkest level of every channel is over this share of its mean.
+HIDDEN_OFFSET = 0.5
 # Channels that are this many times as many as the columns are more likely the rows.
 TURNED = 10
 
@@ -56,15 +56,15 @@ def _unexplained(state: Separation, light: Floats, precision: Floats) -> float:
 
 
 def missed_offset(state: Separation) -> tuple[Note, ...]:
-    """A note if no offset was found, although the noise vanishes far above 0."""
-    zeros = state.mix.noise.cameras[1, :, 0]
-    darkest = np.quantile(_pixels(state)[1], DARKEST_SHARE, axis=1)
-    is_missed = darkest.min() > 0 and np.median(zeros / darkest) > HIDDEN_OFFSET
+    """A note if no offset was found, but the image has no dark part to rule one out."""
+    light = _pixels(state)[1]
+    is_lit = np.all(np.quantile(light, DARKEST_SHARE, axis=1) > HIDDEN_OFFSET * light.mean(axis=1))
+    is_open = not (state.mix.offsets.any() or state.mix.noise.are_counts)
     text = (
-        "The image has no empty part, so no offset was taken off, but its noise suggests one. "
-        "Give the offset, or the amounts may be too high."
+        "The image has no empty part, so no offset was taken off. If the detector has one, give "
+        "it, or the amounts are too high."
     )
-    return (Note("offset-unknown", text),) * bool(is_missed and not state.mix.offsets.any())
+    return (Note("offset-unknown", text),) * bool(is_lit and is_open)
 
 
 def doubts(

@@ -1,5 +1,6 @@
 """Controls that several widgets share."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -111,8 +112,9 @@ class NumberEdit(LineEdit):
         return self.parsed(self.value)
 
     def numbers(self) -> list[float]:
-        """One number, or several with spaces between."""
-        return [self.parsed(part) for part in self.value.split() or [""]]
+        """One number, or several with spaces between, or as in 3x3 or 4, 1, 1."""
+        parts = re.sub(r"[x×;]|,\s", " ", self.value).split()
+        return [self.parsed(part) for part in parts or [""]]
 
     def optional_number(self) -> float | None:
         return self.number() if self.value.strip() else None
