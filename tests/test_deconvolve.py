@@ -353,7 +353,8 @@ def test_dim_balls_are_told_from_spots(shape, sigma, are_balls):
     rng, psf = np.random.default_rng(0), vb.gaussian_psf(sigma)
     balls = phantoms.pores(shape, 0.04, radii=(2, 4), seed=1) == 1
     points = ndimage.gaussian_filter(1.0 * (rng.random(shape) < 0.003), 0.8)
-    rates, _ = phantoms.photograph(40.0 * balls if are_balls else 200 * points / points.max(), psf)
+    hazy = 500 * points / points.max() + 125 + 30 * phantoms.smooth_noise(shape, 6, rng)
+    rates, _ = phantoms.photograph(40.0 * balls if are_balls else hazy, psf)
     psf = np.array(psf, ndmin=3)
     prior = suited_prior(observe(rng.poisson(10 + rates), psf), psf)
     assert prior == (PRIORS["edges"] if are_balls else SPOTS)

@@ -41,7 +41,8 @@ PEAK, PATTERN = 20.0, 0.8
 # Nothing tells a spot's own width from the blur's. Taking it for a true point would shrink larger
 # ones to spikes, so it is taken to be this many pixels. Smaller ones stay a little blurred.
 SPOT_SIGMA = 0.75
-SPOT_SCAN = np.arange(0, 3, 0.1)
+# The widths that are tried under a known blur, beside that of a background, which would widen them.
+SPOT_SCAN, BACKGROUND_SIGMA = np.arange(0, 3, 0.1), 4.0
 
 
 class PowerSpectrum:
@@ -138,7 +139,7 @@ class PowerSpectrum:
         """The standard deviation, in pixels, of the spots that a known ``psf`` has blurred."""
 
         def cost(sigma: float) -> float:
-            return -self._fit(psf, self._objects([sigma], ()))[0]
+            return -self._fit(psf, self._objects([sigma, BACKGROUND_SIGMA], ()))[0]
 
         return float(min(SPOT_SCAN, key=cost))
 
