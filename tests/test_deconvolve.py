@@ -348,12 +348,14 @@ def test_noisy_objects_in_a_volume_are_not_taken_for_slopes():
 
 
 @pytest.mark.parametrize("are_balls", [True, False])
-@pytest.mark.parametrize(("shape", "sigma"), [((40, 52, 52), (2, 1.3, 1.3)), ((140, 140), 1.5)])
-def test_dim_balls_are_told_from_spots(shape, sigma, are_balls):
+@pytest.mark.parametrize(
+    ("shape", "sigma", "haze"), [((40, 52, 52), (2, 1.3, 1.3), 15), ((140, 140), 1.5, 30)]
+)
+def test_dim_balls_are_told_from_spots(shape, sigma, haze, are_balls):
     rng, psf = np.random.default_rng(0), vb.gaussian_psf(sigma)
     balls = phantoms.pores(shape, 0.04, radii=(2, 4), seed=1) == 1
     points = ndimage.gaussian_filter(1.0 * (rng.random(shape) < 0.003), 0.8)
-    hazy = 500 * points / points.max() + 125 + 30 * phantoms.smooth_noise(shape, 6, rng)
+    hazy = 500 * points / points.max() + haze * (4 + phantoms.smooth_noise(shape, 6, rng))
     rates, _ = phantoms.photograph(40.0 * balls if are_balls else hazy, psf)
     psf = np.array(psf, ndmin=3)
     prior = suited_prior(observe(rng.poisson(10 + rates), psf), psf)

@@ -42,7 +42,7 @@ PEAK, PATTERN = 20.0, 0.8
 # ones to spikes, so it is taken to be this many pixels. Smaller ones stay a little blurred.
 SPOT_SIGMA = 0.75
 # The widths that are tried under a known blur, beside that of a background, which would widen them.
-SPOT_SCAN, BACKGROUND_SIGMA = np.arange(0, 3, 0.1), 4.0
+SPOT_SCAN, BACKGROUND_SIGMA = np.arange(0, 3, 0.1), 6.0
 
 
 class PowerSpectrum:
