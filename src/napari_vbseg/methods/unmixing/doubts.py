@@ -7,6 +7,7 @@ import numpy as np
 from ...core.arrays import Booleans, Floats
 from ...core.notes import Note
 from ...core.statistics import pixels_averaged, sample
+from ...estimate.spectral.offsets import DARKEST_SHARE
 from ...inference.separation import Separation
 from ...models.bands import PILOT_SIGMA
 
@@ -17,6 +18,10 @@ SAME_DEGREES, ALIKE_DEGREES = 2.0, 10.0
 BRIGHTEST = 0.995
 # The spectra may leave this share of the image's light unexplained, noise aside.
 UNEXPLAINED = 0.1
+# An offset would matter if the darkest level of every channel is over this share of its mean.
+HIDDEN_OFFSET = 0.5
+# Channels that are this many times as many as the columns are more likely the rows.
+TURNED = 10
 
 
 def _pixels(state: Separation) -> tuple[Floats, Floats, Floats]:
@@ -50,6 +55,18 @@ def _unexplained(state: Separation, light: Floats, precision: Floats) -> float:
     return float(np.sqrt(max(missed - noise, 0) / (np.sum(light**2, axis=0).mean() + 1e-30)))
 
 
+def missed_offset(state: Separation) -> tuple[Note, ...]:
+    """A note if no offset was found, but the image has no dark part to rule one out."""
+    light = _pixels(state)[1]
+    is_lit = np.all(np.quantile(light, DARKEST_SHARE, axis=1) > HIDDEN_OFFSET * light.mean(axis=1))
+    is_open = not (state.mix.offsets.any() or state.mix.noise.are_counts)
+    text = (
+        "The image has no empty part, so no offset was taken off. If the detector has one, give "
+        "it, or the amounts are too high."
+    )
+    return (Note("offset-unknown", text),) * bool(is_lit and is_open)
+
+
 def doubts(
     state: Separation, names: Sequence[str], shown: int | None
 ) -> tuple[tuple[bool, ...], tuple[Note, ...]]:
@@ -76,4 +93,10 @@ def doubts(
             "or a spectrum or the offset may be wrong."
         )
         notes.append(Note("spectra-misfit", text))
+    if (channels := spectra.shape[1]) > TURNED * (width := state.bands.shape[2]) > TURNED:
+        text = (
+            f"The image was read as {channels} channels that are {width} pixels wide. "
+            "Check the axis of the channels."
+        )
+        notes.append(Note("channel-axis", text))
     return tuple(separable.tolist()), tuple(notes)

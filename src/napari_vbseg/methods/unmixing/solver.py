@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.arrays import Floats, Shape
 from ...core.steps import Step, StopReason
-from ...core.validation import InputError
+from ...core.validation import InputError, check_unmixable
 from ...estimate.spectral.hues import hues_of
 from ...estimate.spectral.noise import band_noise, bands_of
 from ...estimate.spectral.offsets import Darkest
@@ -21,7 +21,7 @@ from ...operators.smoothing import squared_slopes
 from ..inputs import Inputs, Reading, ignored_pixels
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver
-from .doubts import doubts
+from .doubts import doubts, missed_offset
 from .result import Unmixing
 
 # Peak memory for each channel, for each source, and for each pair of sources.
@@ -41,11 +41,7 @@ FLAT_VARIANCE, EDGE_UNCERTAINTY = 1.3, 0.2
 
 
 def _check(options: UnmixOptions, channels: int) -> None:
-    if channels < 2:
-        raise InputError(
-            "Unmixing needs two channels or more, and the image has one. Name the axis of its "
-            "channels C. In napari, join separate layers with Merge to Stack."
-        )
+    check_unmixable(channels)
     if options.spectra is not None:
         count, length = np.shape(options.spectra)
         if length != channels:
@@ -81,7 +77,7 @@ def _mix(bands: Bands, noise: BandNoise, options: UnmixOptions) -> tuple[Mix, in
 def _fields(state: Separation) -> dict[str, Floats]:
     """The image and variance. Weights that were fitted to edges leave out where those may lie."""
     like, units = state.bands.like, state.units[:, None, None, None]
-    image = state.with_local_flux().reshape(-1, *state.bands.shape)
+    image = state.with_local_flux(state.haze).reshape(-1, *state.bands.shape)
     variance = state.covariance().diagonal().T.reshape(image.shape)
     slopes = np.array([squared_slopes(own, like.coupling) for own in image])
     variance = FLAT_VARIANCE * variance + EDGE_UNCERTAINTY * np.sqrt(variance * slopes)
@@ -96,6 +92,7 @@ def _results(
     bands, mix = state.bands, state.mix
     names = tuple(options.names) or tuple(f"source {k + 1}" for k in range(len(mix.spectra)))
     separable, notes = doubts(state, names, shown)
+    notes += missed_offset(state) if options.offset is None else ()
     ignored = np.count_nonzero(bands.like.inside.ravel() & ~bands.observed.all(axis=0))
     result = Unmixing(
         **_fields(state),  # type: ignore[arg-type]
@@ -120,6 +117,7 @@ class UnmixingCalibration:
     units: Floats
     roughness: list[float]
     course: list[list[float]]
+    haze: Floats
 
     @property
     def halo(self) -> Floats:
@@ -151,10 +149,14 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         _check(options, len(data.images))
         yield Step("Measuring the noise", 0.0)
         inputs = replace(data, channels=[Channel()] * len(data.images)).inputs(BYTES_PER_PIXEL)
-        noise = band_noise(channels := [own.observation for own in inputs])
+        channels = [own.observation for own in inputs]
+        noise = band_noise(channels, None if options.spectra is None else np.array(options.spectra))
         bands = bands_of(channels, noise)
         yield Step("Reading the spectra", 0.0)
         mix, shown = _mix(bands, noise, options)
+        if options.spectra is None:
+            mix = replace(mix, noise=band_noise(channels, mix.spectra))
+            bands = bands_of(channels, mix.noise)
         state, course = Separation(bands, mix), []
         for iteration in range(1, options.max_iterations + 1):
             before = state.amounts
@@ -165,11 +167,12 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
             is_still = np.all(change <= options.tolerance * np.maximum(spread, 1))
             converged = bool(iteration >= MIN_ITERATIONS and is_still)
             reason = StopReason.of(converged, iteration == options.max_iterations)
-            estimate = partial(_results, state.snapshot(), inputs[0], options, shown, reason)
+            latest = state.snapshot()
+            estimate = partial(_results, latest, inputs[0], options, shown, reason)
             yield Step("Unmixing", iteration / options.max_iterations, estimate)
             if converged:
                 break
-        learnt = mix, state.units, [own.roughness for own in state.sources], course
+        learnt = mix, state.units, [own.roughness for own in state.sources], course, latest.haze
         return UnmixingCalibration([Reading.of(own) for own in inputs], *learnt)
 
     def solve(
@@ -183,6 +186,7 @@ class UnmixingSolver(Solver[UnmixOptions, UnmixingCalibration]):
         state = Separation(bands, mix, *held)
         for iteration, scales in enumerate(calibration.course, start=1):
             _advance(state, iteration, scales)
+        state.haze = calibration.haze
         first = next(iter(inputs.values()))
         return _results(state, first, self.options, None, StopReason.CONVERGED)[: len(inputs)]
 
