@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..backend import mapped, most_threads
-from ..core.arrays import Region, is_dask, loaded
+from ..core.arrays import Region, is_dask
 
 Item = TypeVar("Item")
 
@@ -47,16 +47,19 @@ def computed(
     Only ``at_once`` are started at a time, which bounds the memory and lets a run be stopped. With
     None, they are worked one by one in this thread.
     """
+    if at_once is None:
+        yield from ((item, function(*arguments(item))) for item in items)
+        return
 
-    def here(own: Sequence[Any]) -> Any:
-        return function(*(loaded(value) if is_dask(value) else value for value in own))
+    import dask
 
-    for first in range(0, len(items), at_once or 1):
-        wave = items[first : first + (at_once or 1)]
-        if at_once is None or _client() is None:
-            yield from zip(wave, mapped(here, map(arguments, wave)), strict=True)
+    for first in range(0, len(items), at_once):
+        wave = items[first : first + at_once]
+        tasks = [dask.delayed(function)(*arguments(item)) for item in wave]  # type: ignore[attr-defined]
+        # No callbacks, as in `loaded`.
+        if _client() is None:
+            results = mapped(lambda own: own.compute(scheduler="synchronous", callbacks=[]), tasks)
         else:
-            dask = sys.modules["dask"]
-            tasks = [dask.delayed(function)(*arguments(item)) for item in wave]
-            # No callbacks, as in `loaded`.
-            yield from zip(wave, dask.compute(*tasks, callbacks=[]), strict=True)
+            results = dask.compute(*tasks, callbacks=[])  # type: ignore[attr-defined]
+        yield from zip(wave, results, strict=True)
+        del results

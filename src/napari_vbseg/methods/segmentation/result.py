@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...backend import on_host
+from ...backend import CPU, on_host
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.notes import Note, without
 from ...core.steps import StopReason
@@ -88,6 +88,8 @@ class Checkpoint:
 
     def on_host(self) -> Self:
         """Off the GPU, so that it can be saved, and revised on any machine."""
+        if self.mixture.problem.device is CPU:
+            return self
         old, mixture = self.posterior, replace(self.mixture, problem=self.mixture.problem.on("cpu"))
         posterior = replace(old, logits=on_host(old.logits), offsets=on_host(old.offsets))
         return replace(self, mixture=mixture, posterior=posterior)
