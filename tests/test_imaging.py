@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import ndimage, special
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.backend import fast_exp, fast_log
+from napari_vbseg.backend import fast_exp, fast_log, mapped, most_threads
 from napari_vbseg.estimate.noise import fit_spectrum
-from napari_vbseg.estimate.preprocessing import observe
+from napari_vbseg.estimate.preprocessing import filled, observe
 from napari_vbseg.models.noise import NoiseSpectrum
 from napari_vbseg.operators.pyramid import pyramid
+from napari_vbseg.operators.separable import opened
+from napari_vbseg.operators.smoothing import gaussian, local_mean
 
 shapes = st.tuples(st.integers(1, 4), st.integers(2, 7), st.integers(2, 7))
 
@@ -198,3 +200,42 @@ def test_saturated_beads_are_refused():
     beads = np.tile(np.pad(vb.gaussian_psf(1.5), 12), (3, 3))
     with pytest.raises(vb.InputError, match="saturated"):
         vb.psf_from_beads(np.minimum(np.random.default_rng(0).poisson(20 + 1e4 * beads), 255))
+
+
+@given(st.integers(0, 99), st.tuples(*[st.integers(1, 12)] * 3), st.floats(0, 3))
+def test_the_filters_are_scipy_s(seed, shape, sigma):
+    rng = np.random.default_rng(seed)
+    image, sigmas = rng.normal(size=shape).astype(np.float32), (sigma / 2, sigma, 1.0)
+    expected = ndimage.gaussian_filter(image, sigmas)
+    np.testing.assert_allclose(gaussian(image, sigmas), expected, atol=1e-5)
+    expected = ndimage.uniform_filter(image, (1, 3, 5), mode="nearest")
+    np.testing.assert_allclose(local_mean(image, (1, 3, 5), "edge"), expected, atol=1e-5)
+    np.testing.assert_array_equal(opened(image, 5), ndimage.grey_opening(image, (1, 5, 5)))
+
+
+@given(st.integers(0, 99), st.sampled_from([0.01, 0.1, 0.8]))
+def test_a_gap_is_filled_from_a_nearest_pixel(seed, share):
+    known = np.random.default_rng(seed).random((3, 20, 24)) > share
+    places = np.indices(known.shape)
+    sources = np.array([filled(own.astype(float), known) for own in places])
+    distances = np.linalg.norm(sources - places, axis=0)
+    np.testing.assert_allclose(distances, ndimage.distance_transform_edt(~known))
+
+
+def test_tasks_side_by_side_keep_their_order_share_the_threads_and_stop_at_an_error(monkeypatch):
+    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 4)
+    assert mapped(lambda n: (n, most_threads()), range(2)) == [(0, 2), (1, 2)]
+    assert mapped(lambda n: n * most_threads(), range(50)) == list(range(50))
+    with pytest.raises(ZeroDivisionError):
+        mapped(lambda n: 1 / (n - 7), range(50))
+    assert most_threads() == 4
+
+
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
+    monkeypatch.setattr("napari_vbseg.backend.threads.PIXELS_PER_THREAD", 500)
+    monkeypatch.setattr("napari_vbseg.estimate.texture_prior.BATCHES_PER_PART", 1)
+    image, results = phantoms.box_blur_scene(80).image, []
+    for threads in (1, 3):
+        monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", threads)
+        results.append([vb.segment(image).image, vb.deconvolve(image, np.ones((7, 7))).image])
+    np.testing.assert_allclose(*results, atol=1e-4)

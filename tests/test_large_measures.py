@@ -132,7 +132,9 @@ def test_channels_that_share_lazy_labels_each_get_their_means():
     np.testing.assert_allclose(table["intensity_raw_channel_1"], expected, rtol=1e-5)
 
 
-def test_memory_does_not_grow_with_the_image():
+def test_memory_does_not_grow_with_the_image(monkeypatch):
+    # With several tiles at once, the peak would depend on how they happen to overlap.
+    monkeypatch.setattr("napari_vbseg.tiling.executor.most_threads", lambda: 1)
     cell, peaks = 1 + ball((128, 128), (0, 0), 50).astype(np.uint8), []
     for count in (1, 4, 8):
         large = da.tile(da.from_array(cell), (count, count))

@@ -38,7 +38,7 @@ from .kernels import (
     kernel,
     store_sum,
 )
-from .threads import cached_property, mapped, most_threads, thread_count, together, use_one_thread
+from .threads import cached_property, mapped, most_threads, thread_count, use_one_thread
 
 __all__ = [
     "CPU",
@@ -64,7 +64,6 @@ __all__ = [
     "row_sums",
     "store_sum",
     "thread_count",
-    "together",
     "totals",
     "use_one_thread",
 ]

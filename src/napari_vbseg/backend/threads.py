@@ -7,12 +7,12 @@ row, so results do not depend on the number of threads.
 
 import functools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from itertools import pairwise
-from operator import call
 from typing import Any, TypeVar
 
 import numba
@@ -74,10 +74,26 @@ def mapped(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return list(map(function, items))
     context = copy_context()
     context.run(_TASKS.set, workers * _TASKS.get())
-    with ThreadPoolExecutor(workers, "vbseg") as pool:
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+    waiting, results = deque(enumerate(items)), dict[int, T]()
+
+    def work() -> None:
+        try:
+            while (job := _taken(waiting)) is not None:
+                results[job[0]] = function(job[1])
+        finally:
+            # After an error or Ctrl+C, no thread starts another item.
+            waiting.clear()
+
+    # This thread works too, since every further one keeps the memory that it has freed.
+    with ThreadPoolExecutor(workers - 1, "vbseg") as pool:
+        others = [pool.submit(context.copy().run, work) for _ in range(workers - 1)]
+        context.run(work)
+        for future in others:
+            future.result()
+    return [results[index] for index in range(len(items))]
 
 
-def together(*tasks: Callable[[], Any]) -> list[Any]:
-    """The result of each task."""
-    return mapped(call, tasks)
+def _taken(waiting: deque[T]) -> T | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None

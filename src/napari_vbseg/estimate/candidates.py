@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import cached_property, mapped, on_host, together
+from ..backend import cached_property, mapped, on_host
 from ..core.arrays import Floats
 from ..core.steps import Step, Work
 from ..inference.elbo import VariationalState
@@ -152,10 +152,8 @@ class CandidateFitter:
         self.schedule = schedule
         self.optics = psf if isinstance(psf, ParametricPsf) else None
         self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
-        self.options = options
-        self.noise_sd, self.contrast = together(
-            lambda: passband_noise_sd(observation), lambda: contrast_of(self.problem)
-        )
+        self.options, self.noise_sd = options, passband_noise_sd(observation)
+        self.contrast = contrast_of(self.problem)
 
     def prepare(self, stage: str, grainy: bool | None = None) -> Iterator[Step[Any]]:
         """Restore the start, and settle whether the image is ``grainy`` unless that is known."""

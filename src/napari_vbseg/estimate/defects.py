@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from ..backend import mapped
 from ..core.arrays import Booleans, Floats
 
 # A spike stands this many noise deviations clear of its neighbours: once in 1e9 by chance.
@@ -129,6 +128,5 @@ def spikes(values: Floats, noise_sd: float, psf: Floats | None) -> Booleans:
     if min(values.shape[1:]) < 3:
         return none
     spread = spread_to_neighbour(psf)
-    bright, dark = mapped(lambda own: _bright_spikes(own, noise_sd, spread), (values, -values))
-    found = bright | dark
+    found = _bright_spikes(values, noise_sd, spread) | _bright_spikes(-values, noise_sd, spread)
     return (found if found.mean() <= MAX_SPIKES else none) | lines(values, noise_sd, psf)

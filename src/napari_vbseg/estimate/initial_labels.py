@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from ..backend import CPU, Device, cached_property, kernel, mapped, together
+from ..backend import CPU, Device, cached_property, kernel
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import sample
 from ..inference.admm import ADMM
@@ -205,11 +205,9 @@ class Starts:
     def _histograms(self) -> list[_Histogram]:
         image, observed = self.image, self._problem.support
         coupling = self._problem.observation.coupling
-        weights, level = together(
-            lambda: flatness(image, observed)[observed],
-            lambda: without_background(image, observed, coupling),
-        )
-        return mapped(lambda version: _Histogram(version, observed, weights), (image, level))
+        weights = flatness(image, observed)[observed]
+        level = without_background(image, observed, coupling)
+        return [_Histogram(version, observed, weights) for version in (image, level)]
 
     @cached_property
     def _unsharpened(self) -> _Histogram:

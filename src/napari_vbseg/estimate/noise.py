@@ -61,13 +61,14 @@ def _band_means(power: Floats) -> tuple[Floats, Floats, list[Floats]]:
     """Mean power and number of coefficients of each box of bands, and each axis's frequencies."""
     counts: Floats = np.ones(())
     centres: list[Floats] = []
-    for axis, size in enumerate(power.shape):
+    # The last axis is by far the quickest to sum along, so it is done while the array is large.
+    for axis, size in reversed(list(enumerate(power.shape))):
         frequencies = np.pi * np.arange(size) / size
         starts = np.unique(np.searchsorted(frequencies, BAND_EDGES[:-1]).clip(max=size - 1))
         members = np.diff(starts, append=size)
         power = np.add.reduceat(power, starts, axis)
-        counts = np.multiply.outer(counts, members)
-        centres.append(np.add.reduceat(frequencies, starts) / members)
+        counts = np.multiply.outer(members, counts)
+        centres.insert(0, np.add.reduceat(frequencies, starts) / members)
     return power / counts, counts, centres
 
 

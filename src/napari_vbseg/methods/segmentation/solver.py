@@ -31,7 +31,7 @@ from .revision import Steps, checked_strokes, revision_steps
 from .uneven import is_uneven, uneven_steps, with_outliers, with_restoration
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
-BYTES_PER_PIXEL, BYTES_PER_CLASS = 150, 90
+BYTES_PER_PIXEL, BYTES_PER_CLASS = 130, 50
 USUAL_CLASSES = 3
 
 
