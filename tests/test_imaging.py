@@ -10,7 +10,7 @@ from scipy import ndimage, special
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
-from napari_vbseg.backend import fast_exp, fast_log, mapped, most_threads
+from napari_vbseg.backend import empty_like, fast_exp, fast_log, mapped, most_threads, recycling
 from napari_vbseg.estimate.noise import fit_spectrum
 from napari_vbseg.estimate.preprocessing import filled, observe
 from napari_vbseg.models.noise import NoiseSpectrum
@@ -239,3 +239,14 @@ def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
         monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", threads)
         results.append([vb.segment(image).image, vb.deconvolve(image, np.ones((7, 7))).image])
     np.testing.assert_allclose(*results, atol=1e-4)
+
+
+def test_memory_is_reused_only_once_no_view_of_it_is_left():
+    like, _recycler = np.zeros((1, 800, 800), np.float32), recycling()
+    first = empty_like(like)
+    address, view = first.ctypes.data, first[0, 3:].T[::2]
+    del first
+    second = empty_like(like)
+    assert not np.shares_memory(second, view)
+    del view
+    assert empty_like(like).ctypes.data == address

@@ -44,6 +44,15 @@ def tiled():
     return vb.segment(scene().image, PSF, n_classes=3, tile_shape=TILE)
 
 
+@given(st.integers(1, 40), st.integers(1, 20), st.integers(0, 5))
+def test_even_sides_keep_a_tile_s_overlap_and_stay_in_the_image(size, side, halo):
+    for core in cores((size,), (side,)):
+        tile = Tile.round(core, [halo], (size,))
+        (old,), (new,) = tile.padded, tile.with_even_sides((size,)).padded
+        assert 0 <= new.start <= old.start < old.stop <= new.stop <= size
+        assert new.stop - new.start == min(tile.shape[0] + tile.shape[0] % 2, size)
+
+
 def test_a_tiled_result_is_revised_in_the_same_tiles():
     strokes = np.zeros(scene().image.shape, np.uint8)
     strokes[60:70, 75:85] = 3

@@ -38,6 +38,7 @@ from .kernels import (
     kernel,
     store_sum,
 )
+from .recycling import empty_like, recycling
 from .threads import cached_property, mapped, most_threads, thread_count, use_one_thread
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "columns",
     "device_named",
     "device_of",
+    "empty_like",
     "fast_exp",
     "fast_log",
     "irfft",
@@ -60,6 +62,7 @@ __all__ = [
     "mapped",
     "most_threads",
     "on_host",
+    "recycling",
     "rfft",
     "row_sums",
     "store_sum",

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend import recycling
 from ..core.arrays import Floats
 from ..inference.elbo import MIN_STEP_SIZE, VariationalState
 from ..inference.evidence import score
@@ -252,7 +253,7 @@ def adapt(
 
     Given ``optics``, the first channel's PSF is refitted too.
     """
-    earlier, step_size = None, 1.0
+    earlier, step_size, _recycler = None, 1.0, recycling()
     for iteration in range(schedule.iterations):
         learn_shading = iteration >= schedule.learn_shading_from
         posteriors, earlier = state.advanced(earlier, step_size, learn_shading), state.logits

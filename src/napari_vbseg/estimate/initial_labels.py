@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from ..backend import CPU, Device, cached_property, kernel
+from ..backend import CPU, Device, cached_property, kernel, recycling
 from ..core.arrays import Booleans, Floats, Integers
 from ..core.statistics import sample
 from ..inference.admm import ADMM
@@ -66,7 +66,7 @@ def contrast_of(problem: Problem) -> float:
 
 def sharpened(problem: Problem, noise_sd: float, contrast: float) -> Iterator[Floats]:
     """Successive estimates of a total-variation deconvolution, on the problem's device."""
-    start = problem.device.put(problem.data)
+    start, _recycler = problem.device.put(problem.data), recycling()
     solver = ADMM(problem.operator, Differences(problem.observation.coupling), start)
     share = min(TV_WEIGHT * noise_sd / max(contrast, noise_sd), MAX_TV_WEIGHT)
     weight = np.float32((GRAIN_TV_WEIGHT if problem.noise.grain else share) * noise_sd)

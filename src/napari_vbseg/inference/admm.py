@@ -11,7 +11,7 @@ keeps one array, the point before its proximal map.
 
 import numpy as np
 
-from ..backend import Scratch, bare_kernel, barrier, beside, columns, launch, on_host
+from ..backend import Scratch, bare_kernel, barrier, beside, columns, empty_like, launch, on_host
 from ..core.arrays import Floats, Integers, Spectrum
 from ..operators.convolution import Circulant
 from ..operators.differences import Differences
@@ -226,7 +226,7 @@ class ADMM:
         differences, penalty = self.differences, np.float32(PRIOR_PENALTY * typical)
         dual_scale, self._penalty = self._penalty / penalty, penalty
         self._shrink(smoothing, penalty, dual_scale, RELAXATION)
-        from_data = np.empty_like(self.predicted)
+        from_data = empty_like(self.predicted)
         splits = self._data_point, self._data_split
         launch(_advance_data, data.shape, self.predicted, data, weight, *splits, from_data)
         operator = self.operator
@@ -238,7 +238,7 @@ class ADMM:
         launch(_gather_differences, side.shape, *splits, *taps, penalty, scratch, side)
         firm = np.float32(0 if self.floor is None else penalty * self.floor_penalty)
         if self.floor is not None:
-            scalars, moved = (np.float32(self.floor), dual_scale, firm), np.empty_like(side)
+            scalars, moved = (np.float32(self.floor), dual_scale, firm), empty_like(side)
             launch(_advance_floor, side.shape, self.image, self._floor_point, scalars, moved, side)
             self._floor_point = moved
         if isinstance(operator, VaryingBlur):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import cached_property
+from ..backend import cached_property, recycling
 from ..core.arrays import Floats
 from ..core.steps import StopReason
 from .mean_field import Fit, LikelihoodMessage, Posterior
@@ -70,7 +70,7 @@ def maximize_elbo(state: VariationalState) -> Generator[VariationalState, None, 
     It returns the most that one of the last, rejected steps would have lost. At a fixed point
     that is nearly nothing.
     """
-    step_size, earlier, loss = 1.0, None, 0.0
+    step_size, earlier, loss, _recycler = 1.0, None, 0.0, recycling()
     while step_size >= MIN_STEP_SIZE:
         energy, had_momentum = state.free_energy, earlier is not None
         candidate, earlier = state.followed_by(state.advanced(earlier, step_size)), None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Scratch, cached_property, launch, on_host, row_sums, totals
+from ..backend import Scratch, cached_property, empty_like, launch, on_host, row_sums, totals
 from ..core.arrays import Floats, Integers
 from ..models.bias_field import BiasField
 from ..models.distributions import Dirichlet, HyperPosterior, Normal
@@ -89,7 +89,7 @@ class Fit:
     def moments(self) -> Moments:
         problem, hyper, logits = self.mixture.problem, self.posterior.hyper, self._logits
         levels = self.posterior.shading.level_rows(hyper.means.mean, logits.shape[1:], self._device)
-        probability, mean, sd = map(np.empty_like, (logits, logits[0], logits[0]))
+        probability, mean, sd = map(empty_like, (logits, logits[0], logits[0]))
         sums = row_sums(mean, len(logits), 6)
         launch(
             kernels.moments,
@@ -300,7 +300,7 @@ class Fit:
             context = context + others.evidence
             coupling_bound = coupling_bound + others.coupling_bound / (precision * sd)
         scalars = precision, mixture.variance_weight * precision, step_size, MOMENTUM
-        logits, offsets, level_gradient = (np.empty_like(self._logits) for _ in range(3))
+        logits, offsets, level_gradient = (empty_like(self._logits) for _ in range(3))
         launch(
             kernels.ascend,
             mean.shape,

@@ -10,6 +10,7 @@ from ..backend import (
     bare_kernel,
     cached_property,
     columns,
+    empty_like,
     launch,
     row_sums,
     store_sum,
@@ -61,7 +62,7 @@ class MarkovField:
     def around(self, fields: Floats) -> tuple[Floats, Floats]:
         """What the neighbours' ``fields`` give each class, and each class's product with that."""
         classes, *shape = fields.shape
-        context, products = np.empty_like(fields, order="C"), row_sums(fields[0], classes)
+        context, products = empty_like(fields), row_sums(fields[0], classes)
         scratch = Scratch(2 + len(self.rings) * classes, (2 * REACH + 1) * (shape[2] + 1))
         flat = fields.ravel().reshape(classes, -1)
         launch(_neighbour_sums, (*shape,), flat, *self._terms, scratch, context, products)

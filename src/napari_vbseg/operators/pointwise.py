@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..backend import bare_kernel, columns, launch, row_sums, store_sum, totals
+from ..backend import bare_kernel, columns, empty_like, launch, row_sums, store_sum, totals
 from ..core.arrays import Floats
 
 ZERO = np.float32(0)
@@ -18,7 +18,7 @@ def _multiply(first: int, last: int, one: Floats, other: Floats, out: Floats) ->
 
 
 def product(field: Floats, factor: Floats) -> Floats:
-    out = np.empty_like(field)
+    out = empty_like(field)
     launch(_multiply, field.shape, field, factor, out)
     return out
 
@@ -46,7 +46,7 @@ def _weigh(
 
 def weighted_residual(data: Floats, weight: Floats, predicted: Floats) -> tuple[Floats, float]:
     """W (g − H f), and the misfit Σ W (g − H f)²."""
-    out, sums = np.empty_like(predicted), row_sums(predicted)
+    out, sums = empty_like(predicted), row_sums(predicted)
     launch(_weigh, data.shape, data, weight, predicted, out, sums)
     return out, float(totals(sums))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Scratch, bare_kernel, barrier, columns, launch
+from ..backend import Scratch, bare_kernel, barrier, columns, empty_like, launch
 from ..core.arrays import Floats
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
@@ -120,7 +120,7 @@ def _correlate(
 
 
 def correlated(field: Floats, profiles: Sequence[Floats]) -> Floats:
-    flat, out = field.astype(np.float32, copy=False).ravel(), np.empty_like(field, np.float32, "C")
+    flat, out = field.astype(np.float32, copy=False).ravel(), empty_like(field)
     across, down, along = (np.array(own, np.float32) for own in profiles)
     if len(across) == 1:
         down *= across

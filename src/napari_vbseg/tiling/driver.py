@@ -119,6 +119,7 @@ class TiledRun:
         layout = solver.layout(self.shape, self.channels, calibration)
         store = self._store(samples, crops.checksum, layout, tile_shape)
         tiles = [Tile.round(core, halo, self.shape) for core in cores(self.shape, store.tile_shape)]
+        tiles = [tile.with_even_sides(self.shape) for tile in tiles]
         samples = tuple(
             replace(own, setup=replace(own.setup, tile_shape=self.asked_shape)) for own in samples
         )

@@ -44,6 +44,15 @@ class Tile:
         sides = zip(core, halo, shape, strict=True)
         return cls(core, tuple(slice(max(s.start - h, 0), min(s.stop + h, n)) for s, h, n in sides))
 
+    def with_even_sides(self, shape: Shape) -> "Tile":
+        """A pixel wider where that helps. Fast FFTs are far apart among the odd lengths."""
+        padded = []
+        for part, size in zip(self.padded, shape, strict=True):
+            lacking = (part.stop - part.start) % 2
+            stop = min(part.stop + lacking, size)
+            padded.append(slice(max(part.start - lacking + stop - part.stop, 0), stop))
+        return Tile(self.core, tuple(padded))
+
     @property
     def inner(self) -> Region:
         """The core within the padded region."""
