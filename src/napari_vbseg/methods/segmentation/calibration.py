@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import on_host, recycling
+from ...backend import on_host
 from ...core.arrays import Floats, Integers
 from ...core.steps import finish, last
 from ...core.validation import selected
@@ -197,9 +197,7 @@ class SegmentationCalibration:
         runs = self.runs(inputs, (self.classifier or self.channels[0]).classes, strokes)
         if self.classifier:
             return classified_results(runs, class_probabilities(runs[0], self.classifier))
-        adapting = adapt(self._first_state(inputs, strokes), options, None, TILE_SCHEDULE)
-        _recycler = recycling()
-        state, _ = last(adapting)
+        state, _ = last(adapt(self._first_state(inputs, strokes), options, None, TILE_SCHEDULE))
         if options.method == "gibbs":
             return finish(sampled(state.fits[0], runs[0], None))
         steps = refined(state, runs, None, options.tolerance)
