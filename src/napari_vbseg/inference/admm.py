@@ -269,7 +269,7 @@ class ADMM:
             self.predicted = operator.forward(self.image)
 
     def _descend(self, blur: VaryingBlur, system: Floats, side: Floats, from_data: Floats) -> None:
-        """One step, preconditioned as if the blur were the same everywhere (equation 62)."""
+        """One step, preconditioned as if the blur were the same everywhere (equation 46)."""
         grid, even = blur.domain, system + DATA_PENALTY * beside(blur.power, system)
         if self._spectrum is None:
             self._spectrum = grid.to_spectrum(self.image)

@@ -1,7 +1,7 @@
 """Sources with known spectra: a restoration of each, held together by the data that they share.
 
 ADMM splits the data's term off, which links only the sources of one pixel. What is left is the
-denoising of each source, with the prior and the updates of deconvolution (equation U3).
+denoising of each source, with the prior and the updates of deconvolution (equation 49).
 """
 
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class _Source(Restoration):
 
 @dataclass(frozen=True)
 class Mix:
-    """g = spectraᵀ f + offsets + noise (equation U1)."""
+    """g = spectraᵀ f + offsets + noise (equation 47)."""
 
     spectra: Floats
     offsets: Floats
@@ -152,7 +152,7 @@ class Separation:
 
     @cached_property
     def haze(self) -> Floats:
-        """What the bound at 0 has added to each source, in deviations of its noise (equation U4).
+        """What the bound at 0 has added to each source, in deviations of its noise (equation 50).
 
         Least squares without the bound is noisy in each pixel, but its totals have no bias.
         """
@@ -178,7 +178,7 @@ class Separation:
         return amounts * np.maximum(1 + gains, 0)
 
     def covariance(self) -> Floats:
-        """(sources, sources, pixels), if each pixel's surroundings were like it (equation U5)."""
+        """(sources, sources, pixels), if each pixel's surroundings were like it (equation 51)."""
         power = self.sources[0].solver.prior_power
         shares = np.broadcast_to(self._grid.spectral_shares, power.shape).ravel()
         levels = np.log(np.maximum(power, power[power > 0].min(initial=1) / 4)).ravel()

@@ -38,7 +38,7 @@ def _coordinates(grid: Grid, places: Integers | None) -> list[Floats]:
 
 @dataclass(frozen=True, eq=False)
 class VaryingBlur:
-    """A `LinearOperator` that spreads each pixel by its own blend of ``psfs`` (equation 60).
+    """A `LinearOperator` that spreads each pixel by its own blend of ``psfs`` (equation 44).
 
     The ``shares`` of the odd-sized (Z, Y, X) PSFs broadcast to the grid, and sum to 1. Any
     ``whitening`` follows the blur.
@@ -72,7 +72,7 @@ class VaryingBlur:
 
     @cached_property
     def terms(self) -> list[tuple[Floats, Circulant]]:
-        """The weights and convolutions of equation 61: the mean PSF, then principal components."""
+        """The weights and convolutions of equation 45: the mean PSF, then principal components."""
         flat = self.psfs.reshape(len(self.psfs), -1)
         changes = flat - self.mean.psf.ravel()
         # A wide PSF has small values, and must be as exact as a sharp one.

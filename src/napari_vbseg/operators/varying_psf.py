@@ -93,7 +93,7 @@ class VaryingPsf:
         return np.ptp(self.positions, axis=0)
 
     def shares(self, coordinates: Sequence[Floats]) -> Floats:
-        """Each PSF's share at the points with these z, y and x, which broadcast (equation 60)."""
+        """Each PSF's share at the points with these z, y and x, which broadcast (equation 44)."""
         axes, count = np.flatnonzero(self.spans).tolist(), len(self.psfs)
         # Positions that differ by less than the PSF's own size are nearly the same.
         units = np.maximum(self.spans, (1, *self.shape)[-3:])[axes]

@@ -72,7 +72,7 @@ def bands_of(channels: Sequence[Observation | None], noise: BandNoise | None = N
 def _beside_texture(precision: Floats, spectra: Floats, samples: float) -> Floats:
     """The most noise that each channel can have, if each source has a texture of its own.
 
-    This is the generalised least-squares fit of a covariance, from its inverse (equation U2).
+    This is the generalised least-squares fit of a covariance, from its inverse (equation 48).
     """
     parts = np.vstack([np.eye(len(precision)), spectra])
     products = parts @ precision @ parts.T

@@ -1,4 +1,4 @@
-"""Spectra from the image alone: the corners of the cone that holds its hues (equation U6)."""
+"""Spectra from the image alone: the corners of the cone that holds its hues (equation 52)."""
 
 import numpy as np
 from scipy.optimize import nnls

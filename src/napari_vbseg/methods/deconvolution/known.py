@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import on_host
+from ...backend import on_host, recycling
 from ...core.arrays import Floats
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
@@ -174,7 +174,7 @@ def restore(
     floor = darkest_level(observation) if options.floor and not prior.is_smooth else None
     state = Restoration(problem, prior, options.method, floor)
     energies: list[float] = []
-    course = []
+    course, recycler = [], recycling()
     inner = problem.grid.pad(np.ones_like(observation.values))
     least_spread = float(observation.values.std(dtype=float))
     for iteration in range(1, options.max_iterations + 1):
@@ -197,6 +197,7 @@ def restore(
             break
         if options.adaptive_noise:
             _attend_to_noise(state, iteration, _refit_noise)
+    del recycler
     texture = None
     if learns_texture:
         yield Step("Learning the texture", 0.0, estimate).then(alone)
