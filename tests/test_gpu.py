@@ -159,6 +159,16 @@ def test_without_a_gpu_a_sentence_says_so(monkeypatch, vbseg):
         vb.segment(FLAT, device="gpu")
 
 
+def test_choosing_the_gpu_in_a_widget_runs_anew_on_it(viewer, dock, run, monkeypatch):
+    viewer.add_image(FLAT)
+    widget, library = dock("Restore and segment"), connect(monkeypatch, Library())
+    run(widget)
+    assert not library.launches
+    widget.device.value = "cuda"
+    run(widget)
+    assert library.launches and widget.status.value.startswith("Done")
+
+
 def test_a_recipe_does_not_ask_for_a_gpu():
     on_gpu, plain = (vb.Recipe(vb.SegmentOptions(device=own)) for own in ("cuda", "auto"))
     assert recipe_to_json(on_gpu) == recipe_to_json(plain)

@@ -206,7 +206,7 @@ class SegmentationSolver(Solver[SegmentOptions, SegmentationCalibration]):
         assert result.checkpoint is not None
         inside = True if data.mask is None else selected(loaded(data.mask))
         runs = _runs_of(result.checkpoint)
-        is_same = len(runs) == len(data.images)
+        is_same = len(runs) == len(data.images) and result.options.device == self.options.device
         for run, image in zip(runs, data.images, strict=False):
             seen = run.inputs.observation
             is_same &= np.array_equal(seen.shaped(seen.source), loaded(image), equal_nan=True)
