@@ -4,6 +4,9 @@ JMAP, EM and VB differ only in how they count the degrees of freedom. Equation n
 of docs/model.md.
 """
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 
 from ..backend import Scratch, launch, on_host, row_sums, totals
@@ -95,6 +98,12 @@ class Restoration:
         self.solver.set_operator(problem.operator)
         self.traces = Traces.of(problem.whitened_blur, self.solver.prior_power)
         self.coverage = problem.gram.root_coverage**2
+
+    def snapshot(self) -> Self:
+        """The estimate as it stands, whatever steps follow. It cannot be advanced itself."""
+        frozen = copy(self)
+        frozen.solver = copy(self.solver)
+        return frozen
 
     @property
     def residual(self) -> Floats:

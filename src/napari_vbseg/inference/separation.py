@@ -145,9 +145,7 @@ class Separation:
     def snapshot(self) -> "Separation":
         """The estimate as it stands, whatever steps follow."""
         frozen = copy(self)
-        frozen.sources = [copy(own) for own in self.sources]
-        for own in frozen.sources:
-            own.solver = copy(own.solver)
+        frozen.sources = [own.snapshot() for own in self.sources]
         return frozen
 
     @cached_property

@@ -1,6 +1,5 @@
 """Deconvolution with a known PSF."""
 
-import copy
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -188,8 +187,7 @@ def restore(
         enough = options.tolerance * max(spread, least_spread)
         converged = bool(iteration >= MIN_ITERATIONS and change <= enough + 1e-7)
         reason = StopReason.of(converged, iteration == options.max_iterations)
-        snapshot = copy.copy(state)
-        snapshot.solver = copy.copy(state.solver)
+        snapshot = state.snapshot()
         shown = StopReason.INTERRUPTED if learns_texture else reason
         estimate = partial(_result, snapshot, inputs, options, tuple(energies), shown, identified)
         yield Step("Restoring", iteration / options.max_iterations, estimate).then(alone)
