@@ -90,6 +90,7 @@ class Restoration:
         self.typical = self.noise_variance / (4 * self.roughness)
         self.smoothing = self._unlinked(np.full_like(start, self.typical))
         self.determined = self.free_energy = self.scale = 0.0
+        self._change = 1.0
 
     def set_problem(self, problem: Problem, noise_variance: float) -> None:
         """Change the blur or the noise model."""
@@ -136,7 +137,10 @@ class Restoration:
             self.noise_variance, self.scale = noise_variance, scale or noise_variance
         middle = float(np.exp(sums[traces.LOG_SHAPE] / self._seen_count))
         change = np.clip(self.scale * middle / self.typical, 1 / LARGEST_CHANGE, LARGEST_CHANGE)
-        self.typical = float(np.clip(self.typical * change**self.prior.pace, *SMOOTHING_RANGE))
+        # A weight that turns back has overshot, and in full steps would swing for ever.
+        pace = self.prior.pace / (2 if (change - 1) * (self._change - 1) < 0 else 1)
+        self.typical = float(np.clip(self.typical * change**pace, *SMOOTHING_RANGE))
+        self._change = change
         shape *= np.float32(self.typical / middle)
         self.smoothing = self._unlinked(shape)
 

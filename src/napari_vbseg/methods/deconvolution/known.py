@@ -118,7 +118,8 @@ def _attend_to_noise(
 ) -> None:
     if iteration in REFIT_NOISE_AT:
         refit(state)
-    elif iteration > REFIT_NOISE_AT[0] and iteration % 2:
+    # After the last refit the outliers are held too, as a few would come and go without end.
+    elif REFIT_NOISE_AT[0] < iteration <= REFIT_NOISE_AT[-1] + 1 and iteration % 2:
         _discount_outliers(state)
 
 
