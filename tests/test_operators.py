@@ -23,7 +23,7 @@ from napari_vbseg.models.mixture import Mixture
 from napari_vbseg.models.noise import NoiseSpectrum
 from napari_vbseg.models.observation import Normalization
 from napari_vbseg.models.problem import Problem
-from napari_vbseg.operators.convolution import Convolution, Whitened, Whitening
+from napari_vbseg.operators.convolution import Circulant, Convolution, Whitened, Whitening
 from napari_vbseg.operators.differences import Differences
 from napari_vbseg.operators.grid import Grid
 from napari_vbseg.operators.mixing import Mixing
@@ -57,7 +57,7 @@ class Matrix:
         return SimpleNamespace(
             diagonal=shaped(gram.diagonal()),
             majorant=shaped(gram.sum(axis=1)),
-            root_coverage=np.sqrt(self.adjoint(weight)),
+            coverage=self.adjoint(weight),
             support=shaped(gram.diagonal()) > 0,
             bound=lambda field: shaped(gram @ field.ravel()),
         )
@@ -139,7 +139,9 @@ def test_the_contract(kind, shape, support):
     )
 
     gram, exact = operator.gram(np.full_like(data, 3)), 3 * matrix.T @ matrix
-    np.testing.assert_allclose(gram.bound(field).ravel(), abs(exact) @ field.ravel(), rtol=2e-3)
+    np.testing.assert_allclose(gram.bound(np.ones_like(field)).ravel(), abs(exact).sum(1), 2e-3)
+    if not isinstance(operator, Circulant):
+        np.testing.assert_allclose(gram.bound(field).ravel(), abs(exact) @ field.ravel(), 2e-3)
     mixture = rng.standard_normal((field.size, 20))
     mixture[:, 0] = 1
     assert np.all(
@@ -170,6 +172,15 @@ def few_views():
     operator = rays(truth.shape)
     data = operator.forward(truth) + np.random.default_rng(0).normal(0, 0.01, (1, 4, 20))
     return truth, operator, data.astype(np.float32)
+
+
+@pytest.mark.parametrize("psf", [vb.gaussian_psf(2), vb.disc_psf(7), vb.box_psf((1, 9))])
+def test_a_blur_s_approximate_bound_does_not_understate_a_border_s_curvature(psf):
+    blur = Convolution.of(psf[None], (1, 12, 16))
+    border = np.zeros(blur.domain.shape, np.float32)
+    border[:, :, 9:11] = 1
+    exact = np.sum(blur.forward(border) ** 2)
+    assert exact <= np.vdot(border, blur.gram(np.ones_like(border)).bound(border)) <= 1.2 * exact
 
 
 def test_admm_solves_least_squares_through_any_operator():

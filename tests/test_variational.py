@@ -273,7 +273,9 @@ def test_one_step_of_the_pixels_is_damped_by_the_dense_bound(count):
     excess, target = 0, models[0].label_prior()
     for dense, fit in zip(models, state.fits, strict=True):
         sd, gram = np.sqrt(DenseModel(fit).variance), dense.blur.T @ dense.blur
-        excess = excess + dense.hyper.noise.mean * sd * (abs(gram) @ sd) - dense.tau * sd**2
+        bound = fit.mixture.problem.gram.bound(sd.astype("f4").reshape(fit.mean.shape)).ravel()
+        np.testing.assert_allclose(bound, abs(gram) @ sd, rtol=0.2)
+        excess = excess + dense.hyper.noise.mean * sd * bound - dense.tau * sd**2
     assert excess.min() > 0.1
     for dense, new in zip(models, posteriors, strict=True):
         best, evidence = dense.optimal_pixels()

@@ -24,6 +24,7 @@ from .devices import (
     irfft,
     launch,
     on_host,
+    pixelwise,
     rfft,
     row_sums,
     totals,
@@ -38,7 +39,7 @@ from .kernels import (
     kernel,
     store_sum,
 )
-from .recycling import empty_like, recycling
+from .recycling import empty_like, recycling, zeros_like
 from .threads import cached_property, mapped, most_threads, thread_count, use_one_thread
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "mapped",
     "most_threads",
     "on_host",
+    "pixelwise",
     "recycling",
     "rfft",
     "row_sums",
@@ -69,4 +71,5 @@ __all__ = [
     "thread_count",
     "totals",
     "use_one_thread",
+    "zeros_like",
 ]

@@ -9,9 +9,12 @@ import numpy as np
 from scipy import fft
 
 from ..core.arrays import Floats, Shape, Spectrum
+from .recycling import empty_like
 from .threads import in_shares, thread_count
 
 Array = TypeVar("Array")
+# The pixels that `pixelwise` takes at once. With fewer, its threads would wait for the GIL.
+SLAB = 2**16
 
 
 class Scratch(NamedTuple):
@@ -103,6 +106,32 @@ def launch(row_kernel: Callable[..., None], shape: Shape, *arguments: Any) -> No
     GPU if an argument lies there, and any NumPy arrays are then only for reading.
     """
     device_of(*arguments).launch(row_kernel, math.prod(shape[:-1]), shape[-1], arguments)
+
+
+def pixelwise(function: Callable[..., Any], *fields: Any) -> Any:
+    """``function`` of arrays of one shape, which it must treat pixel by pixel.
+
+    The CPU does this a slab at a time, so that temporary arrays stay in the cache of each thread.
+    """
+    like = fields[0]
+    if like.size <= 2 * SLAB or device_of(*fields) is not CPU:
+        return function(*fields)
+    axis = next(axis for axis, size in enumerate(like.shape) if size > 1)
+    step = math.ceil(SLAB * like.shape[axis] / like.size)
+    kind = function(*(own[(slice(1),) * own.ndim] for own in fields)).dtype
+    out, errors = (
+        empty_like(like) if kind == np.float32 else np.empty(like.shape, kind),
+        np.geterr(),
+    )
+
+    def work(first: int, last: int) -> None:
+        with np.errstate(**errors):
+            for start in range(first, last, step):
+                slab = *(slice(None),) * axis, slice(start, min(start + step, last))
+                out[slab] = function(*(own[slab] for own in fields))
+
+    in_shares(work, like.shape[axis], thread_count(like.size))
+    return out
 
 
 def row_sums(field: Floats, *shape: int) -> Floats:

@@ -33,6 +33,15 @@ def _give_back(owner: "weakref.ref[Recycler]", memory: Any) -> None:
         recycler.spare[len(memory)].append(memory)
 
 
+def zeros_like(field: Floats, *stack: int) -> Floats:
+    """One such array, or a ``stack``. On the CPU, the threads that first use them clear them."""
+    shape = *stack, *field.shape
+    is_on_host = isinstance(field, np.ndarray)
+    return (
+        np.zeros(shape, np.float32) if is_on_host else np.zeros_like(field, np.float32, shape=shape)
+    )
+
+
 def empty_like(field: Floats) -> Floats:
     """A float32 array of that shape, on the same device."""
     recycler, size = _by_thread.get(threading.get_ident()), 4 * field.size

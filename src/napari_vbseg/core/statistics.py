@@ -1,5 +1,7 @@
 """The noise level, read from an image's finest detail."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,15 +14,47 @@ from .arrays import Booleans, Floats
 CLIP = 3.0
 # The standard deviation of a unit normal variable that is cut there.
 CLIPPED_SD = 0.98658
-# More samples than this change the estimate by under 0.2%.
-MAX_SAMPLES = 500_000
+# More samples than this change the estimate by under 0.3%.
+MAX_SAMPLES = 300_000
 # The median absolute deviation of a normal distribution.
 MAD_PER_SD = 0.6745
 
 
-def sample(values: NDArray[Any]) -> NDArray[Any]:
-    """At most `MAX_SAMPLES` evenly spread entries of a 1-D array."""
-    return values[:: 1 + values.size // MAX_SAMPLES]
+def _stride(count: int, width: int) -> int:
+    """One that shares no factor with an array's ``width``, and so reaches every column."""
+    least = 1 + count // MAX_SAMPLES
+    return next(step for step in itertools.count(least) if math.gcd(step, max(width, 1)) == 1)
+
+
+def sample(values: NDArray[Any], where: Booleans | None = None) -> NDArray[Any]:
+    """About `MAX_SAMPLES` at most, evenly spread over an array or over the part ``where``."""
+    if where is None:
+        return values.reshape(-1)[:: _stride(values.size, values.shape[-1])]
+    step = _stride(int(np.count_nonzero(where)), values.shape[-1])
+    return values.reshape(-1)[::step][where.reshape(-1)[::step]]
+
+
+def quantiles(values: NDArray[Any], shares: ArrayLike) -> Floats:
+    """Those of a `sample` of finite values. Sorting is several times as fast as `np.quantile`."""
+    ranked = np.sort(sample(values))
+    between, below = np.modf(np.multiply(shares, len(ranked) - 1.0))
+    low, high = (ranked.take(below.astype(int) + n, mode="clip").astype(float) for n in (0, 1))
+    return low + between * (high - low)
+
+
+def median(values: NDArray[Any]) -> float:
+    """That of a `sample`; 0 without any."""
+    return float(quantiles(values, 0.5)) if values.size else 0.0
+
+
+def total(values: Floats, where: Booleans) -> float:
+    """The sum of some finite values. NumPy adds in pairs, so float32 is exact enough."""
+    return float((values * where).sum())
+
+
+def extremes_of(values: Floats, where: Booleans) -> tuple[float, float]:
+    values = values if where.all() else values[where]
+    return float(values.min()), float(values.max())
 
 
 def pixels_averaged(sigmas: Floats) -> float:
@@ -48,12 +82,16 @@ def clipped_sd(samples: Floats) -> float:
 
     A median would do for real numbers, but it moves in coarse steps on 8-bit data.
     """
-    sizes = np.abs(sample(samples[np.isfinite(samples)]), dtype=np.float64)
+    sizes = np.sort(np.abs(sample(samples, np.isfinite(samples))))
     if sizes.size == 0:
         return 0.0
-    sd = float(np.quantile(sizes, 0.6827))
+    sd, sums = (
+        float(sizes[round(0.6827 * (sizes.size - 1))]),
+        np.cumsum(np.square(sizes, dtype=float)),
+    )
     for _ in range(5):
-        sd = float(np.sqrt(np.mean(sizes[sizes <= CLIP * sd] ** 2))) / CLIPPED_SD
+        count = np.searchsorted(sizes, sizes.dtype.type(CLIP * sd), "right")
+        sd = float(np.sqrt(sums[count - 1] / count)) / CLIPPED_SD
     return sd
 
 
@@ -70,4 +108,4 @@ def weighted_quantile(values: ArrayLike, shares: Sequence[float]) -> Floats:
 
 def median_sd(samples: Floats) -> float:
     """The standard deviation of zero-mean ``samples``, by their median size; 0 without any."""
-    return float(np.median(np.abs(sample(samples)))) / MAD_PER_SD if samples.size else 0.0
+    return median(np.abs(sample(samples))) / MAD_PER_SD

@@ -97,7 +97,7 @@ def checked_image(image: ArrayLike) -> Floats:
     check_image_shape(np.shape(image))
     values = real_array(image, "image").astype(np.float64, order="C")
     values[np.ma.getmask(image)] = np.nan
-    if np.max(np.abs(values), where=np.isfinite(values), initial=0) > LARGEST_VALUE:
+    if np.isfinite(values[(values > LARGEST_VALUE) | (values < -LARGEST_VALUE)]).any():
         raise InputError(
             f"The image holds values beyond ±{LARGEST_VALUE:g}. If they mark missing data, "
             "replace them by NaN."

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
+from ..backend import pixelwise, thread_count
 from ..core.arrays import Booleans, Floats
 from ..models.noise import cosine_frequencies
 from ..models.observation import Observation
@@ -38,16 +39,25 @@ class Blocks:
     @classmethod
     def of(cls, observation: Observation, side: int) -> "Blocks | None":
         """None if too few blocks fit among the pixels that carry noise."""
-        step, middle = side // OVERLAP, side // 2
-        usable = ndimage.minimum_filter(observation.noisy, (1, side, side), mode="constant")
-        corners = np.argwhere(usable[:, middle::step, middle::step]) * (1, step, step)
+        step, usable = side // OVERLAP, observation.noisy
+        if min(usable.shape[1:]) < side:
+            return None
+        for axis in (1, 2):
+            runs = sliding_window_view(usable, side, axis)[:, *[slice(None)] * (axis - 1), ::step]
+            usable = runs.all(axis=-1)
+        corners = np.argwhere(usable) * (1, step, step)
         if len(corners) < MIN_BLOCKS:
             return None
         corners = corners[:: 1 + len(corners) * side**2 // MAX_PIXELS]
         windows = sliding_window_view(observation.values, (side, side), axis=(1, 2))
-        blocks = windows[tuple(corners.T)].astype(float)
-        power = fft.dctn(blocks, axes=(1, 2), norm="ortho") ** 2
-        return cls(side, blocks.mean(axis=(1, 2)), power + 1e-30)
+        blocks = windows[tuple(corners.T)]
+        workers = thread_count(blocks.size)
+        cosines = fft.dctn(blocks, axes=(1, 2), norm="ortho", overwrite_x=True, workers=workers)
+        return cls(
+            side,
+            cosines[:, 0, 0].astype(float) / side,
+            pixelwise(lambda own: own**2 + 1e-30, cosines),
+        )
 
     @property
     def radius(self) -> Floats:

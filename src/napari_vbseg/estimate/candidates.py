@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..backend import cached_property, mapped, on_host
-from ..core.arrays import Floats
+from ..core.arrays import Floats, Shape
 from ..core.steps import Step, Work
 from ..inference.elbo import VariationalState
 from ..inference.mean_field import Fit
@@ -148,10 +148,12 @@ class CandidateFitter:
         psf: Psf | ParametricPsf,
         options: SegmentOptions,
         schedule: Schedule = FULL_SCHEDULE,
+        extent: Shape | None = None,
     ) -> None:
         self.schedule = schedule
         self.optics = psf if isinstance(psf, ParametricPsf) else None
-        self.problem = Problem.of(observation, psf.psf if isinstance(psf, ParametricPsf) else psf)
+        taps = psf.psf if isinstance(psf, ParametricPsf) else psf
+        self.problem = Problem.of(observation, taps, extent=extent)
         self.options, self.noise_sd = options, passband_noise_sd(observation)
         self.contrast = contrast_of(self.problem)
 

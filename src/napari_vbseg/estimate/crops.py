@@ -27,6 +27,15 @@ Place = tuple[int, ...]
 Find = tuple[float, Place]
 
 
+def _ranked(fields: list[Floats]) -> list[Floats]:
+    """Each pixel's values in order, by odd-even transposition. `np.sort` is slow on so few."""
+    for turn in range(len(fields)):
+        for at in range(turn % 2, len(fields) - 1, 2):
+            pair = fields[at : at + 2]
+            fields[at : at + 2] = np.minimum(*pair), np.maximum(*pair)
+    return fields
+
+
 class Cells:
     """A block at ``corner``, in cells of two voxels a side whose medians no hot pixel moves."""
 
@@ -34,7 +43,7 @@ class Cells:
         self.corner = corner
         self.sides = [2 if values.shape[axis] > 1 and (axis or deep) else 1 for axis in range(3)]
         self.window = [2 * side - 1 for side in self.sides]
-        ranked = np.sort(self.members(values), axis=0)
+        ranked = _ranked(self.members(values))
         self.is_usable = np.isfinite(ranked[0]) & np.isfinite(ranked[-1])
         self.is_even = self.is_usable & (ranked[0] == ranked[-1])
         median = ranked[(len(ranked) - 1) // 2] / 2 + ranked[len(ranked) // 2] / 2
@@ -93,7 +102,7 @@ def _least_masked(inside: Booleans, crop: Region) -> Region:
 def _regions(observation: Observation, count: int, size: Shape) -> list[Region]:
     """The busiest crop, those round the darkest and the brightest spot, and the next busiest."""
     cells = Cells(observation.values, deep=size[0] > 1)
-    seen = np.mean(cells.members(observation.observed), axis=0).astype(np.float32)
+    seen = np.array(cells.members(observation.observed), np.float32).mean(axis=0)
     edges = cells.edges(seen)
     finds = cells.spaced(
         [edges, -cells.smooth, cells.smooth, edges][:count], seen >= seen.max() / 2

@@ -1,11 +1,14 @@
 """Pixels that do not follow the imaging model: hot pixels and lines, padding and saturation."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 from scipy import ndimage
 
+from ..backend import pixelwise
 from ..core.arrays import Booleans, Floats
+from ..operators.stencil import SQUARE, dilated
 
 # A spike stands this many noise deviations clear of its neighbours: once in 1e9 by chance.
 SPIKE_SDS = 6.0
@@ -24,8 +27,6 @@ WHOLE_LINE, LEAK = 0.9, 0.02
 # Any more lines than this are a pattern in the specimen.
 MAX_LINES = 4
 
-_PLANE = np.ones((1, 3, 3), bool)
-
 
 def _shifted(values: Floats, reach: int) -> list[Floats]:
     """The neighbours within ``reach`` in each plane, as views."""
@@ -43,13 +44,13 @@ def flat_areas(values: Floats) -> Booleans:
     core = np.ones(values.shape, bool)
     for neighbour in _shifted(values, 1):
         core &= neighbour == values
-    return ndimage.binary_dilation(core, _PLANE) if core.any() else core
+    return dilated(core, SQUARE)
 
 
 def flooded(patches: Booleans, alike: Booleans) -> Booleans:
     """Flat ``patches`` with the thin ends, too narrow for a square, that are ``alike`` in value."""
     seeds = patches & alike
-    return ndimage.binary_propagation(seeds, _PLANE, alike) if seeds.any() else seeds
+    return ndimage.binary_propagation(seeds, SQUARE, alike) if seeds.any() else seeds
 
 
 def spread_to_neighbour(psf: Floats | None) -> float:
@@ -61,23 +62,32 @@ def spread_to_neighbour(psf: Floats | None) -> float:
     return float(np.sort(padded[z, y - 1 : y + 2, x - 1 : x + 2], axis=None)[-3] / psf.max())
 
 
-def _bright_spikes(values: Floats, noise_sd: float, spread: float) -> Booleans:
-    # Comparing with the second brightest neighbour finds touching pairs as well.
-    brightest, second = np.full((2, *values.shape), -np.inf, values.dtype)
-    for neighbour in _shifted(values, 1):
+def _second_brightest(neighbours: Sequence[Floats]) -> Floats:
+    """Comparing with it finds touching pairs of spikes as well."""
+    brightest, second = np.maximum(*neighbours[:2]), np.minimum(*neighbours[:2])
+    for neighbour in neighbours[2:]:
         np.maximum(second, np.minimum(brightest, neighbour), out=second)
         np.maximum(brightest, neighbour, out=brightest)
-    spikes = values - second > SPIKE_SDS * noise_sd
+    return second
+
+
+def _bright_spikes(values: Floats, noise_sd: float, spread: float) -> Booleans:
+    spikes = pixelwise(
+        lambda own, *near: own - _second_brightest(near) > SPIKE_SDS * noise_sd,
+        *(values, *_shifted(values, 1)),
+    )
     if not spikes.any():
         return spikes
-    darkest = np.min([neighbour[spikes] for neighbour in _shifted(values, 2)], axis=0)
+    at = np.unravel_index(np.flatnonzero(spikes), spikes.shape)
+    darkest = np.min([neighbour[at] for neighbour in _shifted(values, 2)], axis=0)
     if spread < SHARP_PSF:
         low, high = values.min(), values[~spikes].max()
-        spikes[spikes] = values[spikes] > high + (high - low) / 2
+        spikes[at] = values[at] > high + (high - low) / 2
     else:
         # A true point would lift its neighbours by `spread` of its height; ask for twice the jump.
         steepest = max(2 * (1 - spread) / spread, 1)
-        spikes[spikes] = (values - second)[spikes] > steepest * (second[spikes] - darkest)
+        second = _second_brightest([neighbour[at] for neighbour in _shifted(values, 1)])
+        spikes[at] = values[at] - second > steepest * (second - darkest)
     return spikes
 
 

@@ -5,14 +5,14 @@ conjugate prior. They are fitted here, alongside the first updates of q, and the
 free energy has one meaning.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..backend import recycling
+from ..backend import recycling, zeros_like
 from ..core.arrays import Floats
 from ..inference.elbo import MIN_STEP_SIZE, VariationalState
 from ..inference.evidence import score
@@ -26,6 +26,7 @@ from ..models.parametric_psf import ParametricPsf
 from ..models.problem import Problem
 from ..models.psf_likelihood import PsfLikelihood
 from ..operators.pyramid import pyramid
+from ..operators.separable import separable_if_near
 from .initial_labels import Start
 from .noise import refitted_noise
 from .potts import contacts, fitted_unary_potentials, potts_field
@@ -149,7 +150,7 @@ def first_state(
     logits = start.logits(problem.device)
     if constraints:
         constraints.hold(logits)
-    posterior = Posterior(logits, np.zeros_like(logits), shading, hyper)
+    posterior = Posterior(logits, zeros_like(logits), shading, hyper)
     return _suited(mixture, problem, hyper), posterior
 
 
@@ -174,12 +175,12 @@ def warm_started(mixture: Mixture, posterior: Posterior, image: Floats, example:
 
 def _psf_likelihood(fit: Fit) -> PsfLikelihood:
     problem = fit.mixture.problem
-    grid, coverage = problem.grid, problem.gram.root_coverage
+    grid, coverage = problem.grid, problem.gram.coverage
     whitening = 1.0 if problem.whitening is None else problem.whitening.response
     image = grid.to_spectrum(fit.mean) * whitening
     gradient = image.conj() * grid.to_spectrum(fit.weighted_residual)
-    power = np.abs(grid.to_spectrum(grid.to_field(image) * coverage)) ** 2
-    variance = float(np.sum(fit.variance * coverage**2, dtype=float))
+    power = np.abs(grid.to_spectrum(grid.to_field(image) * np.sqrt(coverage))) ** 2
+    variance = float(np.sum(fit.variance * coverage, dtype=float))
     uncertain = 1 - fit.probability.max(axis=0)[problem.support].mean()
     factor = float(np.interp(uncertain, UNCERTAIN_SHARE, PSF_VARIANCE_FACTOR))
     spread = factor * fit.mixture.variance_weight * variance * whitening**2
@@ -195,7 +196,8 @@ def under(fit: Fit, problem: Problem) -> Fit:
 
 
 def _with_noise_refitted(fit: Fit, iteration: int, schedule: Schedule) -> Fit:
-    uneven = within_class_sd(fit) * (iteration >= schedule.uneven_from)
+    is_due = iteration >= schedule.uneven_from
+    uneven = within_class_sd(fit) if is_due else np.zeros_like(fit.counts)
     shading = fit.posterior.shading.limited(
         SHADING_ROOM * uneven, iteration <= schedule.reopen_shading_until
     )
@@ -204,10 +206,11 @@ def _with_noise_refitted(fit: Fit, iteration: int, schedule: Schedule) -> Fit:
     gap = _gap(fit.mixture, fit.posterior.hyper)
     least = MIN_VARIANCE_WEIGHT * sharpest * gap**2 / MAX_SELF_EVIDENCE
     model_error_variance = max(float(uneven.max()) ** 2, least)
-    problem, variance = refitted_noise(fit.mixture.problem, fit.mean, model_error_variance)
+    image = fit.mean
+    fit.release()
+    problem, variance = refitted_noise(fit.mixture.problem, image, model_error_variance)
     hyper = fit.posterior.hyper._replace(noise=Gamma.about(variance, problem.count))
     posterior = replace(fit.posterior, hyper=hyper, shading=shading)
-    fit.release()
     return Fit(_suited(fit.mixture, problem, hyper), posterior)
 
 
@@ -224,11 +227,7 @@ def _with_potts_refitted(fit: Fit, options: SegmentOptions, count_contacts: bool
 
 
 def _next_mixtures(
-    state: VariationalState,
-    posteriors: Sequence[Posterior],
-    options: SegmentOptions,
-    iteration: int,
-    schedule: Schedule,
+    state: VariationalState, options: SegmentOptions, iteration: int, schedule: Schedule
 ) -> list[Mixture]:
     """Each channel's model for the next update. The first fits the Potts field for all."""
     first = state.fits[0].mixture
@@ -237,10 +236,7 @@ def _next_mixtures(
             state.fits[0], options, iteration in schedule.count_contacts_at
         )
     shared: dict[str, Any] = {"potts": first.potts, "unary_potentials": first.unary_potentials}
-    return [
-        _suited(replace(fit.mixture, **shared), fit.mixture.problem, posterior.hyper)
-        for fit, posterior in zip(state.fits, posteriors, strict=True)
-    ]
+    return [replace(fit.mixture, **shared) for fit in state.fits]
 
 
 def adapt(
@@ -253,25 +249,27 @@ def adapt(
 
     Given ``optics``, the first channel's PSF is refitted too.
     """
-    earlier, step_size, _recycler = None, 1.0, recycling()
+    earlier, step_size, recycler = None, 1.0, recycling()
     for iteration in range(schedule.iterations):
+        mixtures = _next_mixtures(state, options, iteration, schedule)
+        if optics and iteration % 2 and iteration < schedule.iterations - 1:
+            likelihood = _psf_likelihood(state.fits[0])
+            optics = optics.improved(likelihood).improved(likelihood)
+            psf = separable_if_near(optics.psf)
+            mixtures[0] = replace(mixtures[0], problem=mixtures[0].problem.with_psf(psf))
         learn_shading = iteration >= schedule.learn_shading_from
         posteriors, earlier = state.advanced(earlier, step_size, learn_shading), state.logits
         if iteration < schedule.labels_from:
             posteriors = [replace(own, logits=state.logits) for own in posteriors]
-        mixtures = _next_mixtures(state, posteriors, options, iteration, schedule)
-        if optics and iteration % 2 and iteration < schedule.iterations - 1:
-            likelihood = _psf_likelihood(state.fits[0])
-            optics = optics.improved(likelihood).improved(likelihood)
-            problem = mixtures[0].problem.with_psf(optics.psf)
-            mixtures[0] = _suited(mixtures[0], problem, posteriors[0].hyper)
         misfits = [fit.misfit + fit.mixture.problem.model_error_misfit for fit in state.fits]
-        state.release()
-        state = VariationalState(list(map(Fit, mixtures, posteriors)))
+        pairs = zip(mixtures, posteriors, strict=True)
+        state = VariationalState([Fit(_suited(own, own.problem, q.hyper), q) for own, q in pairs])
         for misfit, before in zip([fit.misfit for fit in state.fits], misfits, strict=True):
             if misfit > OVERSHOOT * before:
                 earlier, step_size = None, max(step_size / 2, MIN_STEP_SIZE)
         if iteration in schedule.refit_noise_at:
+            # A refit needs other arrays than a step does.
+            recycler.spare.clear()
             refit = partial(_with_noise_refitted, iteration=iteration, schedule=schedule)
             state = VariationalState(list(map(refit, state.fits)))
         yield state, optics
@@ -283,5 +281,5 @@ def advantage(fit: Fit, rival: Fit) -> float:
     Chance differences between two noise models would outweigh a rare phase.
     """
     problem = fit.mixture.problem
-    shared = replace(problem, instrument=rival.mixture.problem.instrument)
+    shared = rival.mixture.problem.with_noise(problem.noise, problem.precision)
     return score(under(fit, problem)) - score(under(rival, shared))

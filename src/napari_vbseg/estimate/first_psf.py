@@ -4,12 +4,16 @@ Somewhat too wide is the safe side: from a narrow start, blurred borders are tak
 another material. Far too wide, it makes a clean image ring, which hides its materials.
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from ..backend import mapped
 from ..models.observation import Observation
 from ..models.parametric_psf import ParametricPsf, search_support
+from ..operators.stencil import SQUARE, eroded
 
 # The widest first deviation, in pixels. Volumes are sampled more coarsely, and their small objects
 # give way to a wide PSF more readily.
@@ -40,11 +44,9 @@ def _looks_sharp(crops: Observation) -> bool:
 
 def _edge_sigma(crops: Observation, noise_sd: float) -> float:
     """The blur of the steepest edges within the planes; infinite if noise hides it."""
-    fine, coarse = (
-        ndimage.gaussian_gradient_magnitude(crops.values, sigma, axes=(1, 2))
-        for sigma in SMOOTHINGS
-    )
-    seen = ndimage.minimum_filter(crops.observed, (1, 7, 7))
+    slopes = partial(ndimage.gaussian_gradient_magnitude, crops.values, axes=(1, 2))
+    fine, coarse = mapped(slopes, SMOOTHINGS)
+    seen = eroded(crops.observed, SQUARE, 3, beyond=True)
     steepest = float(coarse.max(where=seen, initial=0))
     steep = seen & (coarse > STEEP * steepest)
     if not steep.any() or np.median(fine[steep]) < CLEAR_SLOPE * noise_sd:

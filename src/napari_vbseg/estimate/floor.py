@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.statistics import pixels_averaged
+from ..core.statistics import pixels_averaged, quantiles
 from ..models.observation import Observation
 from ..operators.smoothing import gaussian
 
@@ -35,10 +35,10 @@ def darkest_level(observation: Observation) -> float | None:
     sd = observation.noise_sd / np.sqrt(pixels_averaged(sigmas))
     zero, lowest = -observation.offset / observation.scale, float(smooth.min())
     dark = smooth[smooth < lowest + (EXTREME_SDS + 3) * sd]
-    upper, bright = np.quantile(smooth, (BACKGROUND_SHARE, BRIGHT))
+    upper, bright = quantiles(smooth, (BACKGROUND_SHARE, BRIGHT))
     is_positive = lowest > zero - EXTREME_SDS * sd
     if dark.size >= BACKGROUND_SHARE * smooth.size:
-        level = float(np.quantile(dark, 0.1))
+        level = float(quantiles(dark, 0.1))
         return max(level, zero) if observation.extremes[0] >= 0 else level
     if upper - lowest < HAZE * (bright - lowest):
         # Even the darkest place has some haze, taken to be as much as the haze varies.

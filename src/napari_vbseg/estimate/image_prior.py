@@ -8,6 +8,7 @@ import numpy as np
 
 from ..backend import mapped
 from ..core.arrays import Booleans, Floats
+from ..core.statistics import median
 from ..inference.restoration import Restoration
 from ..models.gradient_prior import PRIORS, SLOPES, SPOTS, ImagePrior
 from ..models.observation import Observation
@@ -35,7 +36,8 @@ FEWER_PARAMETERS = 0.6
 def _skew(image: Floats, observed: Booleans, sigma: float) -> float:
     """How far detail is bright rather than dark, from −1 to 1. An edge has as much of each."""
     fine, coarse = (gaussian(image, (0, s, s)) for s in (sigma, 2 * sigma))
-    cubes = (fine - coarse)[observed].astype(float) ** 3
+    detail = (fine - coarse)[observed].astype(float)
+    cubes = detail * detail**2
     return float(cubes.sum() / (np.abs(cubes).sum() + 1e-30))
 
 
@@ -63,5 +65,5 @@ def suited_prior(crops: Observation, psf: Psf, is_known: bool = True) -> ImagePr
     if skew > SPOTTED and not (is_known and _are_wide(crops, mean_psf(psf))):
         return SPOTS
     is_simpler = slopes.determined < FEWER_PARAMETERS * edges.determined
-    both, curvature = (np.median(own.solver.energy[own.seen > 0]) for own in (edges, slopes))
+    both, curvature = (median(own.solver.energy[own.seen > 0]) for own in (edges, slopes))
     return SLOPES if is_simpler and both > STEEP * curvature else edges.prior

@@ -11,8 +11,10 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.arrays import Booleans, Floats, Integers, Region
-from ..core.statistics import clipped_sd
+from ..core.statistics import clipped_sd, quantiles, sample
 from ..models.observation import Observation
+from ..operators.smoothing import gaussian
+from ..operators.stencil import SQUARE, eroded
 from .linear_indications import bridges
 from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, REACH, SURE, Clutter, dark_features
 from .preprocessing import filled
@@ -41,7 +43,7 @@ FAINT_SDS = 1.5
 
 def _grain_strength(values: Floats, known: Booleans) -> Floats:
     """The finest detail's local size over its usual one. Dense film is grainier."""
-    detail = np.abs(values - ndimage.gaussian_filter(values, 1))
+    detail = np.abs(values - gaussian(values[None], 1)[0])
     detail = np.minimum(detail, 4 * clipped_sd(detail[known])) * known
     sums, weights = (ndimage.uniform_filter(own, 3 * GAIN_SIGMA) for own in (detail, known * 1.0))
     return sums / np.maximum(weights * detail[known].mean(), 1e-12)
@@ -90,24 +92,27 @@ class Radiograph:
     def zones(self) -> Integers:
         """Numbers from the plate to the crest of the bead. A toe goes with the flank above it."""
         heights = self.profile.enlarged(self.profile.levelled(self.cells))
-        plate, crest = np.quantile(heights[self.profile.known], (0.02, 0.98))
+        plate, crest = quantiles(heights[self.profile.known], (0.02, 0.98))
         steps = np.linspace(plate, crest, ZONES + 1)
         return ndimage.maximum_filter(np.digitize(heights, steps[1:-1]).astype(np.uint8), REACH)
 
-    @property
+    @cached_property
     def loss(self) -> Floats:
         return (self.background - self.profile.values) * self.profile.known
 
+    def smooth_loss(self, sigma: float) -> Floats:
+        return gaussian(self.loss[None], sigma)[0]
+
     def grain(self, sigma: float) -> float:
         """Its standard deviation under a Gaussian filter."""
-        smooth = ndimage.gaussian_filter(self.loss, sigma)
-        return max(clipped_sd(smooth[self.profile.known & (self.logits < 0)]), 1e-6)
+        sound = self.profile.known & (self.logits < 0)
+        return max(clipped_sd(sample(self.smooth_loss(sigma), sound)), 1e-6)
 
     @property
     def unevenness(self) -> float:
         """The grain's strength where it is strong, over that where it is weak."""
         known = self.profile.known
-        weak, strong = np.quantile(_grain_strength(self.profile.values, known)[known], (0.02, 0.98))
+        weak, strong = quantiles(_grain_strength(self.profile.values, known)[known], (0.02, 0.98))
         return float(strong / max(weak, 1e-6))
 
     def _valleys(self, grain: float) -> Booleans:
@@ -118,9 +123,9 @@ class Radiograph:
     def _flank_error(self, sound: Booleans) -> Floats:
         """The background's error where it slopes, since a bead's edge is not straight."""
         slopes = np.hypot(*np.gradient(self.background))
-        steep = sound & (slopes >= np.quantile(slopes[sound], STEEP))
+        steep = sound & (slopes >= quantiles(slopes[sound], STEEP))
         # An indication can only darken, so the bright side shows the misfit alone.
-        gains = -ndimage.gaussian_filter(self.loss, GRAIN_SIGMA)[steep]
+        gains = -self.smooth_loss(GRAIN_SIGMA)[steep]
         excess = max(clipped_sd(gains[gains > 0]) ** 2 - self.grain(GRAIN_SIGMA) ** 2, 0)
         shift = np.clip(np.sqrt(excess) / (slopes[steep].mean() + 1e-9), *FLANK_ERRORS)
         return slopes * float(shift)
@@ -156,9 +161,7 @@ class Radiograph:
             darkened = found._confirmed(logits, darkened, self.loss, flanks)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
             hidden = ndimage.maximum_filter(darkened, 5)
-        dark = ndimage.gaussian_filter(found.loss, GRAIN_SIGMA) > FAINT_SDS * found.grain(
-            GRAIN_SIGMA
-        )
+        dark = found.smooth_loss(GRAIN_SIGMA) > FAINT_SDS * found.grain(GRAIN_SIGMA)
         joins = known & bridges(found.logits > 0, dark)
         return replace(found, logits=np.where(joins, np.float32(SURE), found.logits))
 
@@ -170,7 +173,7 @@ def radiographs_in(observation: Observation) -> list[Radiograph]:
     for number, box in enumerate(ndimage.find_objects(pieces), start=1):
         known = observation.observed[0][box] & (pieces[box] == number)
         is_wide = min(known.shape) >= MIN_SIDE
-        if is_wide and np.count_nonzero(ndimage.minimum_filter(known, 9)) >= MIN_SIDE**2:
+        if is_wide and eroded(known[None], SQUARE, 4, beyond=True).sum() >= MIN_SIDE**2:
             found.append(Radiograph.of(observation.values[0][box], known, box))
     return found
 

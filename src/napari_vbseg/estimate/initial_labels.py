@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr
 
-from ..backend import CPU, Device, cached_property, kernel, recycling
+from ..backend import CPU, Device, cached_property, kernel, mapped, pixelwise, recycling
 from ..core.arrays import Booleans, Floats, Integers
-from ..core.statistics import sample
+from ..core.statistics import extremes_of, median, quantiles, sample
 from ..inference.admm import ADMM
 from ..models.problem import Problem
 from ..operators.differences import Differences
@@ -61,7 +62,11 @@ MIN_PROBABILITY = 0.02
 def contrast_of(problem: Problem) -> float:
     """The range of the image without its noise, as far as a small average tells."""
     smooth = local_mean(problem.observation.values, (1, 3, 3))
-    return float(np.ptp(np.quantile(sample(smooth.ravel()), (0.001, 0.999))))
+    return float(np.ptp(quantiles(smooth, (0.001, 0.999))))
+
+
+def _tv_weights(weight: np.float32, flat: np.float32, energy: Floats) -> Floats:
+    return weight / np.sqrt(energy + flat**2)
 
 
 def sharpened(problem: Problem, noise_sd: float, contrast: float) -> Iterator[Floats]:
@@ -72,7 +77,7 @@ def sharpened(problem: Problem, noise_sd: float, contrast: float) -> Iterator[Fl
     weight = np.float32((GRAIN_TV_WEIGHT if problem.noise.grain else share) * noise_sd)
     flats = np.maximum(FLAT_GRADIENT[0] * 0.6 ** np.arange(TV_STEPS), FLAT_GRADIENT[1])
     for flat in flats.astype(np.float32):
-        smoothing = weight / np.sqrt(solver.energy + flat**2)
+        smoothing = pixelwise(partial(_tv_weights, weight, flat), solver.energy)
         solver.step(problem.data, problem.weight, smoothing, float(weight) / TYPICAL_GRADIENT)
         yield solver.image
 
@@ -80,9 +85,9 @@ def sharpened(problem: Problem, noise_sd: float, contrast: float) -> Iterator[Fl
 def flatness(image: Floats, observed: Booleans) -> Floats:
     """Near 1 inside a material, and near 0 on edges, whose pixels lie between the levels."""
     squares = (np.gradient(image, axis=a) ** 2 for a in range(3) if image.shape[a] > 1)
-    slope = np.sqrt(sum(squares, np.zeros_like(image)))
-    gentle = 2 * np.median(sample(slope[observed])) + 0.01 * np.ptp(image[observed]) + 1e-9
-    return 1 / (1 + (slope / gentle) ** 2)
+    total, (low, high) = sum(squares, np.zeros_like(image)), extremes_of(image, observed)
+    gentle = 2 * median(sample(total, observed)) ** 0.5 + 0.01 * (high - low) + 1e-9
+    return pixelwise(lambda own: 1 / (1 + own / gentle**2), total)
 
 
 def without_background(image: Floats, observed: Booleans, coupling: Floats) -> Floats:
@@ -96,7 +101,7 @@ def without_background(image: Floats, observed: Booleans, coupling: Floats) -> F
 
 @kernel
 def _best_cuts(grey: Floats, mass: Floats, classes: int) -> Integers:
-    """Exact one-dimensional k-means, by dynamic programming."""
+    """Exact one-dimensional k-means, by dynamic programming. Row k holds k + 1 classes' cuts."""
     count = len(grey)
     total, moment = np.zeros(count + 1), np.zeros(count + 1)
     for i in range(count):
@@ -112,16 +117,17 @@ def _best_cuts(grey: Floats, mass: Floats, classes: int) -> Integers:
                     own = (moment[end] - moment[start]) ** 2 / (total[end] - total[start])
                     if best[start] + own > best[end]:
                         best[end], choices[k, end] = best[start] + own, start
-    cuts = np.full(classes + 1, count)
-    for k in range(classes - 1, -1, -1):
-        cuts[k] = choices[k, cuts[k + 1]]
+    cuts = np.full((classes, classes + 1), count)
+    for last in range(classes):
+        for k in range(last, -1, -1):
+            cuts[last, k] = choices[k, cuts[last, k + 1]]
     return cuts
 
 
 def grouped(levels: Floats, sizes: Floats, classes: int) -> Integers:
     """The class, from 0, of each of more materials than there are classes."""
     order = np.argsort(levels)
-    cuts = _best_cuts(levels[order], (sizes[order] + 1) ** RARE_POWER, classes)
+    cuts = _best_cuts(levels[order], (sizes[order] + 1) ** RARE_POWER, classes)[-1]
     return np.repeat(np.arange(classes), np.diff(cuts))[np.argsort(order)]
 
 
@@ -145,19 +151,34 @@ class Start:
     tightness: float = 0.0
     gap: float | None = None
 
-    def shares(self, pixels: Integers | slice, device: Device = CPU) -> Floats:
-        """(K, N): share each of some flat indices between the levels that enclose its value."""
-        values = device.put(self.image).ravel()[pixels]
-        levels, ranks = np.sort(self.levels), np.argsort(np.argsort(self.levels)).astype(np.float32)
+    def _position(self, values: Floats) -> Floats:
+        """Among the sorted levels: 0.5 lies midway between the first and the second."""
         position = np.zeros_like(values, np.float32)
-        for low, high in pairwise(levels.tolist()):
+        for low, high in pairwise(np.sort(self.levels).tolist()):
             position += np.clip((values - low) / max(high - low, 1e-20), 0, 1)
-        return np.maximum(1 - np.abs(position - device.put(ranks[:, None])), 0)
+        return position
+
+    @property
+    def _ranks(self) -> Floats:
+        return np.argsort(np.argsort(self.levels)).astype(np.float32)
+
+    def shares(self, pixels: Integers) -> Floats:
+        """(K, N): share each of some flat indices between the levels that enclose its value."""
+        position = self._position(self.image.ravel()[pixels])
+        return np.maximum(1 - np.abs(position - self._ranks[:, None]), 0)
 
     def logits(self, device: Device = CPU) -> Floats:
-        share = np.maximum(self.shares(slice(None), device), MIN_PROBABILITY)
-        share /= share.max(axis=0)
-        return np.log(share, out=share).reshape(-1, *self.image.shape)
+        """The logarithms of those shares, over the largest."""
+
+        def logit(rank: np.float32, position: Floats) -> Floats:
+            share = np.maximum(1 - np.abs(position - rank), MIN_PROBABILITY)
+            return np.log(share / (1 - np.abs(position - np.rint(position))))
+
+        position = pixelwise(self._position, device.put(self.image))
+        logits = np.empty_like(position, shape=(len(self.levels), *position.shape))
+        for k, rank in enumerate(self._ranks):
+            logits[k] = pixelwise(partial(logit, rank), position)
+        return logits
 
 
 class _Histogram:
@@ -166,12 +187,14 @@ class _Histogram:
         span = (float(values.min()) - 1e-3, float(values.max()) + 1e-3)
         counts, edges = np.histogram(values, BINS, span, weights=weights)
         self.image, self.counts = image, counts.astype(float) / counts.sum(dtype=float)
-        self._tightness: dict[int, float] = {}
+        self._tightness, self._cuts = dict[int, float](), dict[float, Integers]()
         self.grey = (edges[1:] + edges[:-1]).astype(float) / 2
 
     def clustered(self, classes: int, power: float) -> Start:
         found = min(classes, int(np.count_nonzero(self.counts)))
-        cuts = _best_cuts(self.grey, self.counts**power, found)
+        if len(self._cuts.get(power, ())) < found:
+            self._cuts[power] = _best_cuts(self.grey, self.counts**power, max(found, MAX_PEAKS))
+        cuts = self._cuts[power][found - 1, : found + 1]
         parts = [(self.grey[a:b], self.counts[a:b]) for a, b in pairwise(cuts)]
         levels = [np.average(grey, weights=counts) for grey, counts in parts]
         # The log likelihood of a Laplace mixture: a few very bright objects cannot sway it.
@@ -207,7 +230,7 @@ class Starts:
         coupling = self._problem.observation.coupling
         weights = flatness(image, observed)[observed]
         level = without_background(image, observed, coupling)
-        return [_Histogram(version, observed, weights) for version in (image, level)]
+        return mapped(lambda version: _Histogram(version, observed, weights), (image, level))
 
     @cached_property
     def _unsharpened(self) -> _Histogram:

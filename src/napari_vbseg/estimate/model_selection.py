@@ -41,8 +41,9 @@ FAR_FROM_START = 1.6
 UNEVEN = 0.042
 # A less even trial may have taken fine structure for noise, and must not pass its noise model on.
 EXEMPLARY = 0.02
-# A volume settles slowly, and after the search it may still be this many times as uneven.
-UNSETTLED = 3.0
+# A volume settles slowly, and may still be so many times as uneven after the search and after the
+# full fit. Fine electrodes then reach 1.45, and nuclei and sand at least 2.6.
+UNSETTLED = (3.0, 2.0)
 # That PSF has a sharp core and, as real ones do, a skirt, which keeps the glow between crowded
 # objects from joining them. Chosen on real nuclei, where nearby values do as well.
 MILD_SIGMA, SKIRT_SHARE, SKIRT_WIDTH = 0.62, 0.33, 4.5
@@ -180,7 +181,7 @@ def _search(
     return (yield from _count_down(fitter, min(options.n_classes, values)))
 
 
-def _credible_optics(trial: CandidateFit, slack: float = 1) -> ParametricPsf | None:
+def _credible_optics(trial: CandidateFit, slack: float) -> ParametricPsf | None:
     return trial.optics if trial.misfit <= slack * UNEVEN * trial.contrast else None
 
 
@@ -210,13 +211,14 @@ def select_model(crops: Observation, psf: Psf | None, options: SegmentOptions) -
 
     first = first_psf(crops, passband_noise_sd(crops))
     found = yield from _search(crops, first, options, SEARCH_SCHEDULE)
-    if optics := _credible_optics(found.trial, UNSETTLED if crops.coupling[0] else 1):
+    slacks = UNSETTLED if crops.coupling[0] else (1, 1)
+    if optics := _credible_optics(found.trial, slacks[0]):
         # A start that was restored with a nearly right PSF leads closer still.
         if np.abs(optics.parameters - first.parameters)[:3].max() > np.log(FAR_FROM_START):
             found = yield from _search(crops, optics.cropped(), options, FULL_SCHEDULE)
         else:
             found = yield from _fitted_again(crops, optics, found, options)
-        optics = _credible_optics(found.trial)
+        optics = _credible_optics(found.trial, slacks[1])
     if optics:
         return replace(found, psf=compact(separable_if_near(optics.psf)))
     sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)

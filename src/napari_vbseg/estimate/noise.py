@@ -8,9 +8,9 @@ import numpy as np
 from scipy import fft
 from scipy.optimize import nnls
 
-from ..backend import thread_count
+from ..backend import kernel, pixelwise, thread_count
 from ..core.arrays import Booleans, Floats
-from ..core.statistics import clipped_sd, detail_squares, sample
+from ..core.statistics import clipped_sd, detail_squares, quantiles, sample, total
 from ..models.noise import (
     HIGHEST,
     MAX_WHITENING,
@@ -77,11 +77,10 @@ def fit_spectrum(noise: Floats, observation: Observation, lowest: float) -> Nois
     usable, share = observation.noisy, 1.0
     if not usable.all():
         # A hard edge would spread power over all frequencies.
-        taper = local_mean(usable, 5)
-        taper = np.maximum(2 * taper - 1, 0) ** 2
+        taper = pixelwise(lambda own: np.maximum(2 * own - 1, 0) ** 2, local_mean(usable, 5))
         noise, share = noise * taper, max(float(np.mean(taper**2)), 1e-6)
     coefficients = fft.dctn(noise, norm="ortho", workers=thread_count(noise.size))
-    power, counts, centres = _band_means(coefficients**2)
+    power, counts, centres = _band_means(np.square(coefficients, out=coefficients))
     frequencies = np.meshgrid(*centres, indexing="ij")
     # Planes that are separate images must not be whitened into each other.
     is_linked = observation.coupling[0] > 0
@@ -190,29 +189,36 @@ def grain_sd(observation: Observation) -> float:
     sd = clipped_sd(band)
     if sd == 0:
         return 0.0
-    flatness = np.quantile(np.abs(sample(band)), 0.2) / (sd * NORMAL_FIFTH)
+    flatness = quantiles(np.abs(sample(band)), 0.2) / (sd * NORMAL_FIFTH)
     if not NORMAL_FLATNESS[0] < flatness < NORMAL_FLATNESS[1]:
         return 0.0
     return sd if clipped_sd(_passband(observation, 2 * PASSBAND_SIGMA)) < GRAIN_RISE * sd else 0.0
 
 
+@kernel
+def _sums_at_knots(values: Floats, positions: Floats) -> Floats:
+    """The counts and sums of ``values``, each of which is shared between the two knots round it."""
+    sums = np.zeros((2, BRIGHTNESS_KNOTS))
+    for i in range(len(values)):
+        lower = min(int(positions[i]), BRIGHTNESS_KNOTS - 2)
+        above = positions[i] - lower
+        for knot, share in ((lower, 1.0 - above), (lower + 1, 0.0 + above)):
+            sums[0, knot] += share
+            sums[1, knot] += share * values[i]
+    return sums
+
+
 def fit_curve(squares: Floats, brightness: Floats, usable: Booleans) -> NoiseCurve | None:
     """How squared residuals change with ``brightness``. None if the noise is even."""
-    squares, level = sample(squares[usable]), sample(brightness[usable])
+    squares, level = sample(squares, usable), sample(brightness, usable)
     if not squares.any() or np.ptp(level) == 0:
         return None
-    darkest, brightest = np.quantile(level, (0.001, 0.999))
+    darkest, brightest = quantiles(level, (0.001, 0.999)).tolist()
     knots = np.linspace(darkest, brightest, BRIGHTNESS_KNOTS)
-    position = np.clip((level - darkest) / (knots[1] - darkest or 1), 0, BRIGHTNESS_KNOTS - 1)
-    lower = np.minimum(position.astype(np.intp), BRIGHTNESS_KNOTS - 2)
-
-    def shared(values: Floats) -> Floats:
-        """Sums at the knots, of values that are shared between the two round them."""
-        whole, upper = (np.bincount(lower, own, len(knots)) for own in (values, values * above))
-        return whole - upper + np.roll(upper, 1) + KNOT_PRIOR
-
-    above = position - lower
-    variance = shared(squares / squares.mean()) / shared(np.ones_like(above))
+    position = np.clip((level - darkest) / float(knots[1] - darkest or 1), 0, BRIGHTNESS_KNOTS - 1)
+    values = (own.astype(np.float32, copy=False) for own in (squares / squares.mean(), position))
+    counts, sums = _sums_at_knots(*values) + KNOT_PRIOR
+    variance = sums / counts
     return None if variance.max() < UNIFORM_RATIO * variance.min() else NoiseCurve(knots, variance)
 
 
@@ -235,22 +241,25 @@ def refitted_noise(
     observation, residual, grain = problem.observation, problem.residual(image), problem.noise.grain
     if free_form:
         # A few bright spots would otherwise decide the spectrum, by chance or by their misfit.
-        most = TYPICAL_SDS * clipped_sd(residual[observation.observed])
+        most = TYPICAL_SDS * clipped_sd(sample(residual, observation.observed))
         spectrum = fit_spectrum(np.clip(residual, -most, most), observation, LOWEST_IN_IMAGE)
         spectrum = _within_quiet_power(spectrum, observation)
     else:
         spectrum = fit_spectrum(residual, observation, LOWEST_IN_RESIDUAL)
     model_error = max(model_error, spectrum.shortfall, grain)
     noise = NoiseModel(spectrum.plus_white(model_error), None, model_error, grain)
-    problem = replace(problem, noise=noise)
+    problem = problem.with_noise(noise, problem.precision)
     if free_form and not (problem.whitening and _outweighs_signal(problem, spectrum)):
         noise, squares = NoiseModel(grain=grain), detail_squares(residual)
     else:
-        white = problem.whitened(residual)[problem.data_grid.interior]
-        squares = white**2 + np.float32(problem.whitened_model_error + NOISE_FLOOR**2)
+        white = residual
+        if problem.whitening:
+            white = problem.whitened(residual)[problem.data_grid.interior]
+        least = np.float32(problem.whitened_model_error + NOISE_FLOOR**2)
+        squares = pixelwise(lambda own: own**2 + least, white)
     brightness = observation.values - residual
     curve = fit_curve(squares, brightness, observation.noisy)
     precision = None if curve is None else curve.precision(brightness)
     weighted = squares if precision is None else squares * precision
-    variance = float(weighted[observation.observed].sum(dtype=float)) / problem.count
-    return replace(problem, noise=replace(noise, curve=curve), precision=precision), variance
+    variance = total(weighted, observation.observed) / problem.count
+    return problem.with_noise(replace(noise, curve=curve), precision), variance

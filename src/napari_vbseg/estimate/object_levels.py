@@ -12,11 +12,11 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from ..core.arrays import Booleans, Floats, Integers
-from ..core.statistics import median_sd, sample
+from ..core.statistics import median, median_sd, sample
 from ..operators.distances import distance_to
 from ..operators.pyramid import smoothed
 from ..operators.smoothing import gaussian
-from ..operators.stencil import ball_volume, face_links
+from ..operators.stencil import ball_volume, dilated, eroded, face_links
 from .initial_labels import FLAT, flatness, without_background
 from .preprocessing import filled
 from .scribble_classes import scribble_materials
@@ -59,7 +59,7 @@ def _radius(inside: Booleans, coupling: Floats) -> float:
     pieces = ndimage.label(inside, face_links(coupling))[0][inside] - 1
     radii = np.zeros(pieces.max() + 1, depth.dtype)
     np.maximum.at(radii, pieces, depth)
-    return float(np.median(sample(radii[pieces])))
+    return median(radii[pieces])
 
 
 def _largest_share(inside: Booleans, coupling: Floats) -> float:
@@ -76,11 +76,7 @@ def separation(values: Floats) -> float:
     """How far apart Otsu's two classes lie, in deviations of the darker."""
     values = sample(values)
     bright = values > threshold_otsu(values)
-    return (_median(values[bright]) - _median(values[~bright])) / (values[~bright].std() + 1e-9)
-
-
-def _median(values: Floats) -> float:
-    return float(np.median(sample(values))) if values.size else 0.0
+    return (median(values[bright]) - median(values[~bright])) / (values[~bright].std() + 1e-9)
 
 
 @dataclass(frozen=True)
@@ -126,9 +122,7 @@ class ObjectLevels:
         # A threshold that one piece has set says nothing of the others, so they are sought again.
         found = known & (model.heights(image, known, coupling) > model.threshold)
         if _largest_share(found, coupling) > CONNECTED:
-            rest = known & ~ndimage.binary_dilation(
-                found, face_links(coupling), round(3 * FIRST_SIGMA)
-            )
+            rest = known & ~dilated(found, face_links(coupling), round(3 * FIRST_SIGMA))
             dimmer = cls._fitted(filled(image, rest), rest, coupling) if rest.any() else None
             if dimmer and dimmer.are_bodies(image, rest, coupling):
                 model = dimmer
@@ -147,28 +141,28 @@ class ObjectLevels:
     def _fitted(cls, image: Floats, known: Booleans, coupling: Floats) -> "ObjectLevels | None":
         heights = gaussian(image, FIRST_SIGMA * coupling)
         flattened = without_background(heights, known, coupling)
-        is_shaded = bool(separation(flattened[known]) > separation(heights[known]))
+        is_shaded = bool(separation(sample(flattened, known)) > separation(sample(heights, known)))
         heights = flattened if is_shaded else heights
-        threshold = float(threshold_otsu(sample(heights[known])))
+        threshold = float(threshold_otsu(sample(heights, known)))
         inside = known & (heights > threshold)
-        background = _median(heights[known & ~inside])
+        background = median(sample(heights, known & ~inside))
         model = cls(0.0, background, threshold - background, is_shaded)
         for _ in range(SIZING_ROUNDS):
             if not inside.any() or inside.sum() == known.sum():
                 return None
             model = replace(model, radius=_radius(inside, coupling))
             heights = model.heights(image, known, coupling)
-            spread = median_sd(heights[known & ~inside])
+            spread = median_sd(sample(heights, known & ~inside))
             spread = max(spread, MIN_SPREAD * float(heights[known].max()))
             # Photon noise and the objects' differences both grow with the height.
-            roots = np.sqrt(np.maximum(sample(heights[known]), 0) + 2 * spread)
+            roots = np.sqrt(np.maximum(sample(heights, known), 0) + 2 * spread)
             threshold = float(threshold_otsu(roots)) ** 2 - 2 * spread
             model = replace(model, spread=spread, threshold=threshold)
             inside = known & (heights > threshold)
         if threshold <= 0 or not inside.any():
             return None
-        cores = ndimage.binary_erosion(inside, face_links(coupling), 2)
-        height = _median(heights[inside])
+        cores = eroded(inside, face_links(coupling), 2)
+        height = median(sample(heights, inside))
         return replace(
             model,
             radius=_radius(inside, coupling),
@@ -192,17 +186,17 @@ class ObjectLevels:
         heights = without_background(smooth, known, coupling) if self.is_shaded else smooth
         # A large dim object would pass for background, were only typical ones left out.
         for _ in range(3):
-            near = ndimage.binary_dilation(heights > self._automatic_floor, face_links(coupling), 2)
+            near = dilated(heights > self._automatic_floor, face_links(coupling), 2)
             pitch = BACKGROUND_PITCH * self.radius
             heights = smooth - smoothed(smooth, known & ~near, coupling, pitch, 0.0)
         # Glow and dim objects raise a mean, but not the median.
-        return heights - _median(heights[known & ~near])
+        return heights - median(sample(heights, known & ~near))
 
     def share_at(self, levels: Floats, image: Floats, known: Booleans, coupling: Floats) -> float:
         """How much of the objects' insides is about as high as one of these ``levels``."""
         heights = self.heights(image, known, coupling)
         inside = known & (heights > self.floor)
-        cores = ndimage.binary_erosion(inside, face_links(coupling), 3)
+        cores = eroded(inside, face_links(coupling), 3)
         values = sample(heights[cores if cores.any() else inside])
         return float(
             np.mean(np.any(np.abs(values - levels[:, None]) < NEAR * levels[:, None], axis=0))
@@ -213,7 +207,7 @@ class ObjectLevels:
         sigmas = MIN_SIGMA, self._sigma
         detail = np.subtract(*(gaussian(image, own * coupling) for own in sigmas))
         inside = heights > self.threshold
-        noise = median_sd(detail[known & ~inside])
+        noise = median_sd(sample(detail, known & ~inside))
         texture = median_sd(detail[known & inside] / heights[known & inside])
         usual = np.maximum(noise, texture * heights)
         least = DETAIL_SHARE * np.where(inside, heights, self.height)
@@ -243,8 +237,8 @@ class ObjectLevels:
 
     def _are_missed(self, faint: Booleans, found: Booleans, coupling: Floats) -> Booleans:
         """The ``faint`` pieces that were not ``found``, and have the size of a typical object."""
-        pieces = ndimage.label(faint, face_links(coupling))[0]
-        sizes, known = (np.bincount(pieces.ravel(), own.ravel()) for own in (faint, faint & found))
+        pieces, count = ndimage.label(faint, face_links(coupling))
+        sizes, known = (np.bincount(pieces[own], None, count + 1) for own in (faint, faint & found))
         typical = ball_volume(self.radius, 1 / coupling[coupling > 0])
         is_typical = (sizes > TYPICAL_SIZES[0] * typical) & (sizes < TYPICAL_SIZES[1] * typical)
         return (is_typical & (2 * known < sizes))[pieces]
@@ -265,7 +259,7 @@ class ObjectLevels:
 
     def taught(self, heights: Floats, labels: Integers, strokes: Integers) -> "ObjectLevels":
         """With the floor under objects that the ``labels`` missed, and without dim debris."""
-        model, missed = self, _median(heights[(strokes == 2) & (labels != 2)])
+        model, missed = self, median(heights[(strokes == 2) & (labels != 2)])
         if missed > (least := DETECTION_SDS * self.spread):
             model = replace(model, floor=min(self.floor, max(OUTLINE * missed, least)))
         flat = flatness(heights, labels > 0) > FLAT

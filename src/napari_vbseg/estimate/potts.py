@@ -1,7 +1,10 @@
 """The Potts field, fitted to the fineness of the structure and to which classes touch."""
 
+from functools import reduce
+
 import numpy as np
 
+from ..backend import pixelwise
 from ..core.arrays import Booleans, Floats, Integers
 from ..models.markov_field import MarkovField, ring
 
@@ -39,8 +42,13 @@ def contacts(labels: Integers, inside: Booleans, coupling: Floats, classes: int)
     counts = np.zeros(classes**2)
     for axis in np.flatnonzero(coupling):
         along, kept = np.moveaxis(labels, axis, 0), np.moveaxis(inside, axis, 0)
-        pairs = (along[1:] * np.int16(classes) + along[:-1])[kept[1:] & kept[:-1]]
-        counts += coupling[axis] * np.bincount(pairs, minlength=classes**2)
+        one, other, kept = along[1:], along[:-1], kept[1:] & kept[:-1]
+        # Most pairs are alike, and are counted faster than they are gathered.
+        unlike = kept & (one != other)
+        pairs = np.bincount(one[unlike] * np.int16(classes) + other[unlike], minlength=classes**2)
+        kept ^= unlike
+        pairs[:: classes + 1] = [np.count_nonzero(kept & (one == k)) for k in range(classes)]
+        counts += coupling[axis] * pairs
     table = counts.reshape(classes, classes)
     return table + table.T
 
@@ -81,13 +89,19 @@ def fitted_unary_potentials(probability: Floats, context: Floats, inside: Boolea
     Surface tension alone makes small objects smaller and their levels more extreme. This is the
     pseudo-likelihood estimate of the unary potentials, where the neighbours do not decide.
     """
-    odds = np.exp(context - context.max(axis=0)).reshape(len(context), -1)
-    border = np.flatnonzero(inside.ravel() & (odds.sum(axis=0) > 1 / CERTAIN))
-    odds = odds.take(border, axis=1).astype(float)
+
+    def is_undecided(*own: Floats) -> Booleans:
+        top = reduce(np.maximum, own)
+        return np.greater(sum(np.exp(each - top) for each in own), 1 / CERTAIN)
+
+    border = np.flatnonzero(inside & pixelwise(is_undecided, *context))
+    odds = context.reshape(len(context), -1).take(border, axis=1)
+    odds = np.exp(odds - odds.max(axis=0))
     wanted = probability.reshape(len(odds), -1).take(border, axis=1).sum(axis=1, dtype=float)
     factors = np.ones(len(odds))
     for _ in range(12):
-        expected = factors * np.einsum("kn,n->k", odds, 1 / np.einsum("k,kn->n", factors, odds))
+        totals = np.einsum("k,kn->n", factors.astype(odds.dtype), odds)
+        expected = factors * (odds / totals).sum(axis=1)
         factors *= (wanted + FEW_PIXELS) / (expected + FEW_PIXELS)
     bonus = np.log(factors)
     commonest = np.argmax(probability.sum(axis=(1, 2, 3)))

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from skimage.morphology import convex_hull_image
 
+from ..backend import pixelwise
 from ..core.arrays import Booleans, Floats, Shape
-from ..core.statistics import sample, white_noise_sd
+from ..core.statistics import extremes_of, median, sample, white_noise_sd
 from ..core.validation import NothingObserved, checked_image, checked_mask, checked_spacing
 from ..models.observation import NOISE_FLOOR, Normalization, Observation
 from . import defects
@@ -37,6 +38,15 @@ def filled(values: Floats, known: Booleans) -> Floats:
     nearest = ndimage.distance_transform_edt(gaps, return_distances=False, return_indices=True)
     values[near] = values[near][tuple(nearest)]
     return values
+
+
+def _normalised(source: Floats, present: Booleans, offset: float, scale: float) -> Floats:
+    """In float32, with NaN for what is not ``present``."""
+
+    def normalised(values: Floats, kept: Booleans) -> Floats:
+        return np.where(kept, (values - offset) / scale, np.nan).astype(np.float32)
+
+    return pixelwise(normalised, source, present)
 
 
 def _grey_step(values: Floats) -> float:
@@ -91,7 +101,7 @@ def _observe_by(
     offset, scale, noise_sd = normalization.offset, normalization.scale, normalization.noise_sd
     step, blank_values = normalization.grey_step, normalization.blank_values
     present = inside & np.isfinite(source)
-    values = np.where(present, (source - offset) / scale, np.nan).astype(np.float32)
+    values = _normalised(source, present, offset, scale)
     flat = defects.flat_areas(values)
     blank = defects.flooded(flat, present & np.isin(source, blank_values))
     grain = max(noise_sd, step, NOISE_FLOOR)
@@ -126,13 +136,12 @@ def observe(
         return _observe_by(normalization, source, inside, psf, coupling, shape)
 
     # The pedestal is removed in float64, where a large one does not yet hide the signal.
-    offset = float(np.median(sample(source[present])))
-    centred = np.where(present, source - offset, np.nan)
-    unit = float(np.nanmax(np.abs(centred))) or abs(offset) or 1.0
-    values = (centred / unit).astype(np.float32)
+    offset = median(sample(source, present))
+    unit = max(abs(end - offset) for end in extremes_of(source, present)) or abs(offset) or 1.0
+    values = _normalised(source, present, offset, unit)
     flat = defects.flat_areas(values)
     noise_sd = white_noise_sd(values, ~flat)
-    step = _grey_step(sample(values[present]))
+    step = _grey_step(sample(values, present))
     blank = _blank(source, present, flat, noise_sd)
     grain = max(noise_sd, step, NOISE_FLOOR)
     observed = present & ~blank
@@ -140,11 +149,11 @@ def observe(
     if not observed.any():
         observed = present
 
-    scale = float(np.ptp(centred[observed])) or unit
+    scale = float(np.ptp(extremes_of(source, observed))) or unit
     noisy = observed & ~flat
     is_noiseless = noise_sd * unit < NOISE_FLOOR * scale / 10 or not noisy.any()
     return Observation(
-        values=filled((centred / scale).astype(np.float32), observed),
+        values=filled(_normalised(source, present, offset, scale), observed),
         source=source,
         inside=inside,
         blank=blank,

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
-from ..backend import device_of, mapped
+from ..backend import CPU, device_of, mapped
 from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..models.patch_mixture import PatchMixture
 from ..operators.patches import Patches
@@ -41,11 +42,19 @@ def _features(patches: Floats) -> Floats:
 
 def _clusters(features: Floats, count: int) -> Integers:
     """k-means, from the first rows."""
-    centres = features[:count]
+    # A last column of ones carries each centre's own term, and counts its members.
+    extended, order = (
+        np.pad(features, [(0, 0), (0, 1)], constant_values=1),
+        np.arange(len(features) + 1),
+    )
+    centres = extended[:count].copy()
     for _ in range(K_MEANS_ROUNDS):
-        labels = np.argmax(features @ centres.T - np.sum(centres**2, axis=1) / 2, axis=1)
-        members = (labels == np.arange(count)[:, None]).astype(np.float32)
-        centres = members @ features / np.maximum(members.sum(axis=1), 1)[:, None]
+        centres[:, -1] = -np.sum(centres[:, :-1] ** 2, axis=1) / 2
+        parts = np.array_split(extended, 1 + len(extended) * count // CPU.batch_size // 4)
+        labels = np.concatenate([np.argmax(part @ centres.T, axis=1) for part in parts])
+        members = sparse.csc_array((extended[:, -1], labels, order), (count, len(labels)))
+        centres = members @ extended
+        centres /= np.maximum(centres[:, -1:], 1)
     return labels
 
 

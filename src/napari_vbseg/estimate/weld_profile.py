@@ -55,25 +55,24 @@ def _turned(places: Integers, angle: float) -> tuple[Floats, Floats]:
     return rows * cosine - columns * sine, rows * sine + columns * cosine
 
 
-def _off_profile(means: Floats, known: Booleans, angle: float) -> Floats:
-    """The known cells, less a profile across this direction and a slope along it."""
-    across, along = _turned(np.argwhere(known).T, angle)
+def _off_profile(means: Floats, places: Integers, angle: float) -> Floats:
+    """The cells at some ``places``, less a profile across this direction and a slope along it."""
+    across, along = _turned(places, angle)
     strips = np.rint(2 * (across - across.min())).astype(int)
     counts = np.maximum(np.bincount(strips), 1)
-    rest, along = (
-        own - (np.bincount(strips, own) / counts)[strips] for own in (means[known], along)
-    )
+    rest, along = (own - (np.bincount(strips, own) / counts)[strips] for own in (means, along))
     return rest - along * (rest @ along) / (along @ along + 1e-9)
 
 
 def _direction(means: Floats, known: Booleans) -> float:
     """The angle along which the cells vary least, outliers aside."""
+    values, places = means[known], np.array(np.nonzero(known))
 
     def misfit(angle: float) -> float:
         aspect = len(means) / len(means.T)
         if 1 + (aspect + 1 / aspect) * abs(math.sin(2 * angle)) / 2 > MAX_BOX:
             return math.inf
-        return float(np.mean(np.sqrt(np.abs(_off_profile(means, known, angle)))))
+        return float(np.mean(np.sqrt(np.abs(_off_profile(values, places, angle)))))
 
     best = min(np.radians([*range(0, 180, 4), 90]), key=misfit)
     return float(min(best + np.radians(np.arange(-3, 3.1, 0.5)), key=misfit))
@@ -144,15 +143,24 @@ class WeldProfile:
 
     def _binned(self, used: Booleans) -> tuple[Floats, Floats]:
         """Each cell's mean, and the share of it that is ``used``."""
-        sums = np.array([self.values * used, used], float)
-        for axis in (1, 2):
-            sums = np.add.reduceat(sums, np.arange(0, sums.shape[axis], self.cell), axis)
-        return sums[0] / np.maximum(sums[1], 1), sums[1] / self.cell**2
+        sums, counts = self._cell_sums(self.values * used), self._cell_sums(used)
+        return sums / np.maximum(counts, 1), counts / self.cell**2
+
+    def _cell_sums(self, values: Floats | Booleans) -> Floats:
+        for count in self._grid:
+            sums = np.zeros((count, values.shape[1]), np.float32)
+            for part in (values[first :: self.cell] for first in range(self.cell)):
+                sums[: len(part)] += part
+            values = sums.T
+        return values.astype(float, order="C")
+
+    @cached_property
+    def _known_cells(self) -> Booleans:
+        return self._cell_sums(self.known) > self.cell**2 / 2
 
     @cached_property
     def angle(self) -> float:
-        means, shares = self._binned(self.known)
-        return _direction(means, shares > 0.5)
+        return _direction(self._binned(self.known)[0], self._known_cells)
 
     @cached_property
     def _grid(self) -> Shape:
@@ -179,21 +187,25 @@ class WeldProfile:
 
     def levelled(self, cells: Floats) -> Floats:
         """A background less its best plane."""
-        known = self._binned(self.known)[1] > 0.5
+        known = self._known_cells
         plane = np.dstack([*np.indices(self._grid), np.ones(self._grid)])
         return cells - plane @ np.linalg.lstsq(plane[known], cells[known], rcond=None)[0]
 
     def bead(self, cells: Floats) -> tuple[float, float]:
         """A background's span beyond a plane, and the share of that which one profile explains."""
-        known = self._binned(self.known)[1] > 0.5
-        curved, rest = self.levelled(cells)[known], _off_profile(cells, known, self.angle)
+        known = self._known_cells
+        curved = self.levelled(cells)[known]
+        rest = _off_profile(cells[known], np.argwhere(known).T, self.angle)
         return float(np.ptp(curved)), float(1 - rest.var() / (curved.var() + 1e-12))
 
     def enlarged(self, cells: Floats) -> Floats:
         """A value for each pixel. The outer half cells are extrapolated."""
-        places = (np.indices(self.values.shape, np.float32) + 0.5) / self.cell + 0.5
-        padded = np.pad(cells, 1, "reflect", reflect_type="odd")
-        return ndimage.map_coordinates(padded, places, np.float32, order=1)
+        values: Floats = np.pad(cells, 1, "reflect", reflect_type="odd").astype(np.float32)
+        for size in self.values.shape[::-1]:
+            between, below = np.modf((np.arange(size, dtype=np.float32) + 0.5) / self.cell + 0.5)
+            rows, below = np.ascontiguousarray(values.T), below.astype(int)
+            values = rows[below] + between[:, None] * np.diff(rows, axis=0)[below]
+        return values
 
     def valleys(self, cells: Floats) -> Floats:
         """How far a background lies below both of its sides, across the weld."""

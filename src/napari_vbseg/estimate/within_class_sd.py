@@ -4,6 +4,8 @@ The shading could itself imitate small objects and fine structure, so it is not 
 measure is taken from the data, in the parts of a class that no border's blur reaches.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ..backend import on_host
@@ -56,17 +58,19 @@ def within_class_sd(fit: Fit, borders_too: bool = False) -> Floats:
         return np.zeros(len(fit.counts))
     probabilities, means = fit.moments.probability, posterior.hyper.means.mean
     even = posterior.shading.broad().expected_level(means, probabilities)
-    departure, observed = problem.grid.pad(problem.residual(even)), problem.support
-    noise = 1 / np.maximum(problem.weight, np.float32(1e-9))
-    fields = problem.device.put(np.array([np.ones_like(noise), departure, noise]))
+    departure = problem.device.put(problem.grid.pad(problem.residual(even)))
+    del even
+    noise = None if problem.precision is None else problem.grid.pad(1 / problem.precision)
 
     def variance(k: int) -> float:
         if borders_too:
-            members = problem.device.put((fit.labels == k) & observed)
+            members = problem.device.put(fit.labels == k)
         else:
             members = problem.instrument.forward(probabilities[k]) > PURE
-            members &= problem.device.put(observed)
-        sums = posterior.shading.scales[0].collect(fields, members.astype(np.float32))
-        return _excess_variance(fit, on_host(sums), not borders_too)
+        members = (members & problem.device.put(problem.support)).astype(np.float32)[None]
+        collect = partial(posterior.shading.scales[0].collect, members)
+        counts = collect()
+        sums = counts, collect(departure), counts if noise is None else collect(noise)
+        return _excess_variance(fit, np.concatenate([*map(on_host, sums)]), not borders_too)
 
     return np.sqrt([variance(k) for k in range(len(means))])

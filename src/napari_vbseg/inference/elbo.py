@@ -55,11 +55,6 @@ class VariationalState:
         steps = [fit.advanced(earlier_logits, step_size, learn_shading, own) for fit, own in pairs]
         return [replace(posterior, logits=steps[0].logits) for posterior in steps]
 
-    def release(self) -> None:
-        """Make room for the next state."""
-        for fit in self.fits:
-            fit.release()
-
     def followed_by(self, posteriors: Sequence[Posterior]) -> "VariationalState":
         return VariationalState(list(map(Fit, (fit.mixture for fit in self.fits), posteriors)))
 
@@ -74,7 +69,6 @@ def maximize_elbo(state: VariationalState) -> Generator[VariationalState, None, 
     while step_size >= MIN_STEP_SIZE:
         energy, had_momentum = state.free_energy, earlier is not None
         candidate, earlier = state.followed_by(state.advanced(earlier, step_size)), None
-        state.release()
         if candidate.free_energy >= energy:
             state, earlier, loss = candidate, state.logits, 0.0
             step_size = min(1.0, 1.5 * step_size)

@@ -64,7 +64,7 @@ def _texture_bias(hyper: HyperPosterior) -> Floats:
 
 
 class Fit:
-    """One channel's posterior, with all that follows from it. Nothing in it is overwritten.
+    """One channel's posterior, with all that follows from it. The posterior is never overwritten.
 
     The updates stay on the problem's device. The fields for the rules that read a fit, from
     `probability` to `labels`, are on the host.
@@ -81,9 +81,9 @@ class Fit:
             vars(self).pop(name, None)
 
     @property
-    def _scratch(self) -> tuple[Scratch, Scratch]:
+    def _scratch(self) -> tuple[Scratch, ...]:
         classes, *_, width = self._logits.shape
-        return Scratch(kernels.WORKING_ROWS, width), Scratch(classes, width)
+        return Scratch(kernels.WORKING_ROWS, width), *[Scratch(classes, width)] * 2
 
     @cached_property
     def moments(self) -> Moments:
@@ -108,19 +108,17 @@ class Fit:
     def counts(self) -> Floats:
         return self._sums[kernels.COUNT]
 
-    def _unlinked(self) -> tuple[Floats, Floats]:
-        classes, *_, width = self._logits.shape
-        return np.zeros_like(self._logits, shape=(classes, 1, 1, width)), np.zeros(classes)
-
     @cached_property
     def _labels_around(self) -> tuple[Floats, Floats]:
-        potts = self.mixture.potts
-        return potts.around(self.moments.probability) if potts else self._unlinked()
+        if self.mixture.potts is None:
+            return np.zeros_like(self._logits), np.zeros(len(self._logits))
+        return self.mixture.potts.around(self.moments.probability)
 
     @cached_property
     def _texture_around(self) -> tuple[Floats, Floats]:
         if self.mixture.markov is None:
-            return self._unlinked()
+            classes, *_, width = self._logits.shape
+            return np.zeros_like(self._logits, shape=(classes, 1, 1, width)), np.zeros(classes)
         return self.mixture.markov.around(self.moments.probability * self._offsets)
 
     @cached_property
@@ -151,6 +149,7 @@ class Fit:
 
     @property
     def label_context(self) -> Floats:
+        """What the neighbours give each class. `advanced` overwrites this array."""
         return on_host(self._labels_around[0])
 
     @property
@@ -255,7 +254,8 @@ class Fit:
     def _data_fields(self) -> tuple[Floats, Floats]:
         """HᵀW(g − H f̄), which is G over ⟨θ⟩ in equation 7, and |HᵀWH| √V of equation 9."""
         problem = self.mixture.problem
-        gradient = problem.operator.adjoint(self._residual[0])
+        gradient, self.misfit = problem.operator.adjoint(self._residual[0]), self._residual[1]
+        vars(self).pop("_residual", None)
         return gradient, problem.gram.bound(self.moments.sd)
 
     def _class_bias(self, hyper: HyperPosterior) -> Floats:
@@ -292,33 +292,37 @@ class Fit:
         learn_shading: bool = False,
         others: LikelihoodMessage | None = None,
     ) -> Posterior:
-        """One update of all of q. The logits keep some of their speed since the earlier ones."""
+        """One update of all of q. The logits keep some of their speed since the earlier ones.
+
+        It `release`s the fit on the way, so that the new fields take the memory of the old.
+        """
         mixture, old, hyper = self.mixture, self.posterior, self.next_hyper
-        precision, (levels, probability, mean, sd, _) = float(hyper.noise.mean), self.moments
-        context, (gradient, coupling_bound) = self._labels_around[0], self._data_fields
+        precision, (gradient, coupling_bound) = float(hyper.noise.mean), self._data_fields
+        curvature_bound = self.curvature_bound(precision / step_size)
+        levels, mean, sd = self.moments.levels, self.moments.mean, self.moments.sd
+        context, texture_context = self._labels_around[0], self._texture_around[0]
+        self.release()
         if others is not None:
-            context = context + others.evidence
+            context += others.evidence
             coupling_bound = coupling_bound + others.coupling_bound / (precision * sd)
         scalars = precision, mixture.variance_weight * precision, step_size, MOMENTUM
-        logits, offsets, level_gradient = (empty_like(self._logits) for _ in range(3))
+        logits, offsets = empty_like(self._logits), empty_like(self._logits)
         launch(
             kernels.ascend,
             mean.shape,
             *(self._logits, self._offsets, levels),
             self._logits if earlier_logits is None else earlier_logits,
-            *(probability, context, self._texture_around[0], mean, sd, gradient, coupling_bound),
+            *(context, texture_context, mean, sd, gradient, coupling_bound),
             mixture.problem.gram.diagonal,
             (1 / hyper.texture.mean).astype(np.float32),
             self._class_bias(hyper),
             tuple(map(np.float32, scalars)),
-            *(*self._scratch, logits, offsets, level_gradient),
+            *(*self._scratch, logits, offsets),
         )
         if mixture.constraints:
             mixture.constraints.hold(logits)
 
-        gradients = old.shading.gathered(level_gradient)
-        del level_gradient
-        curvature_bound = self.curvature_bound(precision / step_size)
+        gradients = old.shading.gathered(context)
         means, prior = hyper.means, mixture.prior.means
         gradient = gradients[-1] - (means.mean - prior.mean) / prior.variance
         shift = gradient / (curvature_bound[-1] + 1 / (step_size * prior.variance))

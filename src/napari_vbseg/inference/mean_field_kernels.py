@@ -1,7 +1,8 @@
 """The per-pixel work of the variational updates, fused row by row in float32.
 
 Fields of the classes are (K, Z, Y, X). Their levels come as the arguments of `blend_rows`, and a
-context that is the same everywhere may have one row. Equation numbers are those of docs/model.md.
+texture's context that is the same everywhere may have one row. Equation numbers are those of
+docs/model.md.
 """
 
 import math
@@ -20,8 +21,26 @@ LOGIT_STEP = np.float32(2)
 
 # Columns of the sums that `moments` keeps for each row and class.
 COUNT, NEGENTROPY, SQUARES, SPREAD, LOG_GAIN, SENSED = range(6)
-# The rows of scratch that `moments` and `ascend` need. A second has one for each class.
+# The rows of scratch that `moments` and `ascend` need. Two more have one for each class.
 WORKING_ROWS = 6
+
+
+@bare_kernel
+def _softmax(logits: Floats, z: int, y: int, shares: Floats, scale: Floats) -> None:
+    """One row's probabilities. ``scale`` is left with the inverse of their normaliser."""
+    width = len(scale)
+    for x in columns(width):
+        scale[x] = ZERO
+    for k in range(len(logits)):
+        q, logit = shares[k], logits[k, z, y]
+        for x in columns(width):
+            q[x] = fast_exp(logit[x])
+            scale[x] += q[x]
+    for x in columns(width):
+        scale[x] = ONE / scale[x]
+    for k in range(len(logits)):
+        for x in columns(width):
+            shares[k, x] *= scale[x]
 
 
 @bare_kernel
@@ -36,6 +55,7 @@ def moments(
     sharpness: np.float32,
     scratch: Floats,
     level: Floats,
+    shares: Floats,
     probability: Floats,
     mean: Floats,
     sd: Floats,
@@ -43,25 +63,20 @@ def moments(
 ) -> None:
     """q(z), the mean and deviation of f (6), and the sums that the free energy needs."""
     classes, _, height, width = logits.shape
-    scale, log_total, variance = scratch[0], scratch[1], scratch[2]
+    log_total, variance = scratch[0], scratch[1]
     for row in range(first, last):
         z, y = divmod(row, height)
         d, f = gram_diagonal[z, y], mean[z, y]
         for x in columns(width):
-            scale[x] = f[x] = variance[x] = ZERO
-        for k in range(classes):
-            q, logit = probability[k, z, y], logits[k, z, y]
-            for x in columns(width):
-                q[x] = fast_exp(logit[x])
-                scale[x] += q[x]
+            f[x] = variance[x] = ZERO
+        _softmax(logits, z, y, shares, log_total)
         for x in columns(width):
-            log_total[x] = fast_log(scale[x])
-            scale[x] = ONE / scale[x]
+            log_total[x] = -fast_log(log_total[x])
         for k in range(classes):
             q, e, m = probability[k, z, y], offsets[k, z, y], level[k]
             blend_rows(m, levels[0][k], z, y, levels[1], levels[2])
             for x in columns(width):
-                q[x] *= scale[x]
+                q[x] = shares[k, x]
                 f[x] += q[x] * (m[x] + e[x])
         for k in range(classes):
             q, e, m, v = probability[k, z, y], offsets[k, z, y], level[k], class_variance[k]
@@ -121,7 +136,6 @@ def ascend(
     offsets: Floats,
     levels: Rows,
     earlier_logits: Floats,
-    probability: Floats,
     label_context: Floats,
     texture_context: Floats,
     mean: Floats,
@@ -134,11 +148,14 @@ def ascend(
     scalars: tuple[np.float32, ...],
     scratch: Floats,
     change: Floats,
+    probability: Floats,
     new_logits: Floats,
     new_offsets: Floats,
-    level_gradient: Floats,
 ) -> None:
-    """Move every pixel towards its own optimum (7, 8), damped so that all can move at once (9)."""
+    """Move every pixel towards its own optimum (7, 8), damped so that all can move at once (9).
+
+    The ``label_context`` is overwritten by the gradient in each class's level (10).
+    """
     precision, sharpness, step_size, momentum = scalars
     classes, _, height, width = logits.shape
     damping, common, top, tau, slope = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
@@ -150,20 +167,18 @@ def ascend(
         for x in columns(width):
             excess = sd[z, y, x] * (precision * coupling_bound[z, y, x] - tau[x] * sd[z, y, x])
             damping[x] = step_size / (ONE + max(excess, ZERO))
+        _softmax(logits, z, y, probability, common)
         for x in columns(width):
             common[x] = top[x] = ZERO
 
         for k in range(classes):
-            q, e, v, step = probability[k, z, y], offsets[k, z, y], class_variance[k], change[k]
+            q, e, v, step = probability[k], offsets[k, z, y], class_variance[k], change[k]
             around = texture_context[k, z % texture_context.shape[1], y % texture_context.shape[2]]
-            towards_level, logit, bias = level_gradient[k, z, y], logits[k, z, y], class_bias[k]
-            neighbours = label_context[k, z % label_context.shape[1], y % label_context.shape[2]]
+            context, logit, bias = label_context[k, z, y], logits[k, z, y], class_bias[k]
             moved = new_offsets[k, z, y]
             blend_rows(above, levels[0][k], z, y, levels[1], levels[2])
             for x in columns(width):
                 above[x] -= mean[z, y, x]
-                towards_level[x] = q[x] * (slope[x] - tau[x] * (above[x] + e[x]))
-            for x in columns(width):
                 best = (v * (slope[x] - tau[x] * above[x]) + around[x]) / (ONE + v * tau[x])
                 moved[x] = e[x] + damping[x] * (best - e[x])
             for x in columns(width):
@@ -172,8 +187,9 @@ def ascend(
                 prior = moved[x] * (around[x] - HALF * moved[x]) / v
                 step[x] = fit + prior - HALF * fast_log(ONE + v * tau[x]) + bias - logit[x]
             for x in columns(width):
-                step[x] += neighbours[x]
+                step[x] += context[x]
                 common[x] += q[x] * step[x]
+                context[x] = q[x] * (slope[x] - tau[x] * (above[x] + e[x]))
 
         for k in range(classes):
             step = change[k]

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ..backend import Scratch, launch, on_host, row_sums, totals
+from ..backend import Scratch, empty_like, launch, on_host, row_sums, totals
 from ..core.arrays import Floats
 from ..core.statistics import sample
 from ..models.gradient_prior import ImagePrior
@@ -17,7 +17,7 @@ from ..models.options import DeconvolutionMethod, DeconvolveOptions
 from ..models.problem import Problem
 from ..operators.convolution import Circulant
 from ..operators.differences import Differences
-from ..operators.pointwise import weighted_residual
+from ..operators.pointwise import misfit_of
 from ..operators.psf import gaussian_psf
 from ..operators.separable import correlated, opened
 from . import traces
@@ -82,6 +82,7 @@ class Restoration:
         self.solver.floor_penalty = SPOT_FLOOR_PENALTY if prior.peaks else 1.0
         self.seen = problem.device.put(problem.grid.pad(observation.observed))
         self._seen_count = int(np.count_nonzero(observation.observed))
+        self._traced: Circulant | None = None
         self.set_problem(problem, observation.noise_sd**2)
         energies = sample(self._energy()[self.seen > 0])
         self.roughness = roughness or max(
@@ -97,13 +98,15 @@ class Restoration:
         self.problem, self.noise_variance = problem, noise_variance
         self.weight = problem.device.put(problem.weight)
         self.solver.set_operator(problem.operator)
-        self.traces = Traces.of(problem.whitened_blur, self.solver.prior_power)
-        self.coverage = problem.gram.root_coverage**2
+        if problem.whitened_blur is not self._traced:
+            self._traced = problem.whitened_blur
+            self.traces = Traces.of(problem.whitened_blur, self.solver.prior_power)
+        self.coverage = problem.gram.coverage
 
     def snapshot(self) -> Self:
         """The estimate as it stands, whatever steps follow. It cannot be advanced itself."""
         frozen = copy(self)
-        frozen.solver = copy(self.solver)
+        frozen.solver = self.solver.snapshot()
         return frozen
 
     @property
@@ -122,7 +125,7 @@ class Restoration:
         for _ in range(steps):
             self.solver.step(self.problem.data, self.weight, self.smoothing, pacing)
         shape, sums = self._reweighed()
-        _, misfit = weighted_residual(self.problem.data, self.weight, self.solver.predicted)
+        misfit = misfit_of(self.problem.data, self.weight, self.solver.predicted)
         misfit += self.problem.model_error_misfit
         count = self.problem.count
         self.determined = float(sums[traces.DETERMINED]) * count / self._seen_count
@@ -176,7 +179,7 @@ class Restoration:
 
     def _reweighed(self) -> tuple[Floats, Floats]:
         prior, grid = self.prior, self.problem.grid.shape
-        shape, sums = np.empty_like(self.smoothing), row_sums(self.smoothing, 5)
+        shape, sums = empty_like(self.smoothing), row_sums(self.smoothing, 5)
         variance_weight = prior.variance_weight * self.noise_variance * (self.method != "jmap")
         scalars = prior.exponent / 2 - 1, variance_weight, FLAT**2 * self.roughness
         launch(

@@ -27,7 +27,7 @@ class Summary:
     def of(cls, fit: Fit) -> "Summary":
         means, variances, _ = fit.class_moments
         departures = fit.posterior.hyper.means.mean - means
-        return cls(
+        summary = cls(
             fit.mixture.problem,
             fit.mean,
             fit.variance + fit.level_variance(),
@@ -38,3 +38,5 @@ class Summary:
             float(fit.posterior.hyper.noise.mean),
             score(fit),
         )
+        fit.release()
+        return summary

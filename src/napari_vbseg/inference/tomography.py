@@ -13,7 +13,9 @@ from ..operators.projection import Projector
 from ..operators.psf import gaussian_psf
 from ..operators.ramp import NORM_MARGIN, RampFiltered
 from ..operators.separable import correlated
-from .admm import ADMM, DATA_PENALTY
+from .admm import ADMM
+from .admm_kernels import DATA_PENALTY
+from .image_updates import ImageUpdate, Regulariser
 from .restoration import SEAM_WEIGHT
 from .traces import Traces
 
@@ -43,17 +45,18 @@ BORDER = np.float32(0.2)
 ROUNDING = 1e-12
 
 
-class _Linearised(ADMM):
+class _Linearised(ImageUpdate):
     """AᵀA is replaced by a ``bound`` times the identity, so a step applies A and Aᵀ only once."""
 
     bound = np.float32(1)
 
-    def _pulled(self, from_data: Floats) -> Floats:
+    def pulled(self, from_data: Floats) -> Floats:
         return self.operator.adjoint(from_data - DATA_PENALTY * self.predicted)
 
-    def _solve_iteratively(self, system: Floats, side: Floats) -> None:
+    def solve(self, regulariser: Regulariser, side: Floats, from_data: Floats) -> None:
         operator, damping = self.operator, DATA_PENALTY * self.bound
-        image = operator.domain.filtered(side + damping * self.image, 1 / (system + damping))
+        system = regulariser.spectrum(side) + damping
+        image = operator.domain.filtered(side + damping * self.image, 1 / system)
         predicted = operator.forward(image)
         # Under too low a bound the steps would grow, along the very direction that shows it.
         seen, moved = (
@@ -149,7 +152,7 @@ class Tomography:
         self._precision = precisions[precisions > 0].mean()
         self._operator = RampFiltered(projector, precisions / self._precision)
         start = np.zeros(projector.domain.shape, np.float32)
-        self._solver = _Linearised(self._operator, Differences(coupling), start, 0.0)  # type: ignore[arg-type]
+        self._solver = ADMM(self._operator, Differences(coupling), start, 0.0, _Linearised)  # type: ignore[arg-type]
         self._solver.floor_penalty = FLOOR_PENALTY
         self._covariance = _Covariance(projector, precisions, self._solver.differences)
         diagonal = projector.gram(precisions).diagonal[projector.domain.interior]

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import fft
 
+from ..backend import pixelwise
 from ..core.arrays import Floats, Shape
 from ..operators.psf import gaussian_psf
 from ..operators.stencil import angular_frequencies
@@ -137,9 +139,19 @@ class NoiseCurve:
         return float(self.brightnesses[0])
 
     def precision(self, brightness: Floats) -> Floats:
-        beyond = self.gain * np.maximum(brightness - self.brightnesses[-1], 0)
-        variance = np.interp(brightness, self.brightnesses, self.variances) + beyond
-        return (1 / variance).astype(np.float32)
+        return pixelwise(self._precision, brightness)
+
+    def _precision(self, brightness: Floats) -> Floats:
+        """A ramp for each piece of the curve takes a fifth of the time of `np.interp`."""
+        knots = self.brightnesses.tolist()
+        variance = float(self.gain) * np.maximum(brightness - knots[-1], 0) + float(
+            self.variances[0]
+        )
+        for (low, high), rise in zip(
+            pairwise(knots), np.diff(self.variances).tolist(), strict=True
+        ):
+            variance += rise * np.clip((brightness - low) / max(high - low, 1e-20), 0, 1)
+        return (1 / variance).astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backend import pixelwise
 from ..core.arrays import Booleans, Floats, Integers, Shape
+from ..core.statistics import extremes_of
 
 # No image is trusted to better than this share of its range.
 NOISE_FLOOR = 1e-4
@@ -77,19 +79,23 @@ class Observation:
     @property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value, hot pixels aside, in the image's own units."""
-        values = self.source[self.observed | self.blank]
-        return float(values.min()), float(values.max())
+        return extremes_of(self.source, self.observed | self.blank)
 
     def restored(self, values: Floats) -> Floats:
         """A solver's image in the user's units and shape; what it did not see stays as it was."""
-        image = values.astype(np.float64) * self.scale + self.offset
+        image = pixelwise(
+            lambda own: np.float32(np.float64(self.scale) * own + self.offset), values
+        )
         kept = (self.blank | ~self.inside) & np.isfinite(self.source)
-        return self.shaped(np.where(kept, self.source, image).astype(np.float32))
+        image[kept] = self.source[kept]
+        return self.shaped(image)
 
     def variance(self, values: Floats) -> Floats:
         """A solver's variance in the user's units and shape."""
-        variance = (values.astype(np.float64) * self.scale**2).astype(np.float32)
-        return self.shaped(np.maximum(variance, np.finfo(np.float32).tiny))
+        factor, least = np.float64(self.scale) ** 2, np.finfo(np.float32).tiny
+        return self.shaped(
+            pixelwise(lambda own: np.maximum(np.float32(factor * own), least), values)
+        )
 
     def shaped(self, volume: NDArray[Any]) -> NDArray[Any]:
         return volume.reshape(self.shape)

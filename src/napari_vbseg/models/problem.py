@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..backend import Device, cached_property, device_named, on_host
-from ..core.arrays import Booleans, Floats
+from ..backend import Device, cached_property, device_named, on_host, pixelwise
+from ..core.arrays import Booleans, Floats, Shape
+from ..core.statistics import total
 from ..operators.convolution import Circulant, Convolution, Whitened, Whitening
 from ..operators.grid import Grid
 from ..operators.linear import Gram, LinearOperator
@@ -35,8 +36,11 @@ class Problem:
     device_name: str = "cpu"
 
     @classmethod
-    def of(cls, observation: Observation, psf: Psf, grain: float = 0.0) -> "Problem":
-        blur = blur_of(psf, observation.values.shape, observation.places)
+    def of(
+        cls, observation: Observation, psf: Psf, grain: float = 0.0, extent: Shape | None = None
+    ) -> "Problem":
+        """Channels share a grid if they are given their PSFs' `common_extent`."""
+        blur = blur_of(psf, observation.values.shape, observation.places, extent)
         return cls(observation, blur, NoiseModel(grain=grain))
 
     def on(self, device_name: str) -> "Problem":
@@ -48,17 +52,27 @@ class Problem:
     def device(self) -> Device:
         return device_named(self.device_name)
 
+    def _keeping(self, other: "Problem", *names: str) -> "Problem":
+        """With what the ``other`` has computed under these ``names``, since it still holds."""
+        vars(self).update({name: vars(other)[name] for name in names if name in vars(other)})
+        return self
+
     def with_psf(self, psf: Floats) -> "Problem":
-        problem = replace(self, instrument=Convolution(self.grid, psf))
-        # What follows from the data and their noise alone still holds.
         kept = "whitening", "data", "weight", "count", "log_jacobian", "model_error_misfit"
-        vars(problem).update({name: getattr(self, name) for name in kept})
-        return problem
+        return replace(self, instrument=Convolution(self.grid, psf))._keeping(self, *kept)
+
+    def with_noise(self, noise: NoiseModel, precision: Floats | None) -> "Problem":
+        new = replace(self, noise=noise, precision=precision)._keeping(self, "support", "count")
+        is_as_even = precision is self.precision
+        if noise.spectrum is self.noise.spectrum or not (new.whitening or self.whitening):
+            new._keeping(self, "whitening", "operator", "whitened_blur", "data")
+            new._keeping(self, *("gram", "most_evidence") * is_as_even)
+        return new._keeping(self, "weight") if is_as_even else new
 
     def under(self, noise: NoiseModel, image: Floats) -> "Problem":
         """The problem with this noise, whose level follows the brightness of an ``image``."""
         precision = None if noise.curve is None else noise.curve.precision(self.predicted(image))
-        return replace(self, noise=noise, precision=precision)
+        return self.with_noise(noise, precision)
 
     @property
     def grid(self) -> Grid:
@@ -145,12 +159,13 @@ class Problem:
     @cached_property
     def log_jacobian(self) -> float:
         """What whitening and weighting add to the log density of the data."""
-        total = 0.0
+        jacobian = 0.0
         if self.whitening is not None:
-            total += self.count * self.data_grid.spectral_mean(np.log(self.whitening.response))
+            jacobian += self.count * self.data_grid.spectral_mean(np.log(self.whitening.response))
         if self.precision is not None:
-            total += float(np.log(self.precision[self.observation.noisy]).sum(dtype=float)) / 2
-        return total
+            logs = pixelwise(np.log, self.precision)
+            jacobian += total(logs, self.observation.noisy) / 2
+        return jacobian
 
     @cached_property
     def whitened_model_error(self) -> float:
@@ -159,14 +174,15 @@ class Problem:
     @cached_property
     def model_error_misfit(self) -> float:
         """δ² Σ W, which the model error adds to the weighted sum of squared residuals."""
-        weights = self.weight[self.data_grid.interior][self.observation.noisy]
-        return self.whitened_model_error * float(weights.sum(dtype=float))
+        if self.precision is None:
+            return self.whitened_model_error * self.count
+        return self.whitened_model_error * total(self.precision, self.observation.noisy)
 
     def noise_sd(self, precision: float) -> float:
         """The noise's RMS in the image, when the whitened, weighted data have this precision."""
         variance = 1 / precision * self._mean_gain(-2)
         if self.precision is not None:
-            variance *= float(np.mean(1 / self.precision[self.observation.noisy]))
+            variance *= total(1 / self.precision, self.observation.noisy) / self.count
         variance -= self.noise.model_error_variance
         return float(np.sqrt(max(variance, self.observation.noise_sd**2 / 4)))
 
@@ -176,7 +192,7 @@ class Problem:
 
     def residual(self, image: Floats) -> Floats:
         """The observation less the prediction, neither whitened."""
-        return self.observation.values - self.predicted(image)
+        return pixelwise(np.subtract, self.observation.values, self.predicted(image))
 
     def residual_in_units(self, image: Floats) -> Floats:
         """The residual in the user's units and shape; 0 where nothing was observed."""

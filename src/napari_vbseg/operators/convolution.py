@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backend import cached_property
+from ..backend import cached_property, pixelwise
 from ..core.arrays import Booleans, Floats, Shape, Spectrum
 from .grid import Grid
-from .pointwise import product
-from .separable import correlated, profiles_of
+from .pointwise import scaled
+from .psf import extent_of
+from .separable import correlated, marginal_profiles, profiles_of
+from .stencil import angular_frequencies
+
+# |HᵀH| only damps steps, so it is made separable, and this share in its tails is moved to the
+# middle. That damps the least certain pixels a little more, in a third of the time.
+OVERLAP_TAILS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,17 +66,29 @@ class Circulant:
 
     def squared_adjoint(self, weight: Floats) -> Floats:
         """The adjoint of the operator whose taps are the squares of this one's."""
-        squares = self.domain.to_spectrum(self.taps**2)
-        return np.maximum(self.domain.filtered(weight, squares.conj()), 0)
+        return np.maximum(self.domain.filtered(weight, self._squares().conj()), 0)
+
+    def _squares(self) -> Spectrum:
+        return self.domain.to_spectrum(self.taps**2)
+
+    @property
+    def _overlap_profiles(self) -> list[Floats]:
+        """Those of |HᵀH|, with the origin in the middle."""
+        overlap = np.abs(self.domain.to_field(self.power.astype(np.complex64)))
+        return [np.fft.fftshift(own) for own in marginal_profiles(overlap)]
 
     @cached_property
-    def _overlap(self) -> Floats:
-        autocorrelation = self.domain.to_field(self.power.astype(np.complex64))
-        return self.domain.to_spectrum(np.abs(autocorrelation)).real.copy()
+    def _overlap(self) -> list[Floats]:
+        profiles = []
+        for own in self._overlap_profiles:
+            middle, reach = len(own) // 2, extent_of(own, OVERLAP_TAILS)[0] // 2
+            kept = own.take(range(middle - reach, middle + reach + 1), mode="wrap")
+            profiles.append(kept * own.sum() / kept.sum())
+        return profiles
 
     def overlap(self, field: Floats) -> Floats:
-        """|HᵀH| field: how much of ``field`` shares its data with each pixel."""
-        return self.domain.filtered(field, self._overlap)
+        """About |HᵀH| field: how much of ``field`` shares its data with each pixel."""
+        return correlated(field, self._overlap)
 
     def mean_weight(self, weight: Floats) -> Floats:
         """The weight of the data round each pixel."""
@@ -90,20 +108,19 @@ class CirculantGram:
 
     @cached_property
     def majorant(self) -> Floats:
-        return self.root_coverage**2 * self.operator.peak_power
+        peak = self.operator.peak_power
+        return self.coverage if abs(peak - 1) < 1e-5 else self.coverage * peak
 
     @cached_property
-    def root_coverage(self) -> Floats:
-        return np.sqrt(np.maximum(self.operator.mean_weight(self.weight), 0))
+    def coverage(self) -> Floats:
+        return pixelwise(lambda own: np.maximum(own, 0), self.operator.mean_weight(self.weight))
 
     @property
     def support(self) -> Booleans:
         return self.weight > 0
 
     def bound(self, field: Floats) -> Floats:
-        return product(
-            self.operator.overlap(product(field, self.root_coverage)), self.root_coverage
-        )
+        return scaled(self.operator.overlap(field), self.coverage)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +132,7 @@ class Convolution(Circulant):
     @classmethod
     def of(cls, psf: Floats, image_shape: Shape) -> "Convolution":
         """On the smallest grid that suits an image."""
-        return cls(Grid.around(image_shape, psf.shape), psf)
+        return cls(Grid.around(image_shape, extent_of(psf)), psf)
 
     @cached_property
     def transfer(self) -> Spectrum:
@@ -128,6 +145,14 @@ class Convolution(Circulant):
     @property
     def is_direct(self) -> bool:
         return self._profiles is not None
+
+    @cached_property
+    def power(self) -> Floats:
+        if self._profiles is None:
+            return np.abs(self.transfer) ** 2
+        pairs = zip(angular_frequencies(self.domain.shape), self._profiles, strict=True)
+        z, y, x = (np.abs(np.polyval(own, np.exp(1j * w))).astype("f4") ** 2 for w, own in pairs)
+        return z * y * x
 
     @property
     def peak_power(self) -> np.float32:
@@ -146,10 +171,12 @@ class Convolution(Circulant):
             return correlated(weight, [own**2 for own in self._profiles])
         return super().squared_adjoint(weight)
 
-    def overlap(self, field: Floats) -> Floats:
-        if self._profiles:
-            return correlated(field, [abs(np.correlate(p, p, "full")) for p in self._profiles])
-        return super().overlap(field)
+    def _squares(self) -> Spectrum:
+        return self.domain.transfer_of(self.psf**2)
+
+    @property
+    def _overlap_profiles(self) -> list[Floats]:
+        return [np.correlate(own, own, "full") for own in marginal_profiles(np.abs(self.psf))]
 
     def mean_weight(self, weight: Floats) -> Floats:
         return self.adjoint(weight)

@@ -1,11 +1,18 @@
 """Finite differences, whose squares the priors on an image's gradient add up."""
 
+from collections.abc import Mapping
 from itertools import combinations
 
 import numpy as np
 
-from ..core.arrays import Floats, Shape
-from .stencil import Stencil, Taps, angular_frequencies
+from ..backend import cached_property
+from ..core.arrays import Floats, Integers, Shape
+from .stencil import angular_frequencies
+
+# Weights at (dz, dy, dx) shifts of at most one pixel.
+Taps = Mapping[tuple[int, ...], float]
+# The kernels add up so many terms at once. Spare ones have the weight 0.
+TERMS = 4
 
 
 class Differences:
@@ -13,11 +20,32 @@ class Differences:
 
     def __init__(self, coupling: Floats, first: float = 1.0, second: float = 0.0) -> None:
         self.coupling, self.first, self.second = coupling, first, second
-        components = self._components()
-        stencils = [Stencil.of(taps) for taps in components]
-        self.offsets = np.concatenate([stencil.offsets for stencil in stencils])
-        self.weights = np.concatenate([stencil.weights for stencil in stencils])
-        self.bounds = np.cumsum([0, *map(len, components)])
+        self._taps = self._components()
+
+    def __len__(self) -> int:
+        return len(self._taps)
+
+    @cached_property
+    def by_difference(self) -> tuple[Integers, Integers, Floats]:
+        """D: the (dz, dy) of each row that is read, each tap's row and dx + 1, and its weight."""
+        rows = sorted({shift[:2] for taps in self._taps for shift in taps})
+        places = np.zeros((len(self), TERMS, 2), np.uint32)
+        weights = np.zeros((len(self), TERMS), np.float32)
+        for j, taps in enumerate(self._taps):
+            for n, (shift, weight) in enumerate(taps.items()):
+                places[j, n], weights[j, n] = (rows.index(shift[:2]), shift[2] + 1), weight
+        return np.array(rows, np.int64), places, weights
+
+    @cached_property
+    def by_shift(self) -> tuple[Integers, Integers, Floats]:
+        """Dᵀ: some shifts, the differences that have a tap at each, and its weights."""
+        groups = []
+        for shift in sorted({shift for taps in self._taps for shift in taps}):
+            terms = [(j, taps[shift]) for j, taps in enumerate(self._taps) if shift in taps]
+            terms += [(terms[-1][0], 0.0)] * (-len(terms) % TERMS)
+            groups += [(shift, *own.T) for own in np.reshape(terms, (-1, TERMS, 2))]
+        shifts, owners, weights = zip(*groups, strict=True)
+        return np.array(shifts, np.int64), np.array(owners, np.uint32), np.array(weights, "f4")
 
     def _components(self) -> list[Taps]:
         axes = [(np.eye(3, dtype=int)[a], c) for a, c in enumerate(self.coupling) if c > 0]

@@ -18,18 +18,18 @@ class Gram(Protocol):
         """A diagonal matrix that exceeds HᵀWH. It keeps the steps of equation 10 safe."""
 
     @property
-    def root_coverage(self) -> Floats:
-        """The square root of the weight of the data that each pixel contributes to."""
+    def coverage(self) -> Floats:
+        """The weight of the data that each pixel contributes to."""
 
     @property
     def support(self) -> Booleans:
         """The pixels that are observed."""
 
     def bound(self, field: Floats) -> Floats:
-        """At least |HᵀWH| times a ``field`` that is nowhere negative (equation 9).
+        """|HᵀWH| times a ``field`` that is nowhere negative (equation 9).
 
-        Where the weights change quickly it may fall somewhat short, which only costs a rejected
-        step.
+        It is exact for an even field, and may be approximate otherwise: falling short only costs a
+        rejected step.
         """
 
 

@@ -69,8 +69,8 @@ class MixingGram:
         return self._field(np.abs(self.blocks).sum(axis=1))
 
     @property
-    def root_coverage(self) -> Floats:
-        return np.sqrt(self._field(combined(np.abs(self.operator.spectra), self.weight)))
+    def coverage(self) -> Floats:
+        return self._field(combined(np.abs(self.operator.spectra), self.weight))
 
     @property
     def support(self) -> Booleans:

@@ -2,53 +2,55 @@
 
 import numpy as np
 
-from ..backend import bare_kernel, columns, empty_like, launch, row_sums, store_sum, totals
+from ..backend import bare_kernel, columns, launch, row_sums, store_sum, totals
 from ..core.arrays import Floats
 
 ZERO = np.float32(0)
 
 
 @bare_kernel
-def _multiply(first: int, last: int, one: Floats, other: Floats, out: Floats) -> None:
-    _, height, width = out.shape
+def _scale(first: int, last: int, factor: Floats, field: Floats) -> None:
+    _, height, width = field.shape
     for row in range(first, last):
         z, y = divmod(row, height)
         for x in columns(width):
-            out[z, y, x] = one[z, y, x] * other[z, y, x]
+            field[z, y, x] *= factor[z, y, x]
 
 
-def product(field: Floats, factor: Floats) -> Floats:
-    out = empty_like(field)
-    launch(_multiply, field.shape, field, factor, out)
-    return out
+def scaled(field: Floats, factor: Floats) -> Floats:
+    """The ``field`` itself, multiplied in place."""
+    launch(_scale, field.shape, factor, field)
+    return field
 
 
 @bare_kernel
 def _weigh(
-    first: int,
-    last: int,
-    data: Floats,
-    weight: Floats,
-    predicted: Floats,
-    out: Floats,
-    sums: Floats,
+    first: int, last: int, data: Floats, weight: Floats, predicted: Floats, keep: bool, sums: Floats
 ) -> None:
     _, height, width = data.shape
     for row in range(first, last):
         z, y = divmod(row, height)
-        g, w, f, weighted, total = data[z, y], weight[z, y], predicted[z, y], out[z, y], ZERO
+        g, w, f, total = data[z, y], weight[z, y], predicted[z, y], ZERO
         for x in columns(width):
-            residual = g[x] - f[x]
-            weighted[x] = w[x] * residual
-            total += weighted[x] * residual
+            total += w[x] * (g[x] - f[x]) * (g[x] - f[x])
         store_sum(sums, row, total)
+        if keep:
+            for x in columns(width):
+                f[x] = w[x] * (g[x] - f[x])
+
+
+def misfit_of(data: Floats, weight: Floats, predicted: Floats) -> float:
+    """Σ W (g − H f)²."""
+    sums = row_sums(predicted)
+    launch(_weigh, data.shape, data, weight, predicted, False, sums)
+    return float(totals(sums))
 
 
 def weighted_residual(data: Floats, weight: Floats, predicted: Floats) -> tuple[Floats, float]:
-    """W (g − H f), and the misfit Σ W (g − H f)²."""
-    out, sums = empty_like(predicted), row_sums(predicted)
-    launch(_weigh, data.shape, data, weight, predicted, out, sums)
-    return out, float(totals(sums))
+    """W (g − H f), which takes the place of the ``predicted`` H f, and its `misfit_of`."""
+    sums = row_sums(predicted)
+    launch(_weigh, data.shape, data, weight, predicted, True, sums)
+    return predicted, float(totals(sums))
 
 
 @bare_kernel

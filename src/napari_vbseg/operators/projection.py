@@ -151,8 +151,8 @@ class RayGram:
         return self.bound(np.ones_like(self.diagonal))
 
     @cached_property
-    def root_coverage(self) -> Floats:
-        return np.sqrt(self.projector.adjoint(self.weight))
+    def coverage(self) -> Floats:
+        return self.projector.adjoint(self.weight)
 
     @property
     def support(self) -> Booleans:

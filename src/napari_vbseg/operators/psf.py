@@ -15,6 +15,9 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 GAUSSIAN_REACH = 3.5
 # Borders that hold less than this share of a PSF's mass are cut: they only cost time.
 NEGLIGIBLE_MASS = 1e-5
+# A grid has no margin for this share. It reaches into the seam and the opposite margin, which are
+# both unobserved.
+TAILS = 0.02
 # The working arrays of a PSF that is being built.
 BYTES_PER_TAP = 64
 DISC_SUBPIXELS = 16
@@ -113,6 +116,19 @@ def effective_sigmas(psf: Floats) -> Floats:
     return np.array([p.sum() ** 2 / (p @ p) for p in profiles]) / (2 * np.sqrt(np.pi))
 
 
+def _radius(psf: Floats, axis: int, beyond: float) -> int:
+    """The least distance from the centre that only this share of a PSF lies ``beyond``."""
+    size = psf.shape[axis]
+    mass = np.moveaxis(np.abs(psf), axis, 0).reshape(size, -1).sum(axis=1)
+    within = np.cumsum(np.bincount(np.abs(np.arange(size) - size // 2), mass))
+    return int(np.searchsorted(within, (1 - beyond) * within[-1]))
+
+
+def extent_of(psf: Floats, tails: float = TAILS) -> Shape:
+    """The odd shape that holds an odd-sized PSF, but for a share in the ``tails`` of each axis."""
+    return tuple(2 * _radius(psf, axis, tails) + 1 for axis in range(psf.ndim))
+
+
 def compact(psf: Floats, image_shape: Shape | None = None) -> Floats:
     """The same PSF, odd-sized about its centre, without empty borders, and summing to 1.
 
@@ -120,10 +136,7 @@ def compact(psf: Floats, image_shape: Shape | None = None) -> Floats:
     """
     psf = np.pad(psf, [(0, 1 - size % 2) for size in psf.shape])
     for axis, size in enumerate(psf.shape):
-        centre = size // 2
-        mass = np.moveaxis(np.abs(psf), axis, 0).reshape(size, -1).sum(axis=1)
-        within = np.cumsum(np.bincount(np.abs(np.arange(size) - centre), mass))
-        radius = int(np.searchsorted(within, (1 - NEGLIGIBLE_MASS) * within[-1]))
+        centre, radius = size // 2, _radius(psf, axis, NEGLIGIBLE_MASS)
         if image_shape is not None:
             radius = min(radius, image_shape[axis] - 1)
         psf = psf.take(range(centre - radius, centre + radius + 1), axis)

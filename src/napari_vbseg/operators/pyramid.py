@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..backend import Scratch, bare_kernel, barrier, cached_property, columns, launch
+from ..backend import Scratch, bare_kernel, barrier, cached_property, columns, launch, pixelwise
 from ..core.arrays import Booleans, Floats, Integers, Shape
 
 # For each fine pixel along an axis: the knot before it, the knot after it, and the latter's weight.
@@ -208,11 +208,13 @@ def smoothed(
     Far from all of them it is the ``default``.
     """
     scales = pyramid(values.shape, coupling, pitch / 2)[:2]
-    sums = np.array([values * known, known], np.float32)
-    for scale in scales:
+    weights = known.astype(np.float32, order="C")
+    first, *others = scales or [PyramidLevel(values.shape, (1, 1, 1), np.ones(3, int))]
+    sums = np.concatenate([first.collect(values[None], weights), first.collect(weights[None])])
+    for scale in others:
         sums = scale.collect(sums)
-    for scale in reversed(scales):
-        sums = scale.refine(sums)
     if default is not None:
         sums += np.array([default, 1], np.float32).reshape(2, 1, 1, 1)
-    return sums[0] / np.maximum(sums[1], np.float32(1e-6))
+    for scale in reversed(scales):
+        sums = scale.refine(sums)
+    return pixelwise(lambda total, weight: total / np.maximum(weight, np.float32(1e-6)), *sums)

@@ -8,34 +8,40 @@ import numpy as np
 
 from ..backend import Scratch, bare_kernel, barrier, columns, empty_like, launch
 from ..core.arrays import Floats
+from .psf import extent_of
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
 MAX_TAPS = 160
 # About the relative error of a PSF that is estimated from a good image.
 NEARLY = 0.05
+# About the relative error of a filter in float32.
+ROUNDING = 1e-6
 ZERO, LEAST = np.float32(0), np.finfo(np.float32).min
 
 Taps = tuple[Floats, Floats, Floats]
 
 
-def _marginals(psf: Floats) -> tuple[list[Floats], Floats]:
-    """A (Z, Y, X) PSF's profile along each axis, and their product."""
-    profiles = [psf.sum(axis=tuple({0, 1, 2} - {axis})) / psf.sum() for axis in range(3)]
-    profiles[2] = profiles[2] * psf.sum()
-    return profiles, reduce(np.multiply.outer, profiles)
+def marginal_profiles(taps: Floats) -> list[Floats]:
+    """Those along each axis of a (Z, Y, X) filter. Their product has the filter's own sum."""
+    profiles = [taps.sum(axis=tuple({0, 1, 2} - {axis})) for axis in range(3)]
+    return [profiles[0] / taps.sum(), profiles[1] / taps.sum(), profiles[2]]
 
 
 def profiles_of(psf: Floats) -> list[Floats] | None:
     """The factors of an odd-sized (Z, Y, X) PSF, if it is their product and small enough."""
     if sum(psf.shape) > MAX_TAPS / 2 or psf.sum() <= 0:
         return None
-    profiles, product = _marginals(psf)
-    return profiles if np.abs(product - psf).max() <= 1e-6 * psf.max() else None
+    profiles = marginal_profiles(psf)
+    error = np.abs(reduce(np.multiply.outer, profiles) - psf).max()
+    if error > ROUNDING * psf.max():
+        return None
+    ends = [(len(own) - extent_of(own, ROUNDING)[0]) // 2 for own in profiles]
+    return [own[end : len(own) - end] for own, end in zip(profiles, ends, strict=True)]
 
 
 def separable_if_near(estimate: Floats) -> Floats:
     """An estimated PSF, as a product of profiles if that differs by less than its own error."""
-    _, product = _marginals(estimate)
+    product = reduce(np.multiply.outer, marginal_profiles(estimate))
     is_near = np.linalg.norm(product - estimate) <= NEARLY * np.linalg.norm(estimate)
     return product if is_near else estimate
 

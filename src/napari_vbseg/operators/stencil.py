@@ -1,28 +1,11 @@
-"""Small filters on the periodic grid."""
+"""The neighbours of a pixel, and the frequencies of a grid."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from ..backend import bare_kernel, barrier, columns
 from ..core.arrays import Booleans, Floats, Integers, Shape
-
-Taps = Mapping[tuple[int, ...], float]
-
-
-class Stencil(NamedTuple):
-    """Weights at (dz, dy, dx) offsets of at most one pixel."""
-
-    offsets: Integers
-    weights: Floats
-
-    @classmethod
-    def of(cls, taps: Taps) -> "Stencil":
-        offsets = np.array(list(taps), np.int64).reshape(-1, 3)
-        return cls(offsets, np.array(list(taps.values()), np.float32))
 
 
 def angular_frequencies(shape: Shape) -> list[Floats]:
@@ -31,24 +14,8 @@ def angular_frequencies(shape: Shape) -> list[Floats]:
     return list(np.meshgrid(*(2 * np.pi * c for c in cycles), indexing="ij", sparse=True))
 
 
-@bare_kernel
-def add_shifted(out: Floats, row: Floats, shift: int, weight: np.float32) -> None:
-    """Add a periodic ``row``, read ``shift`` pixels further on, which is -1, 0 or 1."""
-    width = len(out)
-    if shift == 0:
-        for x in columns(width):
-            out[x] += weight * row[x]
-    elif shift > 0:
-        for x in columns(width - 1):
-            out[x] += weight * row[x + 1]
-        for _ in columns(1):
-            out[width - 1] += weight * row[0]
-    else:
-        for x in columns(width - 1):
-            out[x + 1] += weight * row[x]
-        for _ in columns(1):
-            out[0] += weight * row[width - 1]
-    barrier()
+# Pixels that touch within a plane.
+SQUARE = np.pad(np.ones((1, 3, 3), bool), [(1, 1), (0, 0), (0, 0)])
 
 
 def face_links(coupling: Floats) -> Booleans:
@@ -56,6 +23,22 @@ def face_links(coupling: Floats) -> Booleans:
     links = ndimage.generate_binary_structure(3, 1)
     links[[0, 2]] &= coupling[0] > 0
     return links
+
+
+def dilated(region: Booleans, links: Booleans, steps: int = 1) -> Booleans:
+    """By symmetric ``links``, three a side. Shifted slices are twenty times as fast as SciPy."""
+    parts = {0: slice(None, -1), 1: slice(None), 2: slice(1, None)}
+    for _ in range(steps):
+        before, region = region, np.zeros_like(region)
+        for place in np.argwhere(links).tolist():
+            region[*(parts[at] for at in place)] |= before[*(parts[2 - at] for at in place)]
+    return region
+
+
+def eroded(region: Booleans, links: Booleans, steps: int = 1, beyond: bool = False) -> Booleans:
+    """The same, where all that lies ``beyond`` the image belongs to the region, or does not."""
+    outside = np.pad(~region, 1, constant_values=not beyond)
+    return ~dilated(outside, links, steps)[1:-1, 1:-1, 1:-1]
 
 
 def ball_volume(radius: float, steps: Floats) -> float:

@@ -1,6 +1,6 @@
 """The blur by a PSF that changes from place to place: a weighted sum of convolutions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations_with_replacement
@@ -12,6 +12,7 @@ from ..backend import beside, cached_property
 from ..core.arrays import Booleans, Floats, Integers, Shape, Spectrum
 from .convolution import Circulant, Convolution, Whitened, Whitening
 from .grid import SEAM, Grid, near_origin
+from .psf import extent_of
 from .varying_psf import Psf, VaryingPsf
 
 # Principal components are kept until the PSFs are this exact, relative to their own size.
@@ -164,9 +165,9 @@ class VaryingGram:
         return self.bound(np.ones_like(self.weight))
 
     @cached_property
-    def root_coverage(self) -> Floats:
+    def coverage(self) -> Floats:
         blur = replace(self.operator, whitening=None) if self.operator.whitening else self.operator
-        return np.sqrt(np.maximum(blur.adjoint(self.weight), 0))
+        return np.maximum(blur.adjoint(self.weight), 0)
 
     @property
     def support(self) -> Booleans:
@@ -184,11 +185,22 @@ def extra_bytes(psf: Any) -> float:
     return BYTES_OF_TERMS + BYTES_PER_SHARE * len(psf.psfs) * bool(np.count_nonzero(psf.spans) > 1)
 
 
-def blur_of(psf: Psf, image_shape: Shape, places: Integers | None) -> Convolution | VaryingBlur:
-    """On the smallest grid that suits an image, whose columns lie at these ``places``."""
+def common_extent(psfs: Iterable[Psf]) -> Shape:
+    """The `extent_of` the widest of some PSFs, along each axis."""
+    extents = [own.shape if isinstance(own, VaryingPsf) else extent_of(own) for own in psfs]
+    return tuple(np.max(extents, axis=0).tolist())
+
+
+def blur_of(
+    psf: Psf, image_shape: Shape, places: Integers | None, extent: Shape | None = None
+) -> Convolution | VaryingBlur:
+    """For an image whose columns lie at these ``places``.
+
+    Its grid is the smallest that suits the PSF, or the ``extent`` of several.
+    """
+    grid = Grid.around(image_shape, extent or common_extent([psf]))
     if not isinstance(psf, VaryingPsf):
-        return Convolution.of(psf, image_shape)
-    grid = Grid.around(image_shape, psf.shape)
+        return Convolution(grid, psf)
     shares = psf.shares(_coordinates(grid, places))
     used = shares.max(axis=(1, 2, 3)) > NEGLIGIBLE_SHARE
     return VaryingBlur(grid, psf.psfs[used], shares[used])

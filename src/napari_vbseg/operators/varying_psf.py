@@ -128,10 +128,6 @@ def at_each_position(change: Callable[[Floats], Floats], psf: Psf) -> Psf:
     return change(psf)
 
 
-def padded(psf: Psf, support: Shape) -> Psf:
-    return at_each_position(lambda own: centred_on(own, support), psf)
-
-
 def mean_psf(psf: Psf) -> Floats:
     return psfs_of(psf).mean(axis=0)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...backend import on_host, recycling
+from ...backend import on_host, pixelwise, recycling
 from ...core.arrays import Floats
 from ...core.steps import Step, StopReason
 from ...core.validation import InputError
@@ -58,15 +58,20 @@ def _refit_noise(state: Restoration) -> None:
 
 def _discount_outliers(state: Restoration) -> None:
     """The mean of each pixel's noise precision (equation 18)."""
-    weight, squares = state.problem.device.put(state.problem.weight), state.residual**2
-    surprise = weight * squares / np.float32(state.noise_variance)
-    # An outlier stands alone, unlike a spot that is not yet fitted, and is more than a few photons.
-    around = (correlated(surprise, [np.ones(1), np.ones(3), np.ones(3)]) - surprise) / 8
-    surprise *= (squares > (FEW_STEPS * state.problem.observation.grey_step) ** 2) / np.maximum(
-        around, 1
-    )
-    trust = np.float32(FREEDOM + ORDINARY_SDS**2) / (np.float32(FREEDOM) + surprise)
-    state.weight = weight * np.minimum(trust, 1)
+    problem, variance = state.problem, np.float32(state.noise_variance)
+    weight, data = map(problem.device.put, (problem.weight, problem.data))
+    squares = pixelwise(lambda g, seen: (g - seen) ** 2, data, state.solver.predicted)
+    box = correlated(pixelwise(np.multiply, weight, squares), [np.ones(1), np.ones(3), np.ones(3)])
+    least = (FEW_STEPS * problem.observation.grey_step) ** 2
+
+    def discounted(weight: Floats, squares: Floats, box: Floats) -> Floats:
+        # An outlier stands alone, unlike a spot that is not yet fitted, and is more than a few
+        # photons.
+        own = weight * squares
+        surprise = own * (squares > least) / np.maximum((box - own) / 8, variance)
+        return weight * np.minimum((FREEDOM + ORDINARY_SDS**2) / (FREEDOM + surprise), 1)
+
+    state.weight = pixelwise(discounted, weight, squares, box)
 
 
 def _variance(state: Restoration, image: Floats, texture: TextureStage | None) -> Floats:

@@ -5,7 +5,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ...backend import on_host
 from ...core.arrays import Booleans, Floats, Integers
@@ -16,10 +15,11 @@ from ...estimate.thin_structures import ThinStructures
 from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import SegmentOptions
+from ...operators.stencil import SQUARE, dilated, eroded
 from .result import AnyCheckpoint, Checkpoint, Run, Segmentation
 
-# The root of the share of a pixel's light that is observed, below which nothing is known of it.
-UNREACHED = 0.02
+# The share of a pixel's light that is observed, below which nothing is known of it.
+UNREACHED = 4e-4
 EMPTY_CLASS = "empty-class"
 
 
@@ -122,13 +122,11 @@ def _probabilities(channels: Channels, classes: Integers, count: int) -> Floats:
     interior, observed = summary.problem.grid.interior, _any(o.observed for o in observations)
     probabilities = _summed([q[interior] for q in summary.probability], classes, count)
     # Beyond the reach of all data the mean field is as sure as ever, of whatever it started with.
-    reached = _any(
-        on_host(own.problem.gram.root_coverage[interior] >= UNREACHED) for own, _ in channels
-    )
+    reached = _any(on_host(own.problem.gram.coverage[interior] >= UNREACHED) for own, _ in channels)
     unreached = observations[0].inside & ~observed & ~reached
     if unreached.any():
         shares = probabilities[:, observed].mean(axis=1)
-        probabilities[:, ndimage.binary_opening(unreached, np.ones((1, 3, 3)))] = shares[:, None]
+        probabilities[:, dilated(eroded(unreached, SQUARE), SQUARE)] = shares[:, None]
     # Padding and saturation go to the class whose level is nearest.
     blank = _any(own.blank for own in observations) & ~observed
     if blank.any():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import on_host
-from ...core.arrays import Floats, Integers
+from ...core.arrays import Floats, Integers, Shape
 from ...core.steps import finish, last
 from ...core.validation import selected
 from ...estimate.empirical_bayes import Schedule, adapt, first_state
@@ -23,6 +23,7 @@ from ...models.markov_field import MarkovField
 from ...models.noise import NoiseModel
 from ...models.options import DeconvolveOptions, Model, SegmentOptions
 from ...models.problem import Problem
+from ...operators.varying_blur import common_extent
 from ...operators.varying_psf import widest_sigmas
 from ..deconvolution.known import DeconvolutionCalibration
 from ..inputs import Inputs, Reading
@@ -84,11 +85,10 @@ class ChannelCalibration:
             classes_of(means, run),
         )
 
-    def restored(self, inputs: Inputs) -> tuple[Problem, Floats]:
+    def restored(self, inputs: Inputs, extent: Shape) -> tuple[Problem, Floats]:
         """A tile's problem, and the image that its labels start from."""
-        problem = Problem.of(inputs.observation, inputs.psf, self.noise.grain).on(
-            self.options.device
-        )
+        problem = Problem.of(inputs.observation, inputs.psf, self.noise.grain, extent)
+        problem = problem.on(self.options.device)
         noise_sd, contrast, mean = self.sharpening
         image = on_host(last(islice(sharpened(problem, noise_sd, contrast), TV_STEPS)))
         problem = problem.under(self.noise, image)
@@ -161,9 +161,9 @@ class SegmentationCalibration:
         self, inputs: Mapping[int, Inputs], strokes: Integers | None
     ) -> VariationalState:
         present = [self.channels[own] for own in inputs]
-        problems, images = zip(
-            *map(ChannelCalibration.restored, present, inputs.values()), strict=True
-        )
+        extent = common_extent(own.psf for own in inputs.values())
+        restored = (self.channels[own].restored(given, extent) for own, given in inputs.items())
+        problems, images = zip(*restored, strict=True)
         levels = [own.hyper.means.mean for own in present]
         starts: Sequence[Start] = [Start(images[0], levels[0])]
         if len(self.channels) > 1:

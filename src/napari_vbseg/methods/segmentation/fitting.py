@@ -19,7 +19,7 @@ from ...estimate.model_selection import ModelChoice, compare_models, is_exemplar
 from ...estimate.scribble_classes import constraints_of
 from ...inference.elbo import VariationalState
 from ...models.options import MAX_CLASSES, SegmentOptions
-from ...operators.varying_psf import padded
+from ...operators.varying_blur import common_extent
 from ..inputs import Inputs
 from ..solver import Results
 from .refine import refined, sampled, variational_results
@@ -132,10 +132,10 @@ def _prepared(
         run, found = yield from _selected_on_crops(inputs, alone)
         runs.append(replace(run, options=options, scores={}))
         counts.append(found.trial.classes)
-    support, fitters = np.max([run.inputs.psf.shape for run in runs], axis=0), []
+    extent, fitters = common_extent(run.inputs.psf for run in runs), []
     for run in runs:
-        psf = padded(run.inputs.psf, support)
-        fitters.append(CandidateFitter(run.inputs.observation, psf, options))
+        inputs = run.inputs
+        fitters.append(CandidateFitter(inputs.observation, inputs.psf, options, extent=extent))
         fitters[-1].problem = fitters[-1].problem.on(options.device)
         yield from fitters[-1].prepare("Sharpening", grainy=False)
     return runs, fitters, max(counts)

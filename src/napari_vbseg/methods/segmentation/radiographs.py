@@ -8,7 +8,7 @@ from skimage.morphology import convex_hull_image
 
 from ...core.arrays import Floats
 from ...core.notes import Note
-from ...core.statistics import sample
+from ...core.statistics import quantiles, sample
 from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit
 from ...estimate.indications import Indications, Radiograph, radiographs_in
@@ -45,7 +45,7 @@ INDICATIONS = Note(
 
 
 def _span(own: Radiograph) -> float:
-    return float(np.ptp(np.quantile(own.background[own.profile.known], (0.02, 0.98))))
+    return float(np.ptp(quantiles(sample(own.background, own.profile.known), (0.02, 0.98))))
 
 
 def _is_shaded(own: Radiograph) -> bool:
@@ -73,7 +73,7 @@ def _may_be_radiograph(own: Radiograph, is_grainy: bool, is_mixed: bool) -> bool
     if not (is_grainy or is_mixed or _is_weld(own)):
         return False
     grain = own.grain(SIGMA)
-    scores, growth = ndimage.gaussian_filter(own.loss, SIGMA) / grain, own.grain(2 * SIGMA) / grain
+    scores, growth = own.smooth_loss(SIGMA) / grain, own.grain(2 * SIGMA) / grain
     dark, bright = (np.maximum(sign * scores - TAIL_SDS, 0).mean() for sign in (1, -1))
     if bright > max(dark, LITTLE) or 2 * growth < GRAIN_GROWTH[0]:
         return False

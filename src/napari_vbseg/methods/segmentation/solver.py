@@ -16,7 +16,7 @@ from ...estimate.known_classes import checked_levels
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.stains import colour_axis
 from ...models.options import SegmentOptions, with_loose_tolerance
-from ...operators.varying_psf import VaryingPsf, padded
+from ...operators.varying_psf import VaryingPsf
 from ..inputs import Inputs
 from ..result import Channel
 from ..solver import Data, Fields, Layout, Results, Solver, Tally
@@ -80,14 +80,8 @@ def _several_channels(
     steps = refined(state, runs, None, options.tolerance)
     del state
     state, _ = yield from steps
-    # The fits' PSFs are padded alike, which puts all channels of a tile on one grid.
-    support = state.fits[0].mixture.problem.blur.psf.shape
-    alike = (
-        replace(run, inputs=replace(run.inputs, psf=padded(run.inputs.psf, support)))
-        for run in runs
-    )
     return SegmentationCalibration.of(
-        runs, list(map(ChannelCalibration.of, state.fits, alike, sharpenings))
+        runs, list(map(ChannelCalibration.of, state.fits, runs, sharpenings))
     )
 
 

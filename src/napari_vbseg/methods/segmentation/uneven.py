@@ -191,19 +191,21 @@ def class_probabilities(run: Run, classifier: Classifier) -> Floats:
 def _summary(run: Run, probability: Floats, drift: Floats | None) -> Summary:
     """The classes' moments in a restored image, whose own fields are those of the restoration."""
     (image, known, _), problem = restored_values(run), Problem.of(run.inputs.observation, NO_BLUR)
-    weights = probability[:, known] + np.float32(1e-12)
     drift = np.zeros_like(image) if drift is None else drift
-    levelled = (image - drift)[known]
-    means = np.array([np.average(levelled, weights=own.astype(float)) for own in weights])
-    squares = (levelled - means[:, None]) ** 2
+    levelled, means, variances = image - drift, [], []
+    for own in probability:
+        weights = (own + np.float32(1e-12)) * known
+        weights /= weights.sum()
+        means.append(float(np.sum(levelled * weights)))
+        variances.append(float(np.sum((levelled - means[-1]) ** 2 * weights)))
     return Summary(
         problem,
         problem.grid.extend(image),
         np.zeros(problem.grid.shape, np.float32),
         np.array([problem.grid.extend(own) for own in probability]),
         problem.grid.extend(drift),
-        means,
-        np.average(squares, axis=1, weights=weights),
+        np.array(means),
+        np.array(variances),
         1.0,
         0.0,
     )
