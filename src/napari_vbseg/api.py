@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .backend import with_one_blas_thread
 from .core.saving import PathLike
 from .core.steps import Step, finish
 from .core.validation import InputError, check_image_shape, split_channels
@@ -61,8 +62,8 @@ def solver_steps(
     check_image_shape(data.shape)
     destination = destination or Destination()
     if tile_shape is None and not destination.always and solver.is_whole(data):
-        return solver.steps(data)
-    return iter(TiledRun(solver, data, tile_shape, destination))
+        return with_one_blas_thread(solver.steps(data))
+    return with_one_blas_thread(iter(TiledRun(solver, data, tile_shape, destination)))
 
 
 def _solved(options: Options, data: Data, tile_shape: Any, store: PathLike | None) -> Results:
@@ -526,7 +527,7 @@ def reconstruct(
         geometry, shape, n_classes, flats, darks, rings, hardening, max_iterations, tolerance
     )
     data = Data([sinogram], [Channel(levels=levels)], spacing, by_plane=by_plane)
-    return finish(solver_for(options).steps(data))[0]
+    return finish(with_one_blas_thread(solver_for(options).steps(data)))[0]
 
 
 def _steps(
@@ -534,7 +535,7 @@ def _steps(
 ) -> Iterator[Step[Any]]:
     channel = Channel(psf, given.pop("psf_spacing", None), given.pop("levels", None))
     steps = SOLVERS[kind](options).steps(Data([image], [channel], **given))
-    return (step.then(itemgetter(0)) for step in steps)
+    return (step.then(itemgetter(0)) for step in with_one_blas_thread(steps))
 
 
 def segment_steps(

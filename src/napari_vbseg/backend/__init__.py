@@ -14,6 +14,7 @@ if it loops over a row only by `columns`. These primitives are all that differs:
 ============ ====================================== ==========================================
 """
 
+from .blas import with_one_blas_thread
 from .devices import (
     CPU,
     Device,
@@ -71,5 +72,6 @@ __all__ = [
     "thread_count",
     "totals",
     "use_one_thread",
+    "with_one_blas_thread",
     "zeros_like",
 ]

@@ -44,7 +44,7 @@ class Blocks:
             return None
         for axis in (1, 2):
             runs = sliding_window_view(usable, side, axis)[:, *[slice(None)] * (axis - 1), ::step]
-            usable = runs.all(axis=-1)
+            usable = np.asarray(runs.all(axis=-1))
         corners = np.argwhere(usable) * (1, step, step)
         if len(corners) < MIN_BLOCKS:
             return None

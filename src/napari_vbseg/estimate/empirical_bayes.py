@@ -26,7 +26,6 @@ from ..models.parametric_psf import ParametricPsf
 from ..models.problem import Problem
 from ..models.psf_likelihood import PsfLikelihood
 from ..operators.pyramid import pyramid
-from ..operators.separable import separable_if_near
 from .initial_labels import Start
 from .noise import refitted_noise
 from .potts import contacts, fitted_unary_potentials, potts_field
@@ -255,8 +254,7 @@ def adapt(
         if optics and iteration % 2 and iteration < schedule.iterations - 1:
             likelihood = _psf_likelihood(state.fits[0])
             optics = optics.improved(likelihood).improved(likelihood)
-            psf = separable_if_near(optics.psf)
-            mixtures[0] = replace(mixtures[0], problem=mixtures[0].problem.with_psf(psf))
+            mixtures[0] = replace(mixtures[0], problem=mixtures[0].problem.with_psf(optics.psf))
         learn_shading = iteration >= schedule.learn_shading_from
         posteriors, earlier = state.advanced(earlier, step_size, learn_shading), state.logits
         if iteration < schedule.labels_from:

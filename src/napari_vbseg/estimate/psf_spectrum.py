@@ -14,6 +14,7 @@ from ..backend import mapped
 from ..core.arrays import Floats, Shape
 from ..models.observation import Observation
 from ..models.parametric_psf import DEPTH, HEIGHT, SHEAR, WIDTH, ParametricPsf
+from ..operators.grid import spectrum_of
 from ..operators.psf import box_psf, disc_psf
 from ..operators.stencil import angular_frequencies
 
@@ -76,28 +77,25 @@ class PowerSpectrum:
         self._smooth = np.exp(ndimage.uniform_filter(np.log(2 * power), 5)).ravel()[chosen]
 
     def _objects(self, sigmas: Sequence[float], powers: Sequence[int]) -> Floats:
-        """One column for each kind of object."""
+        """One row for each kind of object."""
         spots = [np.exp(-(sigma**2) * self._squares) for sigma in sigmas]
-        return np.column_stack(spots + [self._squares ** (power / 2) for power in powers])
+        return np.array(spots + [self._squares ** (power / 2) for power in powers])
 
     def _fit(self, psf: Floats, objects: Floats) -> tuple[float, Floats]:
         """The log likelihood a frequency, and the expected powers."""
-        # Of a PSF that is larger than the crops, the middle is kept.
-        starts = np.maximum(np.subtract(psf.shape, self._shape), 0) // 2
-        psf = psf[tuple(slice(own, None) for own in starts)]
-        transfer = fft.rfftn(psf, [self._shape[axis] for axis in self._axes], self._axes)
-        passed = np.abs(transfer.ravel()[self._chosen, None]) ** 2
-        terms = np.column_stack([passed * objects, np.ones(len(objects))])
+        transfer = spectrum_of(psf, self._shape if self._linked[0] else (1, *self._shape[1:]))
+        passed = np.abs(transfer.ravel()[self._chosen]) ** 2
+        terms = np.vstack([passed * objects, np.ones_like(passed)])
         expected = self._smooth
         for _ in range(FITTING_PASSES):
             target = self._power * (FREEDOM + 1) / (FREEDOM * expected + self._power)
-            weighted = terms / expected[:, None]
-            sizes = np.linalg.norm(weighted, axis=0) + 1e-30
-            weighted /= sizes
+            weighted = terms * (1 / expected)
             # The normal equations are as good here, and far smaller.
-            root = np.linalg.cholesky(weighted.T @ weighted + 1e-10 * np.eye(len(sizes)))
-            amounts = nnls(root.T, np.linalg.solve(root, target @ weighted), maxiter=500)[0] / sizes
-            expected = terms @ amounts + 1e-12
+            gram = weighted @ weighted.T
+            sizes = np.sqrt(gram.diagonal()) + 1e-30
+            root = np.linalg.cholesky(gram / np.outer(sizes, sizes) + 1e-10 * np.eye(len(sizes)))
+            pull = np.linalg.solve(root, weighted @ target / sizes)
+            expected = nnls(root.T, pull, maxiter=500)[0] / sizes @ terms + 1e-12
         surprise = (FREEDOM + 1) * np.log1p(self._power / (FREEDOM * expected))
         return -float(np.mean(np.log(expected) + surprise)), expected
 
@@ -106,9 +104,9 @@ class PowerSpectrum:
         widths = RIM_SCAN[min(self.support[1:]) - 2 > RIM_SCAN]
         if self._linked[0] or not (self.is_ample and widths.size):
             return None
-        turns = 2 * (self._angles[:, None] - np.pi * np.arange(DIRECTIONS) / DIRECTIONS)
-        lines = np.exp(CONCENTRATION * (np.cos(turns) - 1)) / self._squares[:, None]
-        objects = np.hstack([self._objects(OBJECT_SIGMAS, OBJECT_POWERS), lines])
+        turns = 2 * (self._angles - np.pi * np.arange(DIRECTIONS)[:, None] / DIRECTIONS)
+        lines = np.exp(CONCENTRATION * (np.cos(turns) - 1)) / self._squares
+        objects = np.vstack([self._objects(OBJECT_SIGMAS, OBJECT_POWERS), lines])
 
         def sized(shape: Callable[[float], Floats]) -> tuple[float, Floats]:
             def cost(width: float) -> float:

@@ -6,6 +6,7 @@ nothing wraps round.
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from scipy import fft
 from ..backend import beside, cached_property, irfft, rfft
 from ..core.arrays import Floats, Region, Shape, Spectrum
 from .smoothing import local_mean
+from .stencil import angular_frequencies
 
 # Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
 SEAM = 2
@@ -44,6 +46,23 @@ def _round_origin(shape: Shape, grid: Shape) -> tuple[NDArray[Any], ...]:
 def near_origin(field: Floats, shape: Shape) -> Floats:
     """The values of a periodic ``field`` on an odd ``shape`` round its origin, in float64."""
     return field[_round_origin(shape, field.shape)].astype(float)
+
+
+@lru_cache(32)
+def _waves(shape: Shape, axis: int, taps: int) -> Spectrum:
+    phases = np.outer(angular_frequencies(shape)[axis], np.arange(taps) - taps // 2)
+    return np.exp(-1j * phases).astype(np.complex64)
+
+
+def spectrum_of(taps: Floats, shape: Shape) -> Spectrum:
+    """The real FFT, on a grid of this ``shape``, of a filter whose middle is at the origin.
+
+    A filter has few taps, so sums of waves along each axis are quicker than that FFT itself.
+    """
+    spectrum: Any = taps.astype(np.complex64)
+    for axis in (2, 1, 0):
+        spectrum = np.tensordot(_waves(shape, axis, taps.shape[axis]), spectrum, (1, -1))
+    return spectrum
 
 
 @dataclass(frozen=True)
@@ -119,9 +138,7 @@ class Grid:
 
     def transfer_of(self, taps: Floats) -> Spectrum:
         """The spectrum of an odd-sized filter centred on the origin."""
-        field = np.zeros(self.shape, np.float32)
-        np.add.at(field, _round_origin(taps.shape, self.shape), taps)
-        return self.to_spectrum(field)
+        return spectrum_of(taps, self.shape)
 
     def filtered(self, field: Floats, response: NDArray[Any]) -> Floats:
         spectrum = self.to_spectrum(field)

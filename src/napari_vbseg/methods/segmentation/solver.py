@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backend import with_one_blas_thread
 from ...core.arrays import Integers, Shape, loaded
 from ...core.notes import without
 from ...core.steps import Step, Work, relayed
@@ -91,6 +92,10 @@ def _runs_of(checkpoint: AnyCheckpoint) -> Sequence[Run]:
 
 def rerun_steps(checkpoint: AnyCheckpoint, options: SegmentOptions, scribbles: Any) -> Steps:
     """`revise`, step by step."""
+    return with_one_blas_thread(_rerun_steps(checkpoint, options, scribbles))
+
+
+def _rerun_steps(checkpoint: AnyCheckpoint, options: SegmentOptions, scribbles: Any) -> Steps:
     if not isinstance(checkpoint, ColourCheckpoint):
         return revision_steps(checkpoint, options, scribbles)
     channels = [
