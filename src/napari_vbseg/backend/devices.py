@@ -134,9 +134,9 @@ def pixelwise(function: Callable[..., Any], *fields: Any) -> Any:
     return out
 
 
-def row_sums(field: Floats, *shape: int) -> Floats:
-    """Room for what `store_sum` keeps of each row of a (Z, Y, X) ``field``."""
-    return np.empty_like(field, np.float32, shape=(field.shape[0] * field.shape[1], *shape))
+def row_sums(like: Floats, work: Shape, *shape: int) -> Floats:
+    """Room, beside an array, for what `store_sum` keeps of each row of a `launch` on ``work``."""
+    return np.empty_like(like, np.float32, shape=(math.prod(work[:-1]), *shape))
 
 
 def totals(sums: Floats) -> Floats:

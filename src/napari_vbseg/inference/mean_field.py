@@ -15,6 +15,7 @@ from ..models.distributions import Dirichlet, HyperPosterior, Normal
 from ..models.mixture import Mixture
 from ..operators.pointwise import weighted_residual
 from ..operators.pyramid import Rows
+from ..operators.strips import Strips, strips_of
 from . import mean_field_kernels as kernels
 
 # Borders creep slowly under damping; this share of the last step is added to the next.
@@ -58,6 +59,11 @@ _FIELDS = (
 )
 
 
+def _flat(*fields: Floats) -> list[Floats]:
+    """Views with one axis for all pixels."""
+    return [own.reshape(*own.shape[:-3], -1) for own in fields]
+
+
 def _texture_bias(hyper: HyperPosterior) -> Floats:
     texture = hyper.texture
     return (texture.mean_log - np.log(texture.mean) - texture.mean * hyper.means.variance) / 2
@@ -81,8 +87,12 @@ class Fit:
             vars(self).pop(name, None)
 
     @property
+    def _strips(self) -> tuple[Strips, tuple[int, int]]:
+        return strips_of(self._logits.shape[1:], kernels.STRIP)
+
+    @property
     def _scratch(self) -> tuple[Scratch, ...]:
-        classes, *_, width = self._logits.shape
+        classes, width = len(self._logits), self._strips[1][1]
         return Scratch(kernels.WORKING_ROWS, width), *[Scratch(classes, width)] * 2
 
     @cached_property
@@ -90,13 +100,15 @@ class Fit:
         problem, hyper, logits = self.mixture.problem, self.posterior.hyper, self._logits
         levels = self.posterior.shading.level_rows(hyper.means.mean, logits.shape[1:], self._device)
         probability, mean, sd = map(empty_like, (logits, logits[0], logits[0]))
-        sums = row_sums(mean, len(logits), 6)
+        strips, work = self._strips
+        sums = row_sums(mean, work, len(logits), 6)
         launch(
             kernels.moments,
-            mean.shape,
-            *(logits, self._offsets, levels, (1 / hyper.texture.mean).astype(np.float32)),
-            *(problem.gram.diagonal, np.float32(self.mixture.variance_weight * hyper.noise.mean)),
-            *(*self._scratch, probability, mean, sd, sums),
+            work,
+            *(strips, levels, *_flat(logits, self._offsets, problem.gram.diagonal)),
+            (1 / hyper.texture.mean).astype(np.float32),
+            np.float32(self.mixture.variance_weight * hyper.noise.mean),
+            *(*self._scratch, *_flat(probability, mean, sd), sums),
         )
         return Moments(levels, probability, mean, sd, totals(sums).T)
 
@@ -117,7 +129,7 @@ class Fit:
     @cached_property
     def _texture_around(self) -> tuple[Floats, Floats]:
         if self.mixture.markov is None:
-            classes, *_, width = self._logits.shape
+            classes, width = len(self._logits), self._strips[1][1]
             return np.zeros_like(self._logits, shape=(classes, 1, 1, width)), np.zeros(classes)
         return self.mixture.markov.around(self.moments.probability * self._offsets)
 
@@ -171,7 +183,7 @@ class Fit:
         hyper, problem = self.posterior.hyper, self.mixture.problem
         shape, classes = problem.grid.shape, len(self._logits)
         drift = self.posterior.shading.level_rows(np.zeros(classes), shape, self._device)
-        sums, fields = row_sums(self._logits[0], classes, 4), (self._offsets, drift)
+        sums, fields = row_sums(self._logits, shape, classes, 4), (self._offsets, drift)
         launch(
             kernels.member_sums,
             shape,
@@ -307,17 +319,18 @@ class Fit:
             coupling_bound = coupling_bound + others.coupling_bound / (precision * sd)
         scalars = precision, mixture.variance_weight * precision, step_size, MOMENTUM
         logits, offsets = empty_like(self._logits), empty_like(self._logits)
+        earlier = self._logits if earlier_logits is None else earlier_logits
+        strips, work = self._strips
         launch(
             kernels.ascend,
-            mean.shape,
-            *(self._logits, self._offsets, levels),
-            self._logits if earlier_logits is None else earlier_logits,
-            *(context, texture_context, mean, sd, gradient, coupling_bound),
-            mixture.problem.gram.diagonal,
+            work,
+            *(strips, levels, *_flat(self._logits, self._offsets, earlier, context)),
+            *(*_flat(texture_context), mixture.markov is not None),
+            *_flat(mean, sd, gradient, coupling_bound, mixture.problem.gram.diagonal),
             (1 / hyper.texture.mean).astype(np.float32),
             self._class_bias(hyper),
             tuple(map(np.float32, scalars)),
-            *(*self._scratch, logits, offsets),
+            *(*self._scratch, *_flat(logits, offsets)),
         )
         if mixture.constraints:
             mixture.constraints.hold(logits)

@@ -1,18 +1,18 @@
 """The per-pixel work of the variational updates, fused row by row in float32.
 
-Fields of the classes are (K, Z, Y, X). Their levels come as the arguments of `blend_rows`, and a
-texture's context that is the same everywhere may have one row. Equation numbers are those of
-docs/model.md.
+Fields of the classes are (K, Z, Y, X), or (K, pixels) where a kernel works on strips. Their levels
+come as the arguments of `blend_rows`. Equation numbers are those of docs/model.md.
 """
 
 import math
 
 import numpy as np
 
-from ..backend import bare_kernel, columns, fast_exp, fast_log, store_sum
+from ..backend import bare_kernel, barrier, columns, fast_exp, fast_log, store_sum
 from ..core.arrays import Booleans, Floats, Integers
 from ..models.mixture import LOGIT_FLOOR
 from ..operators.pyramid import Rows, blend_rows
+from ..operators.strips import Strips, strip_at
 
 ONE, HALF, ZERO = np.float32(1), np.float32(0.5), np.float32(0)
 # The most that a class may gain on the others in one step. Beyond it, the damping that was
@@ -23,16 +23,18 @@ LOGIT_STEP = np.float32(2)
 COUNT, NEGENTROPY, SQUARES, SPREAD, LOG_GAIN, SENSED = range(6)
 # The rows of scratch that `moments` and `ascend` need. Two more have one for each class.
 WORKING_ROWS = 6
+# The pixels of a strip. The scratch should fit in the first-level cache.
+STRIP = 768
 
 
 @bare_kernel
-def _softmax(logits: Floats, z: int, y: int, shares: Floats, scale: Floats) -> None:
-    """One row's probabilities. ``scale`` is left with the inverse of their normaliser."""
+def _softmax(logits: Floats, start: int, shares: Floats, scale: Floats) -> None:
+    """One strip's probabilities. ``scale`` is left with the inverse of their normaliser."""
     width = len(scale)
     for x in columns(width):
         scale[x] = ZERO
     for k in range(len(logits)):
-        q, logit = shares[k], logits[k, z, y]
+        q, logit = shares[k], logits[k, start:]
         for x in columns(width):
             q[x] = fast_exp(logit[x])
             scale[x] += q[x]
@@ -44,14 +46,25 @@ def _softmax(logits: Floats, z: int, y: int, shares: Floats, scale: Floats) -> N
 
 
 @bare_kernel
+def _level(out: Floats, levels: Rows, k: int, z: int, y: int) -> None:
+    """One class's, on the strip that starts at (z, y)."""
+    width = levels[0].shape[3]
+    barrier()
+    for row in range(len(out) // width):
+        blend_rows(out[row * width :], levels[0][k], z, y + row, levels[1], levels[2])
+    barrier()
+
+
+@bare_kernel
 def moments(
     first: int,
     last: int,
+    strips: Strips,
+    levels: Rows,
     logits: Floats,
     offsets: Floats,
-    levels: Rows,
-    class_variance: Floats,
     gram_diagonal: Floats,
+    class_variance: Floats,
     sharpness: np.float32,
     scratch: Floats,
     level: Floats,
@@ -62,25 +75,24 @@ def moments(
     sums: Floats,
 ) -> None:
     """q(z), the mean and deviation of f (6), and the sums that the free energy needs."""
-    classes, _, height, width = logits.shape
-    log_total, variance = scratch[0], scratch[1]
-    for row in range(first, last):
-        z, y = divmod(row, height)
-        d, f = gram_diagonal[z, y], mean[z, y]
+    for number in range(first, last):
+        z, y, start, stop = strip_at(number, strips)
+        width, d, f, deviation = stop - start, gram_diagonal[start:], mean[start:], sd[start:]
+        log_total, variance = scratch[0, :width], scratch[1]
         for x in columns(width):
             f[x] = variance[x] = ZERO
-        _softmax(logits, z, y, shares, log_total)
+        _softmax(logits, start, shares, log_total)
         for x in columns(width):
             log_total[x] = -fast_log(log_total[x])
-        for k in range(classes):
-            q, e, m = probability[k, z, y], offsets[k, z, y], level[k]
-            blend_rows(m, levels[0][k], z, y, levels[1], levels[2])
+        for k in range(len(logits)):
+            q, e, m = probability[k, start:], offsets[k, start:], level[k, :width]
+            _level(m, levels, k, z, y)
             for x in columns(width):
                 q[x] = shares[k, x]
                 f[x] += q[x] * (m[x] + e[x])
-        for k in range(classes):
-            q, e, m, v = probability[k, z, y], offsets[k, z, y], level[k], class_variance[k]
-            logit = logits[k, z, y]
+        for k in range(len(logits)):
+            q, e, m, v = shares[k], offsets[k, start:], level[k], class_variance[k]
+            logit = logits[k, start:]
             count = negentropy = squares = spread = log_gain = sensed = ZERO
             for x in columns(width):
                 gain = ONE + v * sharpness * d[x]
@@ -94,9 +106,9 @@ def moments(
                 log_gain += q[x] * fast_log(gain)
                 sensed += part * d[x]
             for column, total in enumerate((count, negentropy, squares, spread, log_gain, sensed)):
-                store_sum(sums[row, k], column, total)
+                store_sum(sums[number, k], column, total)
         for x in columns(width):
-            sd[z, y, x] = math.sqrt(variance[x])
+            deviation[x] = math.sqrt(variance[x])
 
 
 @bare_kernel
@@ -132,12 +144,14 @@ def member_sums(
 def ascend(
     first: int,
     last: int,
+    strips: Strips,
+    levels: Rows,
     logits: Floats,
     offsets: Floats,
-    levels: Rows,
     earlier_logits: Floats,
     label_context: Floats,
     texture_context: Floats,
+    has_texture: bool,
     mean: Floats,
     sd: Floats,
     gradient: Floats,
@@ -154,31 +168,34 @@ def ascend(
 ) -> None:
     """Move every pixel towards its own optimum (7, 8), damped so that all can move at once (9).
 
-    The ``label_context`` is overwritten by the gradient in each class's level (10).
+    The ``label_context`` is overwritten by the gradient in each class's level (10). Unless the
+    model ``has_texture``, that context is one strip of zeros.
     """
     precision, sharpness, step_size, momentum = scalars
-    classes, _, height, width = logits.shape
     damping, common, top, tau, slope = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
-    above = scratch[5]
-    for row in range(first, last):
-        z, y = divmod(row, height)
+    classes = len(logits)
+    for number in range(first, last):
+        z, y, start, stop = strip_at(number, strips)
+        width, f, deviation = stop - start, mean[start:], sd[start:]
+        d, pull, bound = gram_diagonal[start:], gradient[start:], coupling_bound[start:]
+        above = scratch[5, :width]
         for x in columns(width):
-            tau[x], slope[x] = sharpness * gram_diagonal[z, y, x], precision * gradient[z, y, x]
+            tau[x], slope[x] = sharpness * d[x], precision * pull[x]
         for x in columns(width):
-            excess = sd[z, y, x] * (precision * coupling_bound[z, y, x] - tau[x] * sd[z, y, x])
+            excess = deviation[x] * (precision * bound[x] - tau[x] * deviation[x])
             damping[x] = step_size / (ONE + max(excess, ZERO))
-        _softmax(logits, z, y, probability, common)
+        _softmax(logits, start, probability, common[:width])
         for x in columns(width):
             common[x] = top[x] = ZERO
 
         for k in range(classes):
-            q, e, v, step = probability[k], offsets[k, z, y], class_variance[k], change[k]
-            around = texture_context[k, z % texture_context.shape[1], y % texture_context.shape[2]]
-            context, logit, bias = label_context[k, z, y], logits[k, z, y], class_bias[k]
-            moved = new_offsets[k, z, y]
-            blend_rows(above, levels[0][k], z, y, levels[1], levels[2])
+            q, e, v, step = probability[k], offsets[k, start:], class_variance[k], change[k]
+            around = texture_context[k, start if has_texture else 0 :]
+            context, logit, bias = label_context[k, start:], logits[k, start:], class_bias[k]
+            moved = new_offsets[k, start:]
+            _level(above, levels, k, z, y)
             for x in columns(width):
-                above[x] -= mean[z, y, x]
+                above[x] -= f[x]
                 best = (v * (slope[x] - tau[x] * above[x]) + around[x]) / (ONE + v * tau[x])
                 moved[x] = e[x] + damping[x] * (best - e[x])
             for x in columns(width):
@@ -200,11 +217,11 @@ def ascend(
             damping[x] = ONE / max(ONE, top[x] / (step_size * LOGIT_STEP))
             top[x] = np.float32(-1e30)
         for k in range(classes):
-            step, logit, earlier = change[k], logits[k, z, y], earlier_logits[k, z, y]
+            step, logit, earlier = change[k], logits[k, start:], earlier_logits[k, start:]
             for x in columns(width):
                 step[x] = logit[x] + damping[x] * step[x] + momentum * (logit[x] - earlier[x])
                 top[x] = max(top[x], step[x])
         for k in range(classes):
-            step, new = change[k], new_logits[k, z, y]
+            step, new = change[k], new_logits[k, start:]
             for x in columns(width):
                 new[x] = max(step[x] - top[x], LOGIT_FLOOR)

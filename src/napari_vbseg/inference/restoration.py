@@ -179,7 +179,7 @@ class Restoration:
 
     def _reweighed(self) -> tuple[Floats, Floats]:
         prior, grid = self.prior, self.problem.grid.shape
-        shape, sums = empty_like(self.smoothing), row_sums(self.smoothing, 5)
+        shape, sums = empty_like(self.smoothing), row_sums(self.smoothing, grid, 5)
         variance_weight = prior.variance_weight * self.noise_variance * (self.method != "jmap")
         scalars = prior.exponent / 2 - 1, variance_weight, FLAT**2 * self.roughness
         launch(

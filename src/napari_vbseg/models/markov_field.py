@@ -17,7 +17,8 @@ from ..backend import (
     totals,
 )
 from ..core.arrays import Floats, Integers
-from ..operators.separable import filter_row
+from ..operators.separable import filter_plan, filter_strip
+from ..operators.strips import Strips, strip_at
 
 # No neighbour is farther than this many pixels along an axis.
 REACH = 4
@@ -61,11 +62,12 @@ class MarkovField:
 
     def around(self, fields: Floats) -> tuple[Floats, Floats]:
         """What the neighbours' ``fields`` give each class, and each class's product with that."""
-        classes, *shape = fields.shape
-        context, products = empty_like(fields), row_sums(fields[0], classes)
-        scratch = Scratch(2 + len(self.rings) * classes, (2 * REACH + 1) * (shape[2] + 1))
-        flat = fields.ravel().reshape(classes, -1)
-        launch(_neighbour_sums, (*shape,), flat, *self._terms, scratch, context, products)
+        classes, (rings, reaches, *links) = len(fields), self._terms
+        strips, work, width = filter_plan(fields.shape[1:], (2 * reaches.max(axis=0) + 1).tolist())
+        context, products = empty_like(fields), row_sums(fields, work, classes)
+        flat, out = (own.ravel().reshape(classes, -1) for own in (fields, context))
+        scratch = Scratch(3 + len(rings) * classes, width)
+        launch(_neighbour_sums, work, flat, strips, rings, reaches, *links, scratch, out, products)
         return context, totals(products)
 
     def marginals(self, logits: Floats) -> Floats:
@@ -83,6 +85,7 @@ def _neighbour_sums(
     first: int,
     last: int,
     fields: Floats,
+    strips: Strips,
     rings: Floats,
     reaches: Integers,
     links: Floats,
@@ -91,15 +94,16 @@ def _neighbour_sums(
     context: Floats,
     products: Floats,
 ) -> None:
-    """Each class's field is flat. The ``scratch`` has two rows, and one for each filter."""
-    classes, depth, height, width = context.shape
-    line, around, filtered = scratch[0], scratch[1, :width], links.shape[2]
-    for row in range(first, last):
-        z, y = divmod(row, height)
-        site = z, y, row == first or y == 0
+    """Each class's field is flat. The ``scratch`` has three rows, and one for each filter."""
+    classes, filtered = len(context), links.shape[2]
+    for number in range(first, last):
+        z, y, start, stop = strip_at(number, strips)
+        site, width = (z, y, number == first or y == 0), stop - start
+        around = scratch[2, :width]
         for k in range(classes):
+            given = context[k, start:]
             for x in columns(width):
-                context[k, z, y, x] = base[k]
+                given[x] = base[k]
         for j in range(len(rings)):
             taps = (
                 rings[j, 0, REACH - reaches[j, 0] : REACH + reaches[j, 0] + 1],
@@ -107,15 +111,15 @@ def _neighbour_sums(
                 rings[j, 2, REACH - reaches[j, 2] : REACH + reaches[j, 2] + 1],
             )
             for other in range(filtered):
-                recent, own = scratch[2 + j * filtered + other], fields[other, row * width :]
-                filter_row(around, fields[other], (depth, height, width), site, taps, recent, line)
+                recent, own = scratch[3 + j * filtered + other], fields[other, start:]
+                filter_strip(around, fields[other], strips, site, taps, recent, scratch)
                 for k in range(classes):
-                    given, link = context[k, z, y], links[j, k, other]
+                    given, link = context[k, start:], links[j, k, other]
                     if link != 0:
                         for x in columns(width):
                             given[x] += link * (around[x] - own[x])
         for k in range(classes):
-            own, given, total = fields[k, row * width :], context[k, z, y], np.float32(0)
+            own, given, total = fields[k, start:], context[k, start:], np.float32(0)
             for x in columns(width):
                 total += own[x] * given[x]
-            store_sum(products[row], k, total)
+            store_sum(products[number], k, total)

@@ -41,14 +41,14 @@ def _weigh(
 
 def misfit_of(data: Floats, weight: Floats, predicted: Floats) -> float:
     """Σ W (g − H f)²."""
-    sums = row_sums(predicted)
+    sums = row_sums(predicted, predicted.shape)
     launch(_weigh, data.shape, data, weight, predicted, False, sums)
     return float(totals(sums))
 
 
 def weighted_residual(data: Floats, weight: Floats, predicted: Floats) -> tuple[Floats, float]:
     """W (g − H f), which takes the place of the ``predicted`` H f, and its `misfit_of`."""
-    sums = row_sums(predicted)
+    sums = row_sums(predicted, predicted.shape)
     launch(_weigh, data.shape, data, weight, predicted, True, sums)
     return predicted, float(totals(sums))
 
@@ -74,7 +74,7 @@ def change_and_spread(
     field: Floats, before: Floats, within: Floats, count: int
 ) -> tuple[float, float]:
     """The RMS of a field's change, and its deviation, over the ``count`` pixels ``within``."""
-    sums = row_sums(field, 3)
+    sums = row_sums(field, field.shape, 3)
     launch(_compare, field.shape, field, before, within, sums)
     change, mean, squares = totals(sums) / count
     return float(np.sqrt(change)), float(np.sqrt(max(squares - mean**2, 0)))

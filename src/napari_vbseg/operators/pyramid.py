@@ -15,6 +15,8 @@ Taps = tuple[Integers, Integers, Floats]
 Tents = tuple[Integers, Floats]
 # Fields (N, Z, Y, X) that have their full width, and the taps along z and y that they still need.
 Rows = tuple[Floats, Taps, Taps]
+# From this many values on, a volume is collected in two stages, which reads it half as often.
+STAGED = 2**17
 ZERO = np.float32(0)
 
 
@@ -96,6 +98,10 @@ def _collect(
                 elif share:
                     for x in columns(width):
                         line[x] += share * fine[n, z, y, x]
+        if count == width:
+            for x in columns(width):
+                knots[n, i, j, x] = line[x]
+            continue
         barrier()
         for knot in columns(count):
             total, left = ZERO, lefts[knot]
@@ -138,6 +144,15 @@ def _plain(fields: Floats) -> Floats:
 _NO_FACTOR = np.empty((0, 0, 0), np.float32)
 
 
+def _collected(fields: Floats, factor: Floats, factors: Shape) -> Floats:
+    count, *fine = fields.shape
+    shape = count, *(-(-size // own) for size, own in zip(fine, factors, strict=True))
+    knots, tents = np.empty_like(fields, shape=shape), tuple(map(_tents_of, fine, factors))
+    work = *shape[:3], fields.size // math.prod(shape[:3]) // 4
+    launch(_collect, work, fields, factor, tents, Scratch(1, fine[2]), knots)
+    return knots
+
+
 @dataclass(frozen=True, eq=False)
 class PyramidLevel:
     """A grid with knots ``pitch`` pixels apart, which is ``factors`` coarser than the next.
@@ -171,12 +186,16 @@ class PyramidLevel:
 
     def collect(self, fields: Floats, factor: Floats = _NO_FACTOR) -> Floats:
         """The transpose of `refine`, of the ``fields`` times a ``factor`` that they share."""
-        knots = np.empty_like(fields, np.float32, "C", shape=(len(fields), *self.shape))
-        tents = tuple(map(_tents_of, self.fine_shape, self.factors))
-        work = (*knots.shape[:3], math.prod(self.fine_shape) // math.prod(self.shape[:2]) // 4)
-        scratch = Scratch(1, self.fine_shape[2])
-        launch(_collect, work, _plain(fields), factor, tents, scratch, knots)
-        return knots
+        (depth, height, width), factors = self.fine_shape, self.factors
+        if factors[0] == 1 or fields.size < STAGED:
+            return _collected(_plain(fields), factor, factors)
+        # Along z first, where all rows of a plane can be taken as one.
+        factor = factor.reshape(len(factor), 1, height * width)
+        planes = _plain(fields).reshape(-1, depth, 1, height * width)
+        planes = _collected(planes, factor, (factors[0], 1, 1))
+        return _collected(
+            planes.reshape(len(fields), -1, height, width), _NO_FACTOR, (1, *factors[1:])
+        )
 
 
 def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[PyramidLevel]:

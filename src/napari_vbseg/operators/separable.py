@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..backend import Scratch, bare_kernel, barrier, columns, empty_like, launch
-from ..core.arrays import Floats
+from ..core.arrays import Floats, Shape
 from .psf import extent_of
+from .strips import Strips, strip_at, strips_of
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
 MAX_TAPS = 160
@@ -16,6 +17,8 @@ MAX_TAPS = 160
 NEARLY = 0.05
 # About the relative error of a filter in float32.
 ROUNDING = 1e-6
+# The pixels of a strip. A few such fit in the first-level cache.
+STRIP = 2048
 ZERO, LEAST = np.float32(0), np.finfo(np.float32).min
 
 Taps = tuple[Floats, Floats, Floats]
@@ -80,59 +83,88 @@ def _weighted_sum(out: Floats, values: Floats, runs: tuple[Any, ...], weights: F
 
 
 @bare_kernel
-def filter_row(
+def _copy(out: Floats, values: Floats, count: int) -> None:
+    for x in columns(count):
+        out[x] = values[x]
+
+
+@bare_kernel
+def filter_strip(
     out: Floats,
     field: Floats,
-    shape: tuple[int, int, int],
+    strips: Strips,
     site: tuple[int, int, bool],
     taps: Taps,
     recent: Floats,
-    line: Floats,
+    scratch: Floats,
 ) -> None:
-    """One row of a flattened ``field``, correlated with a profile along each axis.
+    """One strip of a flattened ``field``, correlated with a profile along each axis.
 
-    ``site`` is the row's z and y, and whether it is not the next after the last call's. In a
-    volume, ``recent`` keeps the last few rows filtered along z, so that each is filtered only once.
+    ``site`` is the strip's z and y, and whether it is not the next after the last call's. In a
+    volume, ``recent`` keeps the rows round it, filtered along z, so that none is filtered twice.
     """
-    (depth, height, width), (z, y, afresh), (across, down, along) = shape, site, taps
-    span, reach = len(down), len(along) // 2
-    middle, oldest, newest = line[reach : reach + width], y - span // 2, y + span // 2
+    (depth, height, width, full), (z, y, afresh), (across, down, along) = strips, site, taps
+    rows, halo, reach = len(out) // width, len(down) - 1, len(along) // 2
+    top, pitch, padded, filtered = y - halo // 2, width + 2 * reach, scratch[0], scratch[1]
     # For each plain constant, numba would compile `_weighted_sum` once more.
     start, step = np.int64(0), np.int64(1)
-    if len(across) == 1:
-        _weighted_sum(middle, field, (z * height * width, width, oldest, height), down)
+    if len(across) == 1 and 0 <= top <= height - rows - halo:
+        recent = field[(z * height + top) * width :]
     else:
-        for ahead in range(oldest if afresh else newest, newest + 1):
-            runs = ahead % height * width, height * width, z - len(across) // 2, depth
-            slot = ahead % span * width
-            _weighted_sum(recent[slot : slot + width], field, runs, across)
-        _weighted_sum(middle, recent, (start, width, oldest, span), down)
+        done = 0 if afresh or len(across) == 1 else halo
+        _copy(recent, recent[full * width :], done * width)
+        barrier()
+        while done < rows + halo:
+            near = (top + done) % height
+            count = min(rows + halo - done, height - near)
+            runs = near * width, height * width, z - len(across) // 2, depth
+            _weighted_sum(recent[done * width : (done + count) * width], field, runs, across)
+            done += count
+        barrier()
+    _weighted_sum(out, recent, (start, width, start, len(down)), down)
     barrier()
+    for row in range(rows):
+        _copy(padded[row * pitch + reach :], out[row * width :], width)
     for x in columns(reach):
-        line[x], line[reach + width + x] = middle[(x - reach) % width], middle[x % width]
+        left, right = (x - reach) % width, x % width
+        for row in range(rows):
+            padded[row * pitch + x] = out[row * width + left]
+            padded[row * pitch + reach + width + x] = out[row * width + right]
     barrier()
-    _weighted_sum(out, line, (start, step, start, len(along)), along)
+    length = rows * pitch - 2 * reach
+    _weighted_sum(filtered[:length], padded, (start, step, start, len(along)), along)
     barrier()
+    for row in range(rows):
+        _copy(out[row * width :], filtered[row * pitch :], width)
+    barrier()
+
+
+def filter_plan(shape: Shape, taps: Shape) -> tuple[Strips, tuple[int, int], int]:
+    """The `strips_of` a field for filters of so many ``taps``, and the width of their scratch."""
+    halo = taps[1] - 1
+    # The halo that one strip hands to the next must not overlap its own copy.
+    strips, work = strips_of(shape, STRIP, halo * (taps[0] > 1))
+    return strips, work, (strips[3] + halo) * (shape[2] + taps[2])
 
 
 @bare_kernel
 def _correlate(
-    first: int, last: int, field: Floats, taps: Taps, scratch: Floats, out: Floats
+    first: int, last: int, field: Floats, strips: Strips, taps: Taps, scratch: Floats, out: Floats
 ) -> None:
-    for row in range(first, last):
-        z, y = divmod(row, out.shape[1])
-        site = z, y, row == first or y == 0
-        filter_row(out[z, y], field, out.shape, site, taps, scratch[0], scratch[1])
+    for number in range(first, last):
+        z, y, start, stop = strip_at(number, strips)
+        site = z, y, number == first or y == 0
+        filter_strip(out[start:stop], field, strips, site, taps, scratch[2], scratch)
 
 
 def correlated(field: Floats, profiles: Sequence[Floats]) -> Floats:
     flat, out = field.astype(np.float32, copy=False).ravel(), empty_like(field)
-    across, down, along = (np.array(own, np.float32) for own in profiles)
+    taps = across, down, _ = tuple(np.array(own, np.float32) for own in profiles)
     if len(across) == 1:
         down *= across
         across[0] = 1
-    scratch = Scratch(2, len(down) * field.shape[2] + len(along))
-    launch(_correlate, field.shape, flat, (across, down, along), scratch, out)
+    strips, work, width = filter_plan(field.shape, tuple(map(len, taps)))
+    launch(_correlate, work, flat, strips, taps, Scratch(3, width), out.ravel())
     return out
 
 
