@@ -1,11 +1,12 @@
 """Time and peak memory, beside 50 iterations of scikit-image's Richardson-Lucy in the same run."""
 
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
+import imageio.v3 as imageio
 import numpy as np
+import tifffile
 from common import PeakMemory, in_fresh_process, main, print_table, timed
 from skimage.restoration import richardson_lucy, unsupervised_wiener
 
@@ -45,9 +46,9 @@ def measured(name, folder):
     return seconds, (memory.peak - memory.before) / image.size, wrong
 
 
-def scene_of(shape):
+def scene_of(shape, seed=0):
     psf = vb.gaussian_psf(2 if len(shape) == 2 else 1.3, ndim=len(shape)).astype(np.float32)
-    labels = phantoms.blobs(tuple(np.add(shape, psf.shape) - 1), 3, 6)
+    labels = phantoms.blobs(tuple(np.add(shape, psf.shape) - 1), 3, 6, seed)
     return psf, phantoms.simulate(labels, psf, 0.05)
 
 
@@ -128,23 +129,33 @@ def gpu(options):
     print_table(["512 x 512 x 512 on the GPU", *header], rows)
 
 
-def opening(name):
-    import napari
+REAL = (
+    "nuclei-dsb2018/003cee89_img.png",
+    "nuclei-dsb2018-stained/0e21d7b3_img.png",
+    "weld-riawelc/cr_01.png",
+    "sem-superalloy/spot1_180d_6.tif",
+    "nuclei2d-ctc/N2DH-GOWT1_t21.tif",
+    "stack-cells3d/nuclei.tif",
+    "ct-sand/sand.tif",
+)
 
-    viewer = napari.Viewer()
-    viewer.add_image(np.zeros((64, 64)))
-    start = time.perf_counter()
-    viewer.window.add_plugin_dock_widget("napari-vbseg", name)
-    seconds = time.perf_counter() - start
-    viewer.close()
-    return seconds
+
+def real_case(path):
+    image = tifffile.imread(path) if path.suffix == ".tif" else imageio.imread(path)
+    is_colour = image.shape[-1] <= 4
+    channels = np.moveaxis(image[..., :3], -1, 0) if is_colour else [image]
+    segment = partial(vb.segment, channel_axis=-1 if is_colour else None)
+    psf = vb.gaussian_psf(1.3, ndim=channels[0].ndim).astype(np.float32)
+    segment(image[(slice(32),) * psf.ndim])
+    peer = sum(timed(JOBS[REFERENCE], own.astype(np.float32), psf)[0] for own in channels)
+    seconds, _ = timed(segment, image)
+    return path.parent.name, " x ".join(map(str, image.shape)), seconds, seconds / peer
 
 
-def widgets(options):
-    names = ["Restore and segment", "Deconvolve", "Denoise (Poisson)", "Measure"]
-    rows = [(name, in_fresh_process(opening, name)) for name in names]
-    print_table(["First widget of a viewer", "Seconds to open"], rows)
+def real(options):
+    rows = [in_fresh_process(real_case, options.data / name) for name in REAL]
+    print_table(["segment, nothing given", "Shape", "Seconds", "Ratio"], rows)
 
 
 if __name__ == "__main__":
-    main(__doc__, plane, volume, scaling, gpu, widgets)
+    main(__doc__, plane, volume, scaling, real, gpu, need_data=[real])

@@ -13,6 +13,15 @@ Shape = tuple[int, ...]
 Region = tuple[slice, ...]
 
 
+def which_largest(fields: Any) -> Integers:
+    """``argmax(axis=0)`` of a few fields. NumPy's own would first transpose them."""
+    which, best = np.zeros(fields[0].shape, np.int8), fields[0]
+    for number in range(1, len(fields)):
+        np.maximum(which, (fields[number] > best) * np.int8(number), out=which)
+        best = np.maximum(best, fields[number])
+    return which
+
+
 def is_dask(array: Any) -> bool:
     return hasattr(array, "__dask_graph__")
 

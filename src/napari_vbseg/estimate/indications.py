@@ -13,7 +13,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats, Integers, Region
 from ..core.statistics import clipped_sd, quantiles, sample
 from ..models.observation import Observation
-from ..operators.smoothing import gaussian
+from ..operators.smoothing import gaussian, local_max
 from ..operators.stencil import SQUARE, eroded
 from .linear_indications import bridges
 from .matched_filters import GRAIN_SIGMA, ORIENTATIONS, REACH, SURE, Clutter, dark_features
@@ -94,7 +94,7 @@ class Radiograph:
         heights = self.profile.enlarged(self.profile.levelled(self.cells))
         plate, crest = quantiles(heights[self.profile.known], (0.02, 0.98))
         steps = np.linspace(plate, crest, ZONES + 1)
-        return ndimage.maximum_filter(np.digitize(heights, steps[1:-1]).astype(np.uint8), REACH)
+        return local_max(np.digitize(heights, steps[1:-1]).astype(np.uint8), REACH + 1)
 
     @cached_property
     def loss(self) -> Floats:
@@ -118,7 +118,7 @@ class Radiograph:
     def _valleys(self, grain: float) -> Booleans:
         depth = self.profile.enlarged(self.profile.valleys(self.cells)) / (VALLEY_SDS * grain)
         valleys = ndimage.binary_propagation(depth > 1, mask=depth > 1 / 3)
-        return ndimage.maximum_filter(valleys, 2 * self.profile.cell + 1)
+        return local_max(valleys, 2 * self.profile.cell + 1)
 
     def _flank_error(self, sound: Booleans) -> Floats:
         """The background's error where it slopes, since a bead's edge is not straight."""
@@ -160,7 +160,7 @@ class Radiograph:
             logits, darkened = dark_features(found.loss / strength, known, clutter, least)
             darkened = found._confirmed(logits, darkened, self.loss, flanks)
             found = replace(found, logits=np.where(darkened, logits, np.float32(-SURE)))
-            hidden = ndimage.maximum_filter(darkened, 5)
+            hidden = local_max(darkened, 5)
         dark = found.smooth_loss(GRAIN_SIGMA) > FAINT_SDS * found.grain(GRAIN_SIGMA)
         joins = known & bridges(found.logits > 0, dark)
         return replace(found, logits=np.where(joins, np.float32(SURE), found.logits))

@@ -10,6 +10,7 @@ from scipy import fft, ndimage
 
 from ..core.arrays import Booleans, Floats, Integers, Shape
 from ..core.statistics import clipped_sd
+from ..operators.smoothing import local_max
 
 Filter = tuple[float, float]
 
@@ -97,7 +98,7 @@ def _outline(
     """Add the log odds of the indications round some ``cores``, and their outlines' ``levels``."""
     pieces, _ = ndimage.label(scores > EXTENT_SDS)
     boxes = ndimage.find_objects(pieces)
-    skirts = ndimage.maximum_filter(levels, NEAR) / 2
+    skirts = local_max(levels, NEAR) / 2
     for number in np.unique(pieces[cores]):
         box = boxes[number - 1]
         own, deep = pieces[box] == number, depth[box]
@@ -110,7 +111,7 @@ def _outline(
         own &= ndimage.distance_transform_edt(~body) <= SKIRT + radius / 2
         odds = np.minimum((1 - level[own] / deep[own]) * scores[box][own] ** 2 / 2, SURE)
         logits[box][own] = np.maximum(logits[box][own], odds)
-        levels[box] = np.maximum(levels[box], level * ndimage.maximum_filter(own, 3))
+        levels[box] = np.maximum(levels[box], level * local_max(own, 3))
 
 
 def dark_features(
@@ -131,7 +132,7 @@ def dark_features(
             cores = known & (scores > threshold) & (levels == 0)
             if along > across and cores.any():
                 as_round = np.max([response(own)[1] for own in FILTERS if own[0] == own[1]], axis=0)
-                cores &= scores > LINE_GAIN * ndimage.maximum_filter(as_round, 5)
+                cores &= scores > LINE_GAIN * local_max(as_round, 5)
             if cores.any():
                 share = np.maximum(
                     ndimage.gaussian_filter(known * 1.0, across, mode="constant"), 0.1

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ..core.notes import Note
 from ..core.steps import Step
@@ -15,6 +14,7 @@ from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
 from ..models.parametric_psf import ParametricPsf
 from ..operators.psf import compact
 from ..operators.separable import separable_if_near
+from ..operators.smoothing import local_max, local_min
 from ..operators.varying_psf import Psf, at_each_position
 from .candidates import CandidateFit, CandidateFitter
 from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
@@ -130,7 +130,7 @@ def _adds_a_material(trial: CandidateFit, gain: float) -> bool:
         return False
     problem, labels = trial.fit.mixture.problem, trial.fit.labels
     window = np.where(problem.observation.coupling == 1, BODY_WIDTH, 1)
-    deep = ndimage.minimum_filter(labels, window) == ndimage.maximum_filter(labels, window)
+    deep = local_min(labels, window) == local_max(labels, window)
     inner = np.bincount(labels[deep & (problem.support)], minlength=trial.classes)
     return bool(np.all(inner > BODY_SHARE * trial.fit.class_moments[2]))
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 from ..core.arrays import Booleans, Floats
 from ..core.statistics import MAD_PER_SD
 from ..models.observation import Observation
-from ..operators.smoothing import gaussian
+from ..operators.smoothing import gaussian, local_max, local_min
 from ..operators.stencil import face_links
 from .candidates import CandidateFit
 
@@ -54,14 +54,14 @@ class OutlierBodies:
         bodies = ndimage.binary_propagation(cores, links, smooth > self.sign * self.outline)
         # Phase contrast makes a void's rim darker than its middle, though not all the way round.
         window = np.where(observation.coupling > 0, RIM_GAP + 1, 1)
-        closed = ndimage.binary_fill_holes(ndimage.maximum_filter(bodies, window), links)
-        return ndimage.minimum_filter(closed, window) & observation.inside & ~observation.blank
+        closed = ndimage.binary_fill_holes(local_max(bodies, window), links)
+        return local_min(closed, window) & observation.inside & ~observation.blank
 
 
 def _is_matrix(darkest: Booleans, observation: Observation) -> bool:
     """Whether the darkest class is common and thin, as resin is. Air and pores are void already."""
     darkest = darkest & observation.observed
-    wide = ndimage.minimum_filter(darkest, np.where(observation.coupling > 0, WIDE, 1))
+    wide = local_min(darkest, np.where(observation.coupling > 0, WIDE, 1))
     is_common = darkest.sum() > MATRIX_SHARE * observation.observed.sum()
     return bool(is_common and wide.sum() < MATRIX_SHARE * darkest.sum())
 
@@ -89,5 +89,5 @@ def outlier_bodies(trial: CandidateFit) -> tuple[OutlierBodies, ...]:
             greys = (sign * own for own in (level, core, min((level + typical) / 2, core)))
             found.append(OutlierBodies(label + len(found), sign, *greys))
             window = np.where(observation.coupling > 0, 2 * FRINGE + 1, 1)
-            usable = usable & ~ndimage.maximum_filter(found[0].region(observation), window)
+            usable = usable & ~local_max(found[0].region(observation), window)
     return tuple(found)

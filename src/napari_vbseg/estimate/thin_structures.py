@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 
 from ..core.arrays import Booleans, Floats
-from ..core.statistics import sample
+from ..core.statistics import quantiles, sample
 from ..models.observation import Observation
 from ..operators.distances import distance_to
-from ..operators.smoothing import gaussian
+from ..operators.smoothing import gaussian, local_max
 from ..operators.stencil import face_links
 
 # The brightest structure is cut at half the height of this quantile.
@@ -55,7 +55,7 @@ class ThinStructures:
     def of(cls, observation: Observation) -> "ThinStructures | None":
         """None unless most of what is brightest in the image is thin."""
         smooth = _smoothed(observation)
-        low, high = np.quantile(sample(smooth[observation.observed]), (0.5, BRIGHTEST)).tolist()
+        low, high = quantiles(sample(smooth, observation.observed), (0.5, BRIGHTEST)).tolist()
         bright = observation.observed & (smooth > (low + high) / 2)
         thin, depth = _thin_pieces(bright, observation.coupling)
         if 2 * thin.sum() <= bright.sum():
@@ -69,4 +69,4 @@ class ThinStructures:
     def lit(self, observation: Observation) -> Booleans:
         """The region with its glow."""
         window = 2 * np.round(self.reach * observation.coupling).astype(int) + 1
-        return ndimage.maximum_filter(self.region(observation), window)
+        return local_max(self.region(observation), window)

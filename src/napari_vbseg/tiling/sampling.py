@@ -15,6 +15,7 @@ from ..core.arrays import Booleans, Floats, Region, loaded
 from ..core.steps import Step, Work
 from ..core.validation import NothingObserved, as_volume, checked_image, selected
 from ..estimate.crops import GAP, Cells, Find, Place, crops_at, fitted_crop, side_by_side
+from ..operators.smoothing import local_max, local_min
 from .executor import computed, piece, workers
 from .grid import cores
 
@@ -67,9 +68,9 @@ def _scan(image: Any, mask: Any, strokes: Any, corner: Place, deep: bool) -> _Sc
     for array in (image, mask, strokes):
         if array is not None:
             scan.checksum = zlib.crc32(np.ascontiguousarray(array).data, scan.checksum)
-    is_constant = ndimage.minimum_filter(cells.is_even, cells.window)
-    near_constant = ndimage.maximum_filter(is_constant, [2 * side - 1 for side in cells.window])
-    is_varied = ndimage.minimum_filter(cells.is_usable, cells.window) & ~near_constant
+    is_constant = local_min(cells.is_even, cells.window)
+    near_constant = local_max(is_constant, [2 * side - 1 for side in cells.window])
+    is_varied = local_min(cells.is_usable, cells.window) & ~near_constant
     scan.constants = _extremes(cells, cells.median, is_constant)
     scan.extremes = _extremes(cells, cells.smooth, is_varied)
     if scan.extremes:

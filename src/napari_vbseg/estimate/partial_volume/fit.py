@@ -6,7 +6,7 @@ unexplained tells how much of the other one it holds.
 
 import numpy as np
 
-from ...core.arrays import Booleans, Floats, Integers
+from ...core.arrays import Booleans, Floats, Integers, which_largest
 from .levels import depths, local_level, noise_power, rim_profile
 from .pore_walls import PoreWalls, fitted_walls
 from .rings import Axis, Rings, find_axis
@@ -81,13 +81,13 @@ class PartialVolume:
 
     def _round(self, number: int) -> None:
         thin = self._darker | self._brighter
-        unresolved = self.scan.grown(thin) | (self.shares.argmax(axis=0) != self._own)
+        unresolved = self.scan.grown(thin) | (which_largest(self.shares) != self._own)
         sigma = wall_sigma(self.power**0.5)
         rough, self.shares = (
             sharpened(self.scan, self.shares, unresolved, own)
             for own in (sigma, max(sigma, BORDER_SIGMA))
         )
-        scan, top = self.scan, self.shares.argmax(axis=0)
+        scan, top = self.scan, which_largest(self.shares)
         bodies = [
             (softened(scan, own) > 0.5) | (self._own == k) for k, own in enumerate(self.shares)
         ]
@@ -120,7 +120,7 @@ class PartialVolume:
     def _fit_pores(self, top: Integers, shares: Floats) -> None:
         """Pores have a level of their own, which need not be that of the air."""
         scan, solid = self.scan, top > 0
-        nearest = 1 + np.argmax([scan.grown(own > 0.5, 2) for own in self.shares[1:]], axis=0)
+        nearest = 1 + which_largest([scan.grown(own > 0.5, 2) for own in self.shares[1:]])
         nearest = np.where(solid, top, nearest)
         level, means = pick(self.levels, nearest), scan.means.copy()
         for k in np.unique(top[solid]):

@@ -82,9 +82,10 @@ def _drift(scan: Scan, values: Floats, weights: Floats, pitch: float, power: flo
     """A Wiener estimate: the local mean, shrunk by how far such means stand above the noise."""
     sides = np.minimum(np.maximum(BOX_PER_PITCH * pitch * scan.coupling, 1), values.shape)
     local = smoothed(values, weights, scan.coupling, pitch)
-    counts = smoothed(weights, np.ones_like(weights), scan.coupling, pitch) * np.prod(sides)
+    counts = smoothed(weights, np.ones_like(weights), scan.coupling, pitch) * float(np.prod(sides))
     noise = (power / np.maximum(counts, 1e-3)).astype(np.float32)
-    excess = max(float(np.average(local**2 - noise, weights=weights * counts + 1e-20)), 0)
+    votes = weights * counts + np.float32(1e-20)
+    excess = max(float(np.sum((local**2 - noise) * votes) / votes.sum()), 0)
     return local * (excess / (excess + noise + np.float32(1e-20)))
 
 

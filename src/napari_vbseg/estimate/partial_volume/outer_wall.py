@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 import scipy  # its slow submodules load on first use
-from scipy import ndimage, special
+from scipy import special
 
 from ...core.arrays import Booleans, Floats
+from ...operators.smoothing import gaussian
 from .scan import MIN_BLUR, Scan
 
 # In voxels: the smoothing of the labelled wall, and how far to either side the grey is read.
@@ -30,7 +31,7 @@ OUTER_SD = 0.12
 def _beside_the_wall(scan: Scan, air: Booleans) -> tuple[Floats, Floats, Floats]:
     """The grey, the depth and the squared normal of voxels beside an even stretch of the wall."""
     linked = (scan.coupling > 0) & (np.array(air.shape) > 1)
-    soft = ndimage.gaussian_filter(np.float32(1) * ~air, SMOOTHING * linked, mode="nearest")
+    soft = gaussian(~air, SMOOTHING * linked, border="edge")
     depth = np.float32(SMOOTHING) * special.ndtri(np.clip(soft, 1e-4, 1 - 1e-4))
     near = scan.known & (np.abs(depth) < REACH)
     commonest = np.bincount(scan.labels[near & ~air], minlength=1).argmax()

@@ -4,11 +4,13 @@ Beam hardening makes a pore lighter than the air. Only pores wider than the blur
 a narrower one with more contrast looks the same.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from ...backend import mapped
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.statistics import CLIP
 from ...operators.stencil import reaching
@@ -48,9 +50,7 @@ class PoreWalls(NamedTuple):
 
 def _curvatures(scan: Scan, field: Floats) -> list[Floats]:
     """How a blurred field changes with the variance of its blur: along z, and within the plane."""
-    z, y, x = (
-        ndimage.correlate1d(field, [0.5, -1, 0.5], axis, mode="nearest") for axis in range(3)
-    )
+    z, y, x = mapped(partial(ndimage.correlate1d, field, [0.5, -1, 0.5], mode="nearest"), range(3))
     return [z, y + x] if scan.coupling[0] > 0 else [y + x]
 
 

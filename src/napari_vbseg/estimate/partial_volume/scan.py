@@ -12,6 +12,7 @@ from ...core.arrays import Booleans, Floats, Integers
 from ...operators.convolution import Convolution
 from ...operators.distances import distance_to
 from ...operators.psf import compact, effective_sigmas, gaussian_psf
+from ...operators.smoothing import gaussian, local_max
 from ...operators.stencil import face_links, reaching
 
 # A voxel is not used if this share of its light comes from where nothing is known.
@@ -82,7 +83,7 @@ class Scan:
     def grown(self, region: NDArray[Any], reach: Floats | int = 1) -> NDArray[Any]:
         """A region with all within ``reach`` voxels of it along each axis."""
         sides = 2 * np.round(reach * (self.coupling > 0)).astype(int) + 1
-        return ndimage.maximum_filter(region, sides)
+        return local_max(region, sides)
 
     def with_sigmas(self, sigmas: Floats) -> "Scan":
         """With a Gaussian of this width in place of a PSF that was not given."""
@@ -92,9 +93,7 @@ class Scan:
 
 def smooth(field: Floats | Booleans, sigmas: Floats) -> Floats:
     """A Gaussian mean in which the outside is zero, so that noise is no higher at the edge."""
-    return ndimage.gaussian_filter(
-        field.astype(np.float32, copy=False), sigmas, mode="constant", truncate=3
-    )
+    return gaussian(field, sigmas, truncate=3, border="constant")
 
 
 def _with_surroundings(

@@ -1,9 +1,9 @@
 """The shares that explain the grey values, given the classes' levels (equation 30)."""
 
 import numpy as np
-from scipy import ndimage
 
-from ...core.arrays import Booleans, Floats, Integers
+from ...core.arrays import Booleans, Floats, Integers, which_largest
+from ...operators.smoothing import gaussian
 from .scan import Scan, smooth
 
 # The standard deviation, in voxels, of the smoothing that turns stairs into a sloping border.
@@ -22,7 +22,10 @@ WINDOW, FADED = 1.2, 3e-3
 
 def pick(fields: Floats, classes: Integers) -> Floats:
     """At each voxel, the field of its class."""
-    return np.take_along_axis(fields, classes[None], 0)[0]
+    picked = fields[0].copy()
+    for k in range(1, len(fields)):
+        np.copyto(picked, fields[k], where=classes == k)
+    return picked
 
 
 def mixed(shares: Floats, levels: Floats) -> Floats:
@@ -30,7 +33,7 @@ def mixed(shares: Floats, levels: Floats) -> Floats:
 
 
 def softened(scan: Scan, share: Floats, sigma: float = BORDER_SIGMA) -> Floats:
-    return ndimage.gaussian_filter(share, sigma * scan.coupling, truncate=3)
+    return gaussian(share, sigma * scan.coupling, truncate=3)
 
 
 def slope(scan: Scan, field: Floats) -> Floats:
@@ -59,8 +62,8 @@ class Mixing:
 
     def __init__(self, scan: Scan, shares: Floats, levels: Floats, allowed: Booleans) -> None:
         self.scan, self._shares, self._levels, self._allowed = scan, shares, levels, allowed
-        self._low = pick(levels, allowed.argmax(axis=0))
-        self._high = pick(levels[::-1], allowed[::-1].argmax(axis=0))
+        self._low = pick(levels, which_largest(allowed))
+        self._high = pick(levels[::-1], which_largest(allowed[::-1]))
         self.image = self._bounded(mixed(shares, levels))
 
     def _bounded(self, image: Floats) -> Floats:

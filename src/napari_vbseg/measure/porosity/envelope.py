@@ -18,6 +18,7 @@ from skimage.morphology import local_maxima, reconstruction
 from ...core.arrays import Booleans, Floats, Integers, Shape
 from ...core.steps import Work
 from ...operators.distances import distance_to, in_finest
+from ...operators.smoothing import local_max, local_min
 from ...operators.stencil import extents_of, reaching
 from ..cells import Cells, Enlarged
 from ..objects.shapes import surface_areas
@@ -257,7 +258,7 @@ def _coarse_solid(tiling: Tiling, image: range) -> Work[Booleans]:
 
 
 def _places(part: Booleans, solid: Booleans) -> Integers:
-    deep, near = ndimage.minimum_filter(part, 3), ndimage.maximum_filter(part, 3)
+    deep, near = local_min(part, 3), local_max(part, 3)
     places = [Place.DEEP, Place.MOUTH, Place.INNER, Place.OUTER]
     return np.select([deep, part & ~solid, part, near], places, Place.AIR).astype(np.uint8)
 
@@ -280,7 +281,7 @@ def _surface(
         lidded = reaching(hollows, entered)[hollows]
         air = swept((bodies > 0) | lidded, steps, radius, places <= Place.OUTER)
         # It loses thin lips, so a lid may lie a cell too low. That goes into the interval.
-        below_lips = ndimage.maximum_filter(lidded, 2 * np.array(cells.factors) + 1)
+        below_lips = local_max(lidded, 2 * np.array(cells.factors) + 1)
     open_air = (places == Place.AIR) & (bodies == 0)
     part, dents = enclosed(bodies, air | open_air, steps, radius, np.zeros_like(solid))
     part = (part | deep) & ~open_air
@@ -331,7 +332,7 @@ def envelope_of(tiling: Tiling, largest_pore: float | None) -> Work[tuple[Mosaic
         dents += sum(count for _, count in tiles)
     if channels.any():
         # The wall of a channel runs through the cells next to it.
-        near = ndimage.maximum_filter(channels, 3) if tiling.is_cut else channels
+        near = local_max(channels, 3) if tiling.is_cut else channels
         arrays = tiling.only() | {
             "body": tiling.mosaic(parts, bool),
             "channels": Enlarged(cells, near),

@@ -13,6 +13,7 @@ from scipy import ndimage
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.steps import Work
 from ...core.validation import selected
+from ...operators.smoothing import local_max
 from ..cells import Enlarged
 from ..packed import Packed
 from ..passes import Patch, Tiling
@@ -56,7 +57,7 @@ def find_haze(solid: Booleans, grey: Floats, levels: Floats, sigmas: Floats) -> 
     if not np.any(is_large & is_stepless):
         return np.zeros_like(solid)
     haze, real = ((is_large & own)[bodies] for own in (is_stepless, ~is_stepless))
-    return haze | ndimage.maximum_filter(haze, 2 * FRINGE + 1) & ~ndimage.maximum_filter(real, 3)
+    return haze | local_max(haze, 2 * FRINGE + 1) & ~local_max(real, 3)
 
 
 def _fields(patch: Patch) -> list[NDArray[Any]]:

@@ -12,6 +12,7 @@ from ...estimate.partial_volume.fit import PartialVolume
 from ...estimate.partial_volume.scan import Scan
 from ...estimate.partial_volume.shares import softened
 from ...operators.distances import distance_to
+from ...operators.smoothing import local_max
 from ...operators.stencil import extents_of, reaching
 
 # Shares are kept in this many steps, so that they pack as small whole numbers.
@@ -47,7 +48,7 @@ class Voids:
 def zones_round(numbered: Integers, linked: Booleans) -> Integers:
     """Pores' numbers, spread along the ``linked`` axes over the rest of their void."""
     for _ in range(FRINGE):
-        grown = ndimage.maximum_filter(numbered, np.where(linked, 3, 1))
+        grown = local_max(numbered, np.where(linked, 3, 1))
         numbered = np.where(numbered > 0, numbered, grown)
     return numbered
 

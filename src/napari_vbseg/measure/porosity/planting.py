@@ -37,8 +37,9 @@ def least_found(fit: PartialVolume, room: Booleans) -> Floats:
     The search is linear, so a pore's own response is added to the scan's at each site.
     """
     scan, detector = fit.scan, fit.detector
-    sites = np.argwhere(room & fit.searched & (scan.labels > 1))
-    sites = np.random.default_rng(0).permutation(sites)[:SITES]
+    free = np.flatnonzero(room & fit.searched & (scan.labels > 1))
+    chosen = np.random.default_rng(0).choice(free, min(SITES, len(free)), replace=False)
+    sites = np.transpose(np.unravel_index(chosen, room.shape))
     offsets = np.array(list(product(*((-1, 0, 1) if link else (0,) for link in scan.coupling))))
     at = tuple(np.clip(sites[:, None] + offsets, 0, np.subtract(room.shape, 1)).T)
     dips = [response[at] for response in detector.responses(-fit.residual())]

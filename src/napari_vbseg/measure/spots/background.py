@@ -8,7 +8,7 @@ import numpy as np
 
 from ...backend import bare_kernel, launch
 from ...core.arrays import Floats
-from ...core.statistics import clipped_sd, sample
+from ...core.statistics import clipped_sd, median
 from ...operators.separable import opened
 
 ITERATIONS = 60
@@ -55,7 +55,7 @@ def background_of(smooth: Floats, radius: float, noise_sd: float) -> Floats:
     # Bright spots would take many steps to sink, so the start has none.
     side = 2 * round(radius * 0.7) + 1
     start = opened(smooth, side)
-    start += np.median(sample((smooth - start).ravel()))
+    start += median(smooth - start)
     noise_sd = max(noise_sd, clipped_sd((smooth - start).ravel()))
     arrays, flow = (
         np.array([smooth, start, start], np.float32),

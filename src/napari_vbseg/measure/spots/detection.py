@@ -8,7 +8,7 @@ from scipy import ndimage
 from ...core.arrays import Booleans, Floats, Integers
 from ...core.statistics import clipped_sd, pixels_averaged
 from ...models.observation import Observation
-from ...operators.smoothing import gaussian
+from ...operators.smoothing import gaussian, local_max
 from .background import background_of
 from .noise import as_normal, most_excess, pixel_noise, response_noise, skewness
 
@@ -92,16 +92,14 @@ def candidates(observation: Observation, sigmas: Floats) -> Candidates:
     taken = background - 2 * once + gaussian(once, SOFTENING * sigmas)
     response += usable * np.clip(taken, -GIVEN_BACK * first, GIVEN_BACK * first)
     noise = np.minimum(response_noise(response, background, is_level, first), most)
-    is_spotless = ~ndimage.maximum_filter(
-        response > CERTAIN * noise, 1 + 2 * np.ceil(2 * sigmas).astype(int)
-    )
+    is_spotless = ~local_max(response > CERTAIN * noise, 1 + 2 * np.ceil(2 * sigmas).astype(int))
     scores = as_normal(response / noise, skewness(observation, usable & is_spotless, sigmas))
     excess = max(clipped_sd(scores[is_level & is_spotless]), 1.0) if np.isinf(most).all() else 1.0
     scores, is_level = scores / excess, is_level & is_spotless
     steps = (np.diff(scores, axis=a)[np.delete(is_level, 0, a)] for a in np.flatnonzero(sigmas))
     slopes = list(map(clipped_sd, steps))
     window = np.where(sigmas > 0, 2 * np.maximum(np.round(sigmas), 1).astype(int) + 1, 1)
-    places = np.argwhere((scores > LOWEST) & (scores == ndimage.maximum_filter(scores, window)))
+    places = np.argwhere((scores > LOWEST) & (scores == local_max(scores, window)))
     heights = (smooth - background)[tuple(places.T)]
     at = tuple(places[_are_prominent(smooth, places, heights, sigmas)].T)
     return Candidates(

@@ -10,7 +10,7 @@ from skimage.filters import threshold_otsu
 from ...core.arrays import Floats
 from ...core.notes import Note
 from ...core.saving import PathLike
-from ...core.statistics import sample
+from ...core.statistics import quantiles
 from ...core.steps import Work
 from ...core.validation import as_volume
 from ...operators.psf import FWHM_PER_SIGMA
@@ -93,9 +93,7 @@ def _in_tile(patch: Patch, sigmas: Floats) -> tuple[pd.DataFrame, Floats]:
     is_kept = core[tuple(found.places.T)] & is_inside & (fitted.fluxes > fitted.flux_sds)
     searched = found.background[core & observation.observed]
     levels = (
-        np.quantile(sample(searched), (np.arange(LEVELS) + 0.5) / LEVELS)
-        if searched.size
-        else np.zeros(0)
+        quantiles(searched, (np.arange(LEVELS) + 0.5) / LEVELS) if searched.size else np.zeros(0)
     )
     resels = np.full(len(levels), found.resels * searched.size / LEVELS)
     levels = levels.astype(float) * observation.scale + observation.offset

@@ -6,7 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from ...core.arrays import Booleans, Floats
-from ...core.statistics import detail_squares, finest_detail, pixels_averaged, sample
+from ...core.statistics import (
+    detail_squares,
+    finest_detail,
+    median,
+    pixels_averaged,
+    quantiles,
+    sample,
+)
 from ...estimate.noise import TYPICAL_SDS, fit_curve, passband_noise_sd
 from ...models.observation import NOISE_FLOOR, Observation
 
@@ -29,7 +36,7 @@ def with_spots_observed(observation: Observation) -> Observation:
     is_data = observation.blank & (source >= darkest)
     observed, values = observation.observed | is_data, np.where(is_data, source, observation.values)
     squares = ndimage.uniform_filter(detail_squares(values), (1, BLOCK, BLOCK))
-    usual = np.sqrt(max(float(np.median(sample(squares[observed]))), 0))
+    usual = np.sqrt(max(median(sample(squares, observed)), 0))
     least = max(ROUNDING * observation.grey_step, NOISE_FLOOR)
     noise_sd = max(min(observation.noise_sd, float(usual)), least)
     return replace(observation, values=values, observed=observed, noise_sd=noise_sd)
@@ -42,15 +49,15 @@ def pixel_noise(observation: Observation, background: Floats) -> Floats:
     squares = np.minimum(squares, (TYPICAL_SDS**2 * observation.noise_sd) ** 2)
     curve = fit_curve(squares, background, observed)
     shape = np.ones_like(background) if curve is None else 1 / curve.precision(background)
-    planes = np.median(squares / shape, axis=(1, 2), keepdims=True)
+    planes = np.reshape([*map(median, squares / shape)], (-1, 1, 1))
     if np.median(planes) > 0:
         shape *= np.maximum(planes / np.median(planes), 1)
-    return observation.noise_sd * np.sqrt(shape / np.median(sample(shape[observed])))
+    return observation.noise_sd * np.sqrt(shape / median(sample(shape, observed)))
 
 
 def most_excess(observation: Observation, scores: Floats) -> float:
     """By how much the noise of a response with these ``scores`` may exceed the pixels' own."""
-    low, middle, high = np.quantile(sample(scores), (0.1, 0.5, 0.9)) if scores.size else (0, 0, 0)
+    low, middle, high = quantiles(scores, (0.1, 0.5, 0.9)) if scores.size else (0, 0, 0)
     if high + low - 2 * middle <= CROWDED * (high - low):
         return np.inf
     return MOST_NOISE * passband_noise_sd(observation) / observation.noise_sd
@@ -77,7 +84,7 @@ def skewness(observation: Observation, usable: Booleans, sigmas: Floats) -> floa
     if not detail.any():
         return 0.0
     # Second differences along two axes keep a sixth of a pixel's skewness.
-    own = np.clip(6 * np.mean(detail**3) / np.mean(detail**2) ** 1.5, 0, 10)
+    own = np.clip(6 * np.mean(detail * detail**2) / np.mean(detail**2) ** 1.5, 0, 10)
     kept = (2 / np.sqrt(3)) ** np.count_nonzero(sigmas) / np.sqrt(pixels_averaged(sigmas))
     return float(own * kept)
 

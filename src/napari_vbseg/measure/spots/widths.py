@@ -13,6 +13,7 @@ from ...core.validation import NothingObserved, as_volume
 from ...estimate.crops import crops_at, fitted_crop
 from ...estimate.preprocessing import observe
 from ...models.observation import Observation
+from ...operators.smoothing import local_mean
 from ..passes import Patch, Tiling
 from .detection import candidates
 from .fitting import fit_spots
@@ -52,11 +53,9 @@ def _round_brightest(observation: Observation) -> Observation:
     size = fitted_crop(SIZING_CROPS[shape[0] > 1], shape)
     if 2 * np.prod(size) > values.size:
         return observation
-    peaks = np.maximum(
-        ndimage.uniform_filter(values, (1, 3, 3)) - ndimage.uniform_filter(values, (1, 7, 7)), 0
-    )
+    peaks = np.maximum(local_mean(values, (1, 3, 3)) - local_mean(values, (1, 7, 7)), 0)
     place = np.unravel_index(
-        ndimage.uniform_filter(peaks**4, size, mode="constant").argmax(), shape
+        ndimage.uniform_filter((peaks**2) ** 2, size, mode="constant").argmax(), shape
     )
     (crop,) = crops_at([tuple(map(int, place))], size, shape)
     arrays: dict[str, Any] = {

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from ...core.arrays import Booleans, Floats, Integers, Shape
 from ...core.statistics import clipped_sd, pixels_averaged
+from ...operators.smoothing import local_max, local_min
 
 # Standard deviations in voxels: of the smoothing that takes the stairs out of labels, and of one
 # that averages over several stairs.
@@ -55,9 +56,7 @@ def depth_of(shares: Floats) -> Floats:
     """In voxels, and negative outside. Sheets and rods that smoothing would erase are kept."""
     smooth = np.clip(_smoothed(shares, STAIR_SIGMA), 1e-3, 1 - 1e-3)
     depth = ndtri(smooth) * np.float32(np.sqrt(STAIR_SIGMA**2 + 1 / 12))
-    is_lost = np.where(
-        shares > 0.5, ndimage.maximum_filter(depth, 3) <= 0, ndimage.minimum_filter(depth, 3) >= 0
-    )
+    is_lost = np.where(shares > 0.5, local_max(depth, 3) <= 0, local_min(depth, 3) >= 0)
     is_lost &= np.abs(smooth - 0.5) < 0.25
     depth = np.where(is_lost, shares - 0.5, depth)
     # Smoothing shrinks what is thin or curved, so the lost material is put back.
@@ -185,7 +184,7 @@ def fitted_depth(
 ) -> Floats:
     """``levels`` are those of each voxel's class, and the ``blur`` is a first guess."""
     depth, window = depth_of(inside.astype(np.float32)), 2 * blur.reach + 1
-    at = known & ndimage.maximum_filter(inside, window) & ndimage.maximum_filter(~inside, window)
+    at = known & local_max(inside, window) & local_max(~inside, window)
     if not at.any():
         return depth
     inner, outer = _side_levels(levels, inside), _side_levels(levels, ~inside)

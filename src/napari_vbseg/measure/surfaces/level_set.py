@@ -10,6 +10,7 @@ from ...core.arrays import Floats, Integers
 from ...core.steps import Work
 from ...core.validation import InputError
 from ...operators.psf import effective_sigmas
+from ...operators.smoothing import local_max
 from ..label_volume import Classes, LabelVolume, checked_classes
 from ..packed import Packed
 from ..passes import Patch, Tiling
@@ -50,7 +51,7 @@ def _depth(patch: Patch, classes: tuple[int, ...]) -> Floats:
     run, blur = volume.run, _first_blur(volume)
     # The grey values say nothing of an edit's outline, or of the mask's.
     drawn = patch.image(volume.edited | (run.labels == 0))
-    known = patch.image(volume.observed) & ~ndimage.maximum_filter(drawn, 2 * blur.reach + 1)
+    known = patch.image(volume.observed) & ~local_max(drawn, 2 * blur.reach + 1)
     levels = patch.image(volume.levels.take(volume.classes, mode="clip"))
     return fitted_depth(inside, levels, patch.image(run.source), known, blur)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import on_host
-from ...core.arrays import Booleans, Floats, Integers
+from ...core.arrays import Booleans, Floats, Integers, which_largest
 from ...core.notes import Note
 from ...core.steps import StopReason
 from ...estimate.flux import flux_gain
@@ -156,12 +156,8 @@ def empty_notes(sizes: Floats | Integers, options: SegmentOptions) -> tuple[Note
 
 def _likeliest(probabilities: Floats, observation: Observation) -> tuple[Integers, Integers]:
     """The labels, and how many pixels have each."""
-    labels, best = np.ones(probabilities.shape[1:], np.uint8), probabilities[0]
-    for label, probability in enumerate(probabilities[1:], start=2):
-        labels[probability > best] = label
-        best = np.maximum(best, probability)
-    labels *= observation.inside
-    return labels, np.bincount(labels.ravel(), minlength=len(probabilities) + 1)[1:]
+    labels = (1 + which_largest(probabilities)).view(np.uint8) * observation.inside
+    return labels, np.array([np.count_nonzero(labels == k + 1) for k in range(len(probabilities))])
 
 
 def _with_all_light(summary: Summary) -> Floats:

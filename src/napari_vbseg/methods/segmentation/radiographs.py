@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 from skimage.morphology import convex_hull_image
 
 from ...core.arrays import Floats
@@ -13,6 +12,7 @@ from ...core.steps import Step, Work
 from ...estimate.candidates import CandidateFit
 from ...estimate.indications import Indications, Radiograph, radiographs_in
 from ...estimate.matched_filters import NEAR, PLAIN_SDS, Clutter, dark_features
+from ...operators.smoothing import local_max
 from ..solver import Results
 from .result import AnyCheckpoint, Run
 from .uneven import classified_results, is_uneven, is_usual, with_potts
@@ -86,7 +86,7 @@ def _may_be_radiograph(own: Radiograph, is_grainy: bool, is_mixed: bool) -> bool
 def _explains_classes(own: Radiograph, is_grainy: bool) -> bool:
     """Whether the classes that a mixture found are only the background and the indications."""
     dark, known, loss = own.logits > 0, own.profile.known, own.loss
-    rest = known & ~ndimage.maximum_filter(dark, NEAR)
+    rest = known & ~local_max(dark, NEAR)
     bright = dark_features(-loss, rest, Clutter(known & ~dark, own.zones), PLAIN_SDS)[0] > 0
     if not dark.any():
         return _is_weld(own) and not bright.any()

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.arrays import Floats, Integers, Shape
+from ...core.arrays import Floats, Integers, Shape, which_largest
 from ...core.notes import Note
 from ...core.steps import Step, relayed
 from ...core.validation import InputError, as_volume, checked_labels
@@ -156,7 +156,7 @@ def _revised_indications(
         if strokes.max() > 2:
             return (yield from _by_mixture(checkpoint, run, strokes))
         image, _, coupling = restored_values(run)
-        labels, image = 1 + indication_probabilities(run, found).argmax(axis=0), image - found.drift
+        labels, image = 1 + which_largest(indication_probabilities(run, found)), image - found.drift
         sound = np.median(image)
         levels = np.array(
             [np.nan, np.median(image[strokes == 1] if 1 in strokes else image.min()), sound]
@@ -174,7 +174,7 @@ def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers |
     run = replace(run, classes=objects.classes)
     probability = class_probabilities(run, objects)
     if strokes is not None:
-        (image, known, coupling), labels = restored_values(run), 1 + probability.argmax(axis=0)
+        (image, known, coupling), labels = restored_values(run), 1 + which_largest(probability)
         if needs_texture(strokes, labels, image) and (
             calibration := (yield from _by_texture(checkpoint, run, strokes, labels))
         ):
@@ -185,7 +185,7 @@ def _revised_objects(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers |
         objects = objects.taught(heights, labels, strokes * (strokes < 3))
         if objects != checkpoint.objects:
             probability = class_probabilities(run, objects)
-        labels, levels = 1 + probability.argmax(axis=0), np.array([np.nan, 0, objects.height])
+        labels, levels = 1 + which_largest(probability), np.array([np.nan, 0, objects.height])
         grown = spread(strokes * (strokes < 3), labels, heights - levels[labels], levels, coupling)
         strokes = np.where(strokes, strokes, grown)
         notes = [TAUGHT] * (objects != checkpoint.objects)
