@@ -103,11 +103,13 @@ def test_without_a_display_the_demo_writes_files_and_overwrites_none(tmp_path, m
 
 def test_the_warm_up_leaves_a_first_run_nothing_to_compile():
     script = """
-import numpy as np, numba.core.event, napari_vbseg as vb
+import numpy as np, numba.core.event, skimage.data, napari_vbseg as vb
 from napari_vbseg.plugin.warm_up import warm_up
 warm_up().join()
 with numba.core.event.install_recorder("numba:compiler_lock") as loads:
     vb.segment(np.pad(np.ones((20, 20)), 10) + np.random.default_rng(0).normal(0, 0.1, (40, 40)))
+    vb.measure_objects(vb.segment(skimage.data.coins()[80:240, :160]))
+    vb.denoise_poisson(skimage.data.coins()[:64, :64] // 16)
 assert not loads.buffer
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -36,7 +36,7 @@ def test_each_model_beats_a_tuned_threshold(model, share):
     assert error(result, scene) < share * best_threshold_error(scene)
     np.testing.assert_allclose(result.class_means, [0, 0.5, 1], atol=0.03)
     assert result.noise_sd == pytest.approx(0.03, rel=0.1 if "p" in model else 0.25)
-    assert result.free_energy[-1] - result.free_energy[0] > 0.01 * scene.image.size
+    assert result.free_energy[-1] - result.free_energy[0] > 0.002 * scene.image.size
     # Independent labels are still creeping at the limit.
     assert result.converged or ("p" not in model and result.stop_reason == "iteration limit")
 

@@ -151,34 +151,19 @@ class Start:
     tightness: float = 0.0
     gap: float | None = None
 
-    def _position(self, values: Floats) -> Floats:
-        """Among the sorted levels: 0.5 lies midway between the first and the second."""
-        position = np.zeros_like(values, np.float32)
-        for low, high in pairwise(np.sort(self.levels).tolist()):
-            position += np.clip((values - low) / max(high - low, 1e-20), 0, 1)
-        return position
-
-    @property
-    def _ranks(self) -> Floats:
-        return np.argsort(np.argsort(self.levels)).astype(np.float32)
-
-    def shares(self, pixels: Integers) -> Floats:
+    def shares(self, pixels: Integers | slice, device: Device = CPU) -> Floats:
         """(K, N): share each of some flat indices between the levels that enclose its value."""
-        position = self._position(self.image.ravel()[pixels])
-        return np.maximum(1 - np.abs(position - self._ranks[:, None]), 0)
+        values = device.put(self.image).ravel()[pixels]
+        levels, ranks = np.sort(self.levels), np.argsort(np.argsort(self.levels)).astype(np.float32)
+        position = np.zeros_like(values, np.float32)
+        for low, high in pairwise(levels.tolist()):
+            position += np.clip((values - low) / max(high - low, 1e-20), 0, 1)
+        return np.maximum(1 - np.abs(position - device.put(ranks[:, None])), 0)
 
     def logits(self, device: Device = CPU) -> Floats:
-        """The logarithms of those shares, over the largest."""
-
-        def logit(rank: np.float32, position: Floats) -> Floats:
-            share = np.maximum(1 - np.abs(position - rank), MIN_PROBABILITY)
-            return np.log(share / (1 - np.abs(position - np.rint(position))))
-
-        position = pixelwise(self._position, device.put(self.image))
-        logits = np.empty_like(position, shape=(len(self.levels), *position.shape))
-        for k, rank in enumerate(self._ranks):
-            logits[k] = pixelwise(partial(logit, rank), position)
-        return logits
+        share = np.maximum(self.shares(slice(None), device), MIN_PROBABILITY)
+        share /= share.max(axis=0)
+        return np.log(share, out=share).reshape(-1, *self.image.shape)
 
 
 class _Histogram:

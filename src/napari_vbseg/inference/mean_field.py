@@ -292,7 +292,8 @@ class Fit:
         levels = self.posterior.shading.levels(hyper.means.mean, mean.shape, self._device)
         away = levels + offsets - mean
         evidence = away * (precision * gradient - tau * away / 2) - np.log1p(variances * tau) / 2
-        evidence += offsets * (self._texture_around[0] - offsets / 2) / variances + bias
+        around = self._texture_around[0] if self.mixture.markov else 0
+        evidence += offsets * (around - offsets / 2) / variances + bias
         return LikelihoodMessage(
             evidence, np.maximum(sd * (precision * coupling_bound - tau * sd), 0)
         )
