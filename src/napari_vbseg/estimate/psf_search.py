@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from ..backend import mapped
 from ..core.arrays import Booleans, Floats
-from ..core.steps import Step
+from ..core.steps import Step, outcome
 from ..inference.restoration import Restoration
 from ..models.free_form_psf import FreeFormPsf
 from ..models.gradient_prior import PRIORS, ImagePrior
@@ -262,14 +262,19 @@ class Search(PsfScorer):
 
     def _any_shape(self, gaussian: Candidate) -> Seeking:
         assert gaussian.model is not None
-        hard = (yield from self._hard_edged(gaussian.model)).handicapped(SHAPE_HANDICAP)
-        others = (yield from self._streak()), (yield from self._stretched(gaussian))
-        best = _best(gaussian, hard, *(other.handicapped(STRETCH_HANDICAP) for other in others))
-        if rim := self.spectrum.hard_rim():
-            # Defocused points look like sharp discs, and only the zeros tell them apart.
-            psf, lead = rim
-            best = _best(best, Candidate(psf, self.score(psf) + lead, has_zeros=True))
-        return best
+        # Whole searches side by side keep the threads busier than their few candidates can.
+        searches = self._hard_edged(gaussian.model), self._streak(), self._stretched(gaussian)
+        hard, line, stretched, rim = mapped(outcome, [*searches, self._by_zeros(gaussian)])
+        yield Step(STAGE, 1 - 0.97**self._scored)
+        others = (other.handicapped(STRETCH_HANDICAP) for other in (line, stretched))
+        return _best(gaussian, hard.handicapped(SHAPE_HANDICAP), *others, rim)
+
+    def _by_zeros(self, otherwise: Candidate) -> Seeking:
+        """Defocused points look like sharp discs, and only the zeros tell them apart."""
+        if not (rim := self.spectrum.hard_rim()):
+            return otherwise
+        (found,) = yield from self._try(rim[0])
+        return replace(found.handicapped(-rim[1]), has_zeros=True)
 
     @property
     def shows_shape(self) -> bool:

@@ -1,11 +1,12 @@
 """What an image estimate says about the PSF: a quadratic form in the PSF's values."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft
 
-from ..backend import cached_property
+from ..backend import cached_property, thread_count
 from ..core.arrays import Floats, Shape, Spectrum
 from ..operators.convolution import Convolution
 from ..operators.grid import near_origin
@@ -69,8 +70,12 @@ class PsfLikelihood:
 
     def times(self, psfs: Floats) -> Floats:
         """A h, for one PSF or a stack of them."""
-        shape, axes = self._period, (-3, -2, -1)
-        product = fft.irfftn(fft.rfftn(psfs, shape, axes) * self._spectrum, shape, axes)
+        axes = range(-3 if self._period[0] > 1 else -2, 0)
+        shape = self._period[axes[0] :]
+        workers = thread_count(psfs.size // self.target.size * math.prod(shape))
+        spectra = fft.rfftn(psfs, shape, axes, workers=workers)
+        spectra *= self._spectrum
+        product = fft.irfftn(spectra, shape, axes, workers=workers)
         return product[(..., *map(slice, self.target.shape))]
 
     def cost(self, psf: Floats) -> float:
