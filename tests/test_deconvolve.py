@@ -556,3 +556,17 @@ def test_spots_of_few_photons_keep_their_flux(background, tolerance):
     for column in (20, 64, 108):
         near = np.s_[:, column - 12 : column + 13]
         assert restored[near].sum() == pytest.approx(counts[near].sum(), rel=tolerance)
+
+
+def test_a_mildly_blurred_volume_settles_without_swinging():
+    rng, shape, psf = np.random.default_rng(0), (24, 40, 40), vb.gaussian_psf(0.5, ndim=3)
+    truth = ndimage.gaussian_filter(1.0 * phantoms.blobs(shape, 2, 5), 1)
+    truth += 0.1 * phantoms.smooth_noise(shape, 1.5, rng)
+    result = vb.deconvolve(ndimage.convolve(truth, psf) + rng.normal(0, 0.08, shape), psf)
+    assert result.converged and len(result.free_energy) < 20
+    assert np.std(result.image - truth) < 0.04
+
+
+def test_pixels_that_may_be_outliers_do_not_come_and_go_for_ever():
+    too_wide = 0.67 * np.pad(vb.gaussian_psf(0.62), 8) + 0.33 * vb.gaussian_psf(2.8)
+    assert vb.deconvolve(data.text()[64:, 64:192], too_wide).converged

@@ -20,7 +20,7 @@ from napari_vbseg.inference.mean_field import Fit, Posterior
 from napari_vbseg.models.bias_field import BiasField
 from napari_vbseg.models.distributions import Dirichlet, Gamma, HyperPosterior, Normal
 from napari_vbseg.models.mixture import Mixture
-from napari_vbseg.models.noise import NoiseSpectrum
+from napari_vbseg.models.noise import NoiseModel, NoiseSpectrum
 from napari_vbseg.models.observation import Normalization
 from napari_vbseg.models.problem import Problem
 from napari_vbseg.operators.convolution import Circulant, Convolution, Whitened, Whitening
@@ -216,3 +216,25 @@ def test_the_mean_field_labels_an_image_through_any_operator():
     )
     *_, state = islice(maximize_elbo(VariationalState([fit])), 400)
     np.testing.assert_array_equal(state.fits[0].labels, truth)
+
+
+NOISES = st.tuples(st.sampled_from([None, CORRELATED]), st.sampled_from([None, 2, 3]))
+
+
+@given(NOISES, NOISES)
+def test_a_problem_keeps_only_what_still_holds_under_other_noise(first, second):
+    image, psf = np.random.default_rng(0).random((12, 14)), vb.gaussian_psf(1)[None]
+    plain = Problem.of(observe(image, psf), psf)
+
+    def noise(spectrum, precision):
+        return NoiseModel(spectrum), precision and np.full((1, 12, 14), precision, np.float32)
+
+    def fields(own):
+        seen = own.operator.forward(own.weight)
+        return own.data, own.weight, own.gram.diagonal, seen, own.log_jacobian, own.most_evidence
+
+    used, fresh = (
+        Problem(plain.observation, plain.instrument, *noise(*x)) for x in (first, second)
+    )
+    fields(used)
+    np.testing.assert_equal(fields(used.with_noise(*noise(*second))), fields(fresh))

@@ -6,9 +6,11 @@ from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import napari_vbseg as vb
 from napari_vbseg import phantoms
+from napari_vbseg.backend import with_one_blas_thread
 from napari_vbseg.core.steps import outcome
 from napari_vbseg.inference.elbo import VariationalState
 from napari_vbseg.methods.registry import solver_for
@@ -108,3 +110,20 @@ def test_notes_have_codes_and_are_still_text():
 def test_a_small_image_never_meets_the_tiling_code(monkeypatch):
     monkeypatch.setattr("napari_vbseg.api.TiledRun", None)
     assert np.mean(vb.segment(IMAGE, PSF).labels != SCENE.labels) < 0.01
+
+
+def test_blas_has_one_thread_within_a_step_and_its_own_number_between():
+    def counts():
+        return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+    def steps():
+        yield counts()
+        yield (list(with_one_blas_thread(iter([0]))), counts())[1]
+        raise ZeroDivisionError
+
+    with threadpool_limits(2, "blas"):
+        limited = with_one_blas_thread(steps())
+        assert [next(limited), counts(), next(limited), counts()] == [{1}, {2}, {1}, {2}]
+        with pytest.raises(ZeroDivisionError):
+            next(limited)
+        assert counts() == {2}

@@ -270,6 +270,7 @@ def adapt(
             recycler.spare.clear()
             refit = partial(_with_noise_refitted, iteration=iteration, schedule=schedule)
             state = VariationalState(list(map(refit, state.fits)))
+            recycler.spare.clear()
         yield state, optics
 
 

@@ -53,9 +53,11 @@ class ADMM:
         self.floor_penalty = 1.0
         self.energy = empty_like(start)
         self.prior_power = differences.power(start.shape)
-        self._points = zeros_like(start, len(differences))
-        self._kept = zeros_like(start)
-        self._data_point, self._data_split = self.predicted.copy(), self.predicted.copy()
+        # One large block goes back to the system when it is freed, and leaves no holes in the heap.
+        state = zeros_like(start, 1 + len(differences))
+        self._kept, self._points = state[0], state[1:]
+        self._data_point, self._data_split = splits = zeros_like(self.predicted, 2)
+        splits += self.predicted
         self._floor_point = start
         self._penalty = ZERO
         self._shrink(zeros_like(start), ONE, ZERO, ONE)
