@@ -126,6 +126,8 @@ def test_a_sample_reaches_every_column():
         taken = statistics.sample(columns, where)
         assert len(taken) <= statistics.MAX_SAMPLES
         assert len(np.unique(taken)) == 1000
+    chequered = np.indices((801, 801)).sum(axis=0) % 2 == 1
+    assert len(statistics.sample(chequered, chequered)) > statistics.MAX_SAMPLES / 2
 
 
 @pytest.mark.parametrize("shape", [(1, 700, 500), (7, 300, 200), (400_000,)])

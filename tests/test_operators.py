@@ -157,6 +157,14 @@ def test_the_blur_is_a_convolution_that_does_not_wrap(shape, support, separable)
     np.testing.assert_allclose(operator.forward(grid.pad(image))[grid.interior], plain, atol=1e-5)
 
 
+def test_a_faint_wide_halo_does_not_wrap_either():
+    psf = 0.99 * np.pad(vb.gaussian_psf(1), 17) + 0.01 * vb.gaussian_psf(6)
+    blur = Convolution.of(psf[None], (1, 30, 30))
+    field = np.random.default_rng(0).random(blur.domain.shape, np.float32)
+    expected = signal.convolve(field, psf[None], "same")[blur.domain.interior]
+    np.testing.assert_allclose(blur.forward(field)[blur.domain.interior], expected, atol=1e-5)
+
+
 def test_whitening_makes_its_noise_white():
     operator = whitening((1, 9, 8), (1, 5, 5))
     smoothing = np.outer(vb.gaussian_psf([0.8]), vb.gaussian_psf([0.6]))[None]

@@ -6,7 +6,7 @@ After each product its own threads keep spinning for a while, and take the cores
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cached_property
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,8 +18,12 @@ class _Limit:
     """It holds for the whole process, so the last of several solvers has to lift it."""
 
     def __init__(self) -> None:
-        self._blas = ThreadpoolController().select(user_api="blas")
         self._lock, self._users, self._lifting = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _blas(self) -> ThreadpoolController:
+        """Found on first use, when NumPy's and SciPy's libraries are both loaded."""
+        return ThreadpoolController().select(user_api="blas")
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -36,14 +40,14 @@ class _Limit:
                     self._lifting.close()
 
 
-_limit = cache(_Limit)
+_LIMIT = _Limit()
 
 
 def with_one_blas_thread(steps: Iterator[T]) -> Generator[T, None, Any]:
     """The same steps. Between them, the caller's own setting holds."""
     while True:
         try:
-            with _limit().held():
+            with _LIMIT.held():
                 step = next(steps)
         except StopIteration as end:
             return end.value

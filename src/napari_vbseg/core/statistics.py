@@ -20,18 +20,14 @@ MAX_SAMPLES = 300_000
 MAD_PER_SD = 0.6745
 
 
-def _stride(count: int, width: int) -> int:
-    """One that shares no factor with an array's ``width``, and so reaches every column."""
-    least = 1 + count // MAX_SAMPLES
-    return next(step for step in itertools.count(least) if math.gcd(step, max(width, 1)) == 1)
-
-
 def sample(values: NDArray[Any], where: Booleans | None = None) -> NDArray[Any]:
-    """About `MAX_SAMPLES` at most, evenly spread over an array or over the part ``where``."""
-    if where is None:
-        return values.reshape(-1)[:: _stride(values.size, values.shape[-1])]
-    step = _stride(int(np.count_nonzero(where)), values.shape[-1])
-    return values.reshape(-1)[::step][where.reshape(-1)[::step]]
+    """At most `MAX_SAMPLES` entries, evenly spread over an array or over the part ``where``."""
+    if where is not None and not where.all():
+        values = values[where]
+    # A step that shares no factor with the width reaches every column.
+    steps, width = itertools.count(1 + values.size // MAX_SAMPLES), max(values.shape[-1], 1)
+    step = next(own for own in steps if values.ndim == 1 or math.gcd(own, width) == 1)
+    return values.reshape(-1)[::step]
 
 
 def quantiles(values: NDArray[Any], shares: ArrayLike) -> Floats:

@@ -126,9 +126,9 @@ class Chain:
         self.mixture, hyper, problem = fit.mixture, fit.posterior.hyper, fit.mixture.problem
         self.rng, self.classes = np.random.default_rng(seed), len(fit.counts)
         # A whitened PSF has faint ripples without end; they are cut at the edge of the margin.
-        reach = SEAM * (problem.whitening is not None) * (np.array(problem.grid.shape) > 1)
-        taps = problem.whitened_blur.taps
-        psf = near_origin(taps, tuple(problem.blur.psf.shape + 2 * reach))
+        rippled = np.add(problem.blur.psf.shape, 2 * SEAM * (problem.whitening is not None))
+        support = np.minimum(rippled, np.subtract(problem.grid.shape, problem.grid.image_shape) + 1)
+        psf = near_origin(problem.whitened_blur.taps, tuple(support))
         self.blur = Convolution(problem.grid, np.ascontiguousarray(psf, np.float32))
         self._gram_diagonal = self.blur.gram(problem.weight).diagonal
         self._links = (

@@ -59,7 +59,10 @@ class Problem:
 
     def with_psf(self, psf: Floats) -> "Problem":
         kept = "whitening", "data", "weight", "count", "log_jacobian", "model_error_misfit"
-        return replace(self, instrument=Convolution(self.grid, psf))._keeping(self, *kept)
+        problem = replace(self, instrument=Convolution(self.grid, psf))
+        # They are computed here, so that the problems of many PSFs share them.
+        vars(problem).update({name: getattr(self, name) for name in kept})
+        return problem
 
     def with_noise(self, noise: NoiseModel, precision: Floats | None) -> "Problem":
         new = replace(self, noise=noise, precision=precision)._keeping(self, "support", "count")

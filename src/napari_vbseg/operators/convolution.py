@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ..backend import cached_property, pixelwise
 from ..core.arrays import Booleans, Floats, Shape, Spectrum
-from .grid import Grid
+from .grid import Grid, extent_of
 from .pointwise import scaled
-from .psf import extent_of
+from .psf import radius_of
 from .separable import correlated, marginal_profiles, profiles_of
 from .stencil import angular_frequencies
 
@@ -81,7 +81,7 @@ class Circulant:
     def _overlap(self) -> list[Floats]:
         profiles = []
         for own in self._overlap_profiles:
-            middle, reach = len(own) // 2, extent_of(own, OVERLAP_TAILS)[0] // 2
+            middle, reach = len(own) // 2, radius_of(own, OVERLAP_TAILS)
             kept = own.take(range(middle - reach, middle + reach + 1), mode="wrap")
             profiles.append(kept * own.sum() / kept.sum())
         return profiles

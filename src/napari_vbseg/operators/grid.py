@@ -15,12 +15,22 @@ from scipy import fft
 
 from ..backend import beside, cached_property, irfft, rfft
 from ..core.arrays import Floats, Region, Shape, Spectrum
+from .psf import radius_of
 from .smoothing import local_mean
 from .stencil import angular_frequencies
 
 # Pixels on each side, past the PSF's reach, that keep the prior from linking opposite borders.
 SEAM = 2
+# This share of a PSF, in its tails, may reach into the seam.
+TAILS = 0.02
 SLOPE_REACH = 4
+
+
+def extent_of(psf: Floats) -> Shape:
+    """The part of an odd-sized PSF that needs a margin besides the seam."""
+    radii = (max(radius_of(psf, TAILS, axis), n // 2 - SEAM) for axis, n in enumerate(psf.shape))
+    # An axis along which there is any blur needs its seam.
+    return tuple(min(2 * max(own, 1) + 1, n) for own, n in zip(radii, psf.shape, strict=True))
 
 
 def grid_shape(image_shape: Shape, psf_shape: Shape) -> Shape:

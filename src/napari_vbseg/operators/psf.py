@@ -15,9 +15,6 @@ FWHM_PER_SIGMA = float(np.sqrt(8 * np.log(2)))
 GAUSSIAN_REACH = 3.5
 # Borders that hold less than this share of a PSF's mass are cut: they only cost time.
 NEGLIGIBLE_MASS = 1e-5
-# A grid has no margin for this share. It reaches into the seam and the opposite margin, which are
-# both unobserved.
-TAILS = 0.02
 # The working arrays of a PSF that is being built.
 BYTES_PER_TAP = 64
 DISC_SUBPIXELS = 16
@@ -116,17 +113,12 @@ def effective_sigmas(psf: Floats) -> Floats:
     return np.array([p.sum() ** 2 / (p @ p) for p in profiles]) / (2 * np.sqrt(np.pi))
 
 
-def _radius(psf: Floats, axis: int, beyond: float) -> int:
-    """The least distance from the centre that only this share of a PSF lies ``beyond``."""
+def radius_of(psf: Floats, beyond: float, axis: int = 0) -> int:
+    """The least distance from an odd-sized PSF's centre that only this share lies ``beyond``."""
     size = psf.shape[axis]
     mass = np.moveaxis(np.abs(psf), axis, 0).reshape(size, -1).sum(axis=1)
     within = np.cumsum(np.bincount(np.abs(np.arange(size) - size // 2), mass))
     return int(np.searchsorted(within, (1 - beyond) * within[-1]))
-
-
-def extent_of(psf: Floats, tails: float = TAILS) -> Shape:
-    """The odd shape that holds an odd-sized PSF, but for a share in the ``tails`` of each axis."""
-    return tuple(2 * _radius(psf, axis, tails) + 1 for axis in range(psf.ndim))
 
 
 def compact(psf: Floats, image_shape: Shape | None = None) -> Floats:
@@ -136,7 +128,7 @@ def compact(psf: Floats, image_shape: Shape | None = None) -> Floats:
     """
     psf = np.pad(psf, [(0, 1 - size % 2) for size in psf.shape])
     for axis, size in enumerate(psf.shape):
-        centre, radius = size // 2, _radius(psf, axis, NEGLIGIBLE_MASS)
+        centre, radius = size // 2, radius_of(psf, NEGLIGIBLE_MASS, axis)
         if image_shape is not None:
             radius = min(radius, image_shape[axis] - 1)
         psf = psf.take(range(centre - radius, centre + radius + 1), axis)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..backend import Scratch, bare_kernel, barrier, columns, empty_like, launch
 from ..core.arrays import Floats, Shape
-from .psf import extent_of
+from .psf import radius_of
 from .strips import Strips, strip_at, strips_of
 
 # With more taps than this along all axes together, a pair of FFTs is faster.
@@ -38,7 +38,7 @@ def profiles_of(psf: Floats) -> list[Floats] | None:
     error = np.abs(reduce(np.multiply.outer, profiles) - psf).max()
     if error > ROUNDING * psf.max():
         return None
-    ends = [(len(own) - extent_of(own, ROUNDING)[0]) // 2 for own in profiles]
+    ends = [len(own) // 2 - radius_of(own, ROUNDING) for own in profiles]
     return [own[end : len(own) - end] for own, end in zip(profiles, ends, strict=True)]
 
 

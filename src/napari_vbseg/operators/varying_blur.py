@@ -11,8 +11,7 @@ import numpy as np
 from ..backend import beside, cached_property
 from ..core.arrays import Booleans, Floats, Integers, Shape, Spectrum
 from .convolution import Circulant, Convolution, Whitened, Whitening
-from .grid import SEAM, Grid, near_origin
-from .psf import extent_of
+from .grid import SEAM, Grid, extent_of, near_origin
 from .varying_psf import Psf, VaryingPsf
 
 # Principal components are kept until the PSFs are this exact, relative to their own size.
