@@ -231,3 +231,9 @@ def test_planes_taken_one_by_one_under_noise_that_is_correlated_across_them():
     result = vb.segment(scene.image, vb.gaussian_psf(1.2), n_classes=2)
     np.testing.assert_allclose(result.class_means, [0, 0.9], atol=0.06)
     assert error(result, scene) < 0.025
+
+
+def test_pores_keep_their_volume_under_strongly_correlated_noise():
+    scene = phantoms.ct_scene((72, 72, 72), 0.005, 1.0, 0)
+    labels = vb.segment(scene.image, n_classes=2).labels
+    assert np.mean(labels == 1) == pytest.approx(np.mean(scene.labels == 1), rel=0.15)

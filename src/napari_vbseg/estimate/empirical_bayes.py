@@ -97,6 +97,10 @@ def smallest_gap(levels: Floats) -> float:
     return max(float(np.diff(np.sort(levels)).min(initial=1.0)), 1e-4)
 
 
+def is_streaky(problem: Problem) -> bool:
+    return problem.whitening is not None and bool(problem.whitening.response.max() > STREAKY)
+
+
 def _gap(mixture: Mixture, hyper: HyperPosterior) -> float:
     return mixture.gap or smallest_gap(hyper.means.mean)
 
@@ -218,8 +222,7 @@ def _with_potts_refitted(fit: Fit, options: SegmentOptions, count_contacts: bool
     observed, coupling, classes = problem.support, problem.observation.coupling, len(fit.counts)
     if count_contacts:
         table = contacts(fit.labels, observed, coupling, classes)
-        streaky = problem.whitening is not None and problem.whitening.response.max() > STREAKY
-        potts = potts_field(coupling, classes, table, options.potts, streaky)
+        potts = potts_field(coupling, classes, table, options.potts, is_streaky(problem))
         context, _ = potts.around(fit.probability)
     unary_potentials = fitted_unary_potentials(fit.probability, context, observed)
     return replace(fit.mixture, potts=potts, unary_potentials=unary_potentials)

@@ -17,7 +17,7 @@ from ..operators.separable import separable_if_near
 from ..operators.smoothing import local_max, local_min
 from ..operators.varying_psf import Psf, at_each_position
 from .candidates import CandidateFit, CandidateFitter
-from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage
+from .empirical_bayes import FULL_SCHEDULE, SEARCH_SCHEDULE, Schedule, advantage, is_streaky
 from .first_psf import first_psf
 from .initial_labels import MAX_PEAKS
 from .noise import passband_noise_sd
@@ -120,6 +120,9 @@ def _is_even(trial: CandidateFit) -> bool:
 
 def is_exemplary(trial: CandidateFit) -> bool:
     """Whether the materials are so even that crops tell the model of their whole image."""
+    # Under streaky noise borders move slowly, and a fitted Potts field would keep pores too small.
+    if is_streaky(trial.fit.mixture.problem):
+        return False
     is_ordered = bool(np.all(np.diff(trial.fit.class_moments[0]) > 0))
     return trial.classes > 1 and is_ordered and trial.misfit <= EXEMPLARY * trial.contrast
 
