@@ -327,3 +327,12 @@ def test_two_brightnesses_in_the_crops_do_not_hide_a_continuum():
 def test_faint_objects_of_the_usual_size_are_found():
     image, numbers, _ = nuclei(radius=16, dimmest=0.04)
     assert np.mean(vb.segment(image, PSF).labels[(numbers == 2) | (numbers == 3)] == 2) > 0.6
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_dim_objects_are_found_although_photon_noise_makes_the_crops_look_even(seed):
+    rng, (y, x) = np.random.default_rng(seed), np.indices((420, 420))
+    levels = rng.permutation(np.geomspace(1.5, 25, 16)).reshape(4, 4)
+    truth = levels[y // 105, x // 105] * (np.hypot(y % 105 - 52, x % 105 - 52) < 20)
+    result = vb.segment(rng.poisson(ndimage.gaussian_filter(truth, 1.2) + 0.3))
+    assert np.mean(result.labels != 1 + (truth > 0)) < 0.01

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import Floats
 from ..core.notes import Note
 from ..core.steps import Step
 from ..inference.evidence import score
 from ..models.observation import Observation
 from ..models.options import MAX_CLASSES, MODELS, Model, SegmentOptions
-from ..models.parametric_psf import ParametricPsf
+from ..models.parametric_psf import ParametricPsf, search_support
 from ..operators.psf import compact
 from ..operators.separable import separable_if_near
 from ..operators.smoothing import local_max, local_min
@@ -207,6 +208,13 @@ def _fitted_again(
     return replace(again, scores=found.scores)
 
 
+def mild_psf(observation: Observation, at_most: Floats) -> Floats:
+    """The PSF that is assumed if none can be estimated. Its core is ``at_most`` so wide."""
+    support, sigmas = search_support(observation), np.minimum(at_most, MILD_SIGMA)
+    core, skirt = (ParametricPsf.gaussian(support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
+    return compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)
+
+
 def select_model(crops: Observation, psf: Psf | None, options: SegmentOptions) -> Search:
     """Choose what ``psf`` and ``options`` leave open."""
     if psf is not None:
@@ -224,9 +232,7 @@ def select_model(crops: Observation, psf: Psf | None, options: SegmentOptions) -
         optics = _credible_optics(found.trial, slacks[1])
     if optics:
         return replace(found, psf=compact(separable_if_near(optics.psf)))
-    sigmas = np.minimum((found.trial.optics or first).sigmas, MILD_SIGMA)
-    core, skirt = (ParametricPsf.gaussian(first.support, n * sigmas).psf for n in (1, SKIRT_WIDTH))
-    mild = compact((1 - SKIRT_SHARE) * core + SKIRT_SHARE * skirt)
+    mild = mild_psf(crops, (found.trial.optics or first).sigmas)
     found = yield from _with_psf(crops, mild, options, SEARCH_SCHEDULE)
     return replace(found, notes=(BLUR_UNCLEAR,))
 

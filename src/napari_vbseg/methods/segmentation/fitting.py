@@ -54,7 +54,7 @@ def first_trial(inputs: Inputs, options: SegmentOptions) -> Work[tuple[Run, Cand
     return replace(run, options=options), found.trial
 
 
-def _fitted_to_one_channel(
+def fitted_to_one_channel(
     run: Run, trial: CandidateFit
 ) -> Generator[Step[Results], None, tuple[Run, CandidateFit]]:
     """A model of the whole image, from the `first_trial`."""
@@ -106,8 +106,7 @@ def _fitted_to_one_channel(
 def mixture_steps(
     run: Run, trial: CandidateFit, samples: bool
 ) -> Generator[Step[Results], None, tuple[VariationalState, Checkpoint]]:
-    """Fit one channel to the end. A Gibbs run ``samples`` only if no strokes are to follow."""
-    run, trial = yield from _fitted_to_one_channel(run, trial)
+    """From `fitted_to_one_channel` to the end. A Gibbs run ``samples`` unless strokes follow."""
     state, fit = VariationalState([trial.fit]), trial.fit
     checkpoint: Any = Checkpoint(
         run, trial.start.image, trial.sharpening, fit.mixture, fit.posterior

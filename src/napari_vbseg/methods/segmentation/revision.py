@@ -24,7 +24,7 @@ from ...models.options import MAX_CLASSES, SegmentOptions, with_loose_tolerance
 from ..solver import Results
 from .assembly import classes_of
 from .calibration import ChannelCalibration, SegmentationCalibration
-from .fitting import first_trial, mixture_steps
+from .fitting import first_trial, fitted_to_one_channel, mixture_steps
 from .radiographs import INDICATIONS, indication_probabilities, indication_results
 from .refine import refined, sampled, variational_results
 from .result import Checkpoint, ObjectCheckpoint, Run
@@ -143,6 +143,7 @@ def _by_mixture(checkpoint: ObjectCheckpoint, run: Run, strokes: Integers) -> St
     def undoable(step: Step[Results]) -> Step[Results]:
         return step.then(lambda results: (replace(results[0], checkpoint=checkpoint),))
 
+    fitted, trial = yield from relayed(fitted_to_one_channel(fitted, trial), undoable)
     _, mixture = yield from relayed(mixture_steps(fitted, trial, samples=False), undoable)
     shaped = inputs.observation.shaped(strokes)
     return (yield from relayed(revision_steps(mixture, run.options, shaped), undoable))

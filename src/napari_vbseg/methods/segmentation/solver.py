@@ -24,12 +24,12 @@ from ..solver import Data, Fields, Layout, Results, Solver, Tally
 from .assembly import EMPTY_CLASS, empty_notes
 from .calibration import ChannelCalibration, SegmentationCalibration
 from .colours import ON_BRIGHT, STAINED, colour_objects, colour_steps, may_be_two_classes
-from .fitting import first_trial, fitted_to_channels, mixture_steps
+from .fitting import first_trial, fitted_to_channels, fitted_to_one_channel, mixture_steps
 from .radiographs import INDICATIONS, indication_steps
 from .refine import refined
 from .result import AnyCheckpoint, ColourCheckpoint, ObjectCheckpoint, Run, Segmentation
 from .revision import Steps, checked_strokes, revision_steps
-from .uneven import is_uneven, uneven_steps, with_outliers, with_restoration
+from .uneven import is_uneven, overlooked_objects, uneven_steps, with_outliers, with_restoration
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
 BYTES_PER_PIXEL, BYTES_PER_CLASS = 130, 50
@@ -57,9 +57,13 @@ def _chosen_model(
 def _one_channel(inputs: Inputs, options: SegmentOptions, strokes: Integers | None) -> Steps:
     """Strokes revise the result without them, so that `revise` gives the same."""
     run, candidate, objects = yield from _chosen_model(inputs, options)
+    if not objects:
+        fitted, candidate = yield from fitted_to_one_channel(run, candidate)
+        run, objects = yield from overlooked_objects(run, candidate)
     if objects:
+        del candidate
         return (yield from revision_steps(ObjectCheckpoint(run, objects), options, strokes))
-    steps = mixture_steps(run, candidate, samples=strokes is None)
+    steps = mixture_steps(fitted, candidate, samples=strokes is None)
     del candidate
     state, checkpoint = yield from steps
     if strokes is not None:

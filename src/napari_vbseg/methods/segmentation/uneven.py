@@ -15,6 +15,7 @@ from ...core.steps import StopReason, Work, as_substep
 from ...estimate.candidates import CandidateFit
 from ...estimate.initial_labels import FAINT
 from ...estimate.known_classes import MAX_FADING
+from ...estimate.model_selection import BLUR_UNCLEAR, mild_psf
 from ...estimate.object_levels import ObjectLevels
 from ...estimate.outlier_bodies import outlier_bodies
 from ...estimate.potts import potts_field
@@ -25,6 +26,7 @@ from ...inference.summary import Summary
 from ...models.observation import Observation
 from ...models.options import MAX_CLASSES, DeconvolveOptions, SegmentOptions
 from ...models.problem import Problem
+from ...operators.varying_psf import widest_sigmas
 from ..deconvolution.known import restore
 from ..deconvolution.result import Deconvolution
 from ..inputs import NO_BLUR
@@ -176,6 +178,22 @@ def uneven_steps(run: Run, trial: CandidateFit) -> Work[tuple[Run, ObjectLevels 
         run = run.noted(POOR_FIT) if classes_overlap(trial) else run
     run = with_outliers(run, trial)
     return (yield from with_restoration(run)) if run.outliers else run, None
+
+
+def overlooked_objects(run: Run, whole: CandidateFit) -> Work[tuple[Run, ObjectLevels | None]]:
+    """Any objects in an image whose crops looked even, if the fit to the ``whole`` of it is not.
+
+    The crops may hold only its brightest objects, whose photon noise hides their texture.
+    """
+    if run.restored or not (_may_be_objects(run, whole) and is_uneven(run, whole)):
+        return run, None
+    inputs = run.inputs
+    if inputs.setup.psf is None and BLUR_UNCLEAR not in inputs.notes:
+        mild = mild_psf(inputs.observation, widest_sigmas(inputs.psf))
+        inputs = replace(inputs, psf=mild, notes=(*inputs.notes, BLUR_UNCLEAR))
+    restored = yield from with_restoration(replace(run, inputs=inputs))
+    objects = _objects_in(restored, whole)
+    return restored.noted(OWN_LEVELS) if objects else run, objects
 
 
 def with_potts(run: Run, logits: Floats) -> Floats:
