@@ -119,10 +119,8 @@ def pixelwise(function: Callable[..., Any], *fields: Any) -> Any:
     axis = next(axis for axis, size in enumerate(like.shape) if size > 1)
     step = math.ceil(SLAB * like.shape[axis] / like.size)
     kind = function(*(own[(slice(1),) * own.ndim] for own in fields)).dtype
-    out, errors = (
-        empty_like(like) if kind == np.float32 else np.empty(like.shape, kind),
-        np.geterr(),
-    )
+    out = empty_like(like) if kind == np.float32 else np.empty(like.shape, kind)
+    errors = np.geterr()
 
     def work(first: int, last: int) -> None:
         with np.errstate(**errors):

@@ -43,16 +43,13 @@ def _features(patches: Floats) -> Floats:
 def _clusters(features: Floats, count: int) -> Integers:
     """k-means, from the first rows."""
     # A last column of ones carries each centre's own term, and counts its members.
-    extended, order = (
-        np.pad(features, [(0, 0), (0, 1)], constant_values=1),
-        np.arange(len(features) + 1),
-    )
-    centres = extended[:count].copy()
+    extended = np.pad(features, [(0, 0), (0, 1)], constant_values=1)
+    centres, columns = extended[:count].copy(), np.arange(len(features) + 1)
     for _ in range(K_MEANS_ROUNDS):
         centres[:, -1] = -np.sum(centres[:, :-1] ** 2, axis=1) / 2
         parts = np.array_split(extended, 1 + len(extended) * count // CPU.batch_size // 4)
         labels = np.concatenate([np.argmax(part @ centres.T, axis=1) for part in parts])
-        members = sparse.csc_array((extended[:, -1], labels, order), (count, len(labels)))
+        members = sparse.csc_array((extended[:, -1], labels, columns), (count, len(labels)))
         centres = members @ extended
         centres /= np.maximum(centres[:, -1:], 1)
     return labels

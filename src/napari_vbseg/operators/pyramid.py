@@ -193,9 +193,8 @@ class PyramidLevel:
         factor = factor.reshape(len(factor), 1, height * width)
         planes = _plain(fields).reshape(-1, depth, 1, height * width)
         planes = _collected(planes, factor, (factors[0], 1, 1))
-        return _collected(
-            planes.reshape(len(fields), -1, height, width), _NO_FACTOR, (1, *factors[1:])
-        )
+        planes = planes.reshape(len(fields), -1, height, width)
+        return _collected(planes, _NO_FACTOR, (1, *factors[1:]))
 
 
 def pyramid(shape: Shape, coupling: Floats, finest: float) -> list[PyramidLevel]:
