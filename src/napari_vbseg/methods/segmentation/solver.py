@@ -32,7 +32,7 @@ from .revision import Steps, checked_strokes, revision_steps
 from .uneven import is_uneven, overlooked_objects, uneven_steps, with_outliers, with_restoration
 
 # Peak memory on the padded grid, measured by benchmarks/speed.py.
-BYTES_PER_PIXEL, BYTES_PER_CLASS = 130, 50
+BYTES_PER_PIXEL, BYTES_PER_CLASS = 170, 25
 USUAL_CLASSES = 3
 
 
