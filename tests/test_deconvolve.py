@@ -567,6 +567,19 @@ def test_a_mildly_blurred_volume_settles_without_swinging():
     assert np.std(result.image - truth) < 0.04
 
 
-def test_pixels_that_may_be_outliers_do_not_come_and_go_for_ever():
-    too_wide = 0.67 * np.pad(vb.gaussian_psf(0.62), 8) + 0.33 * vb.gaussian_psf(2.8)
-    assert vb.deconvolve(data.text()[64:, 64:192], too_wide).converged
+def test_outliers_are_held_after_the_last_fit_of_the_noise(monkeypatch):
+    weights, advance = [], Restoration.advance
+
+    def watched(state, *given):
+        weights.append(state.weight)
+        advance(state, *given)
+
+    monkeypatch.setattr(Restoration, "advance", watched)
+    psf = vb.gaussian_psf(1.5)
+    image, _, sd = degraded(coins(), psf, 25)
+    image[::17, ::19] += 5 * sd
+    vb.deconvolve(image, psf, prior="first-differences", tolerance=0, max_iterations=42)
+    assert len(weights) == 42
+    assert np.any(weights[30] != weights[32])
+    assert np.any((weights[-1] > 0) & (weights[-1] < 0.9))
+    np.testing.assert_array_equal(weights[36], weights[-1])

@@ -20,6 +20,7 @@ from ..models.pixel_psf import PixelPsf
 from ..models.problem import Problem
 from ..operators.convolution import Convolution
 from ..operators.differences import Differences
+from ..operators.grid import Grid
 from ..operators.psf import gaussian_psf, on_support
 from .measured_psf import centroid_offset, resampled
 from .psf_evidence import psf_evidence, set_psf
@@ -120,7 +121,8 @@ class Pyramid:
 
     def _fitted(self, psf: Floats, level: int, schedule: Schedule) -> Tracing:
         observation = reduced(self.observation, RATIO**-level)
-        blur = Convolution.of(psf, observation.values.shape)
+        # The PSF may grow to fill its support, and then needs the seam besides.
+        blur = Convolution(Grid.around(observation.values.shape, psf.shape), psf)
         state, model = Restoration(Problem(observation, blur), schedule.prior), PixelPsf(psf)
         gradients = Differences(observation.coupling, 1, 0).power(blur.domain.shape)
         for iteration, noise in enumerate(np.geomspace(*schedule.noise, schedule.iterations)):
