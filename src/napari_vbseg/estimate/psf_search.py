@@ -119,6 +119,9 @@ class Search(PsfScorer):
         self._scored = 0
         self.spectrum = PowerSpectrum(crops, self.support)
 
+    def _progress(self) -> Step[Any]:
+        return Step(STAGE, 1 - 0.97**self._scored)
+
     def _try(self, *shapes: Floats | ParametricPsf) -> Generator[Step[Any], None, list[Candidate]]:
         def scored(shape: Floats | ParametricPsf) -> Candidate:
             model, psf = (shape, shape.psf) if isinstance(shape, ParametricPsf) else (None, shape)
@@ -126,7 +129,7 @@ class Search(PsfScorer):
 
         candidates = mapped(scored, shapes)
         self._scored += len(shapes)
-        yield Step(STAGE, 1 - 0.97**self._scored)
+        yield self._progress()
         return candidates
 
     def _quick_scores(self, psfs: Iterable[Floats]) -> Floats:
@@ -265,7 +268,7 @@ class Search(PsfScorer):
         # Whole searches side by side keep the threads busier than their few candidates can.
         searches = self._hard_edged(gaussian.model), self._streak(), self._stretched(gaussian)
         hard, line, stretched, rim = mapped(outcome, [*searches, self._by_zeros(gaussian)])
-        yield Step(STAGE, 1 - 0.97**self._scored)
+        yield self._progress()
         others = (other.handicapped(STRETCH_HANDICAP) for other in (line, stretched))
         return _best(gaussian, hard.handicapped(SHAPE_HANDICAP), *others, rim)
 

@@ -169,7 +169,7 @@ def ascend(
     """Move every pixel towards its own optimum (7, 8), damped so that all can move at once (9).
 
     The ``label_context`` is overwritten by the gradient in each class's level (10). Unless the
-    model ``has_texture``, that context is one strip of zeros.
+    model ``has_texture``, the ``texture_context`` is one strip of zeros.
     """
     precision, sharpness, step_size, momentum = scalars
     damping, common, top, tau, slope = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]

@@ -25,7 +25,13 @@ def scaled(field: Floats, factor: Floats) -> Floats:
 
 @bare_kernel
 def _weigh(
-    first: int, last: int, data: Floats, weight: Floats, predicted: Floats, keep: bool, sums: Floats
+    first: int,
+    last: int,
+    data: Floats,
+    weight: Floats,
+    predicted: Floats,
+    overwrite: bool,
+    sums: Floats,
 ) -> None:
     _, height, width = data.shape
     for row in range(first, last):
@@ -34,23 +40,21 @@ def _weigh(
         for x in columns(width):
             total += w[x] * (g[x] - f[x]) * (g[x] - f[x])
         store_sum(sums, row, total)
-        if keep:
+        if overwrite:
             for x in columns(width):
                 f[x] = w[x] * (g[x] - f[x])
 
 
-def misfit_of(data: Floats, weight: Floats, predicted: Floats) -> float:
-    """Σ W (g − H f)²."""
+def misfit_of(data: Floats, weight: Floats, predicted: Floats, overwrite: bool = False) -> float:
+    """Σ W (g − H f)². With ``overwrite``, the ``predicted`` H f becomes W (g − H f)."""
     sums = row_sums(predicted, predicted.shape)
-    launch(_weigh, data.shape, data, weight, predicted, False, sums)
+    launch(_weigh, data.shape, data, weight, predicted, overwrite, sums)
     return float(totals(sums))
 
 
 def weighted_residual(data: Floats, weight: Floats, predicted: Floats) -> tuple[Floats, float]:
     """W (g − H f), which takes the place of the ``predicted`` H f, and its `misfit_of`."""
-    sums = row_sums(predicted, predicted.shape)
-    launch(_weigh, data.shape, data, weight, predicted, True, sums)
-    return predicted, float(totals(sums))
+    return predicted, misfit_of(data, weight, predicted, overwrite=True)
 
 
 @bare_kernel
